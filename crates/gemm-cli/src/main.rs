@@ -1,0 +1,3 @@
+//! The `gemm` command.
+
+fn main() {}

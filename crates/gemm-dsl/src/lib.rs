@@ -1,0 +1,1 @@
+//! The compiler behind gemm_kernel!: from a declaration to a plan, PTX and launches.

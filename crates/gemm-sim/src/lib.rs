@@ -1,0 +1,1 @@
+//! Runs PTX text on the CPU, and reports races, stray accesses and deadlocks.

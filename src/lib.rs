@@ -1,0 +1,1 @@
+//! The examples, benchmarks and end-to-end tests of `gemm_kernel!`.
