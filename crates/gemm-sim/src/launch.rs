@@ -73,7 +73,9 @@ pub struct Settings {
     pub sm_count: u32,
     /// Decides how warps interleave and when asynchronous work takes effect.
     pub seed: u64,
-    /// The most instructions that one warp may execute before its loop is called endless.
+    /// The most warp instructions that a launch may execute without progress, before it is called
+    /// endless. Progress is a CTA's exit, or a store to global memory until as many bytes have been
+    /// stored as the writable regions hold. A `wgmma` counts as N instructions.
     pub instruction_limit: u64,
 }
 
@@ -82,7 +84,7 @@ impl Default for Settings {
         Self {
             sm_count: 8,
             seed: 0,
-            instruction_limit: 200_000_000,
+            instruction_limit: 500_000_000,
         }
     }
 }

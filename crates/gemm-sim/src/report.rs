@@ -35,7 +35,7 @@ pub enum ReportKind {
     Trap,
     /// No warp can ever continue.
     Deadlock,
-    /// A warp passed [`Settings::instruction_limit`](crate::Settings::instruction_limit).
+    /// The launch passed [`Settings::instruction_limit`](crate::Settings::instruction_limit).
     InstructionLimit,
 }
 
@@ -109,9 +109,8 @@ impl Report {
         }))
     }
 
-    /// Says where the fault happened, unless that is known already.
     pub(crate) fn at(mut self, location: Location) -> Self {
-        self.0.location.get_or_insert(location);
+        self.0.location = Some(location);
         self
     }
 
@@ -151,11 +150,3 @@ impl fmt::Display for Report {
 }
 
 impl std::error::Error for Report {}
-
-/// Returns a [`Report`] of the given kind. The scheduler adds the location.
-macro_rules! fault {
-    ($kind:ident, $($message:tt)+) => {
-        return Err($crate::Report::new($crate::ReportKind::$kind, format!($($message)+)))
-    };
-}
-pub(crate) use fault;

@@ -1,0 +1,359 @@
+//! Executes one instruction for one path of a warp.
+
+use std::array;
+
+use super::cluster::{Cluster, SharedAddress};
+use super::fault::{Outcome, Site, fault};
+use super::order::Event;
+use super::shared::{BASE, RANK_SHIFT};
+use super::warp::{LaneMask, Path, Wait, Warp, each_lane};
+use super::{Gpu, point};
+use crate::ptx::instruction::{
+    Address, Instruction, Lanes, Op, Operand, Register, Shuffle, ShuffleMode, Special, Type, Window,
+};
+
+/// The longest that a warp rests after a poll that found nothing new, in rounds.
+const POLL_ROUNDS: u64 = 16;
+
+/// Where a path goes after an instruction.
+pub(super) enum Flow {
+    Next,
+    Jump(usize),
+    Exit,
+    /// It stays at this instruction.
+    Block(Wait),
+    /// It goes on, having looked at this address for another warp's signal.
+    Polled(u64),
+}
+
+/// One instruction, as the `lanes` whose guard is true execute it.
+pub(super) struct Step<'s, 'a> {
+    pub gpu: &'s mut Gpu<'a>,
+    pub cluster: &'s mut Cluster<'a>,
+    pub site: Site,
+    pub lanes: LaneMask,
+}
+
+impl<'a> Cluster<'a> {
+    /// Runs a warp's next instruction. False if its turn is over.
+    pub fn step(&mut self, gpu: &mut Gpu<'a>, warp: usize) -> Outcome<bool> {
+        let Some(path) = self.warps[warp].take_path() else {
+            return Ok(false);
+        };
+        let site = Site {
+            pc: path.pc as u32,
+            warp: warp as u16,
+        };
+        let mut step = Step {
+            gpu,
+            cluster: self,
+            site,
+            lanes: path.lanes,
+        };
+        step.advance(path).map_err(|fault| fault.at(site))
+    }
+}
+
+impl<'a> Step<'_, 'a> {
+    pub fn warp_index(&self) -> usize {
+        self.site.warp.into()
+    }
+
+    pub fn warp(&self) -> &Warp<'a> {
+        &self.cluster.warps[self.warp_index()]
+    }
+
+    pub fn warp_mut(&mut self) -> &mut Warp<'a> {
+        &mut self.cluster.warps[usize::from(self.site.warp)]
+    }
+
+    /// This instruction as an ordinary access.
+    pub fn event(&self) -> Event {
+        Event {
+            stamp: self.warp().now(),
+            site: self.site,
+        }
+    }
+
+    pub fn first_lane(&self) -> usize {
+        self.lanes.trailing_zeros() as usize
+    }
+
+    pub fn read(&self, operand: Operand, ty: Type) -> Lanes {
+        let warp = self.warp();
+        match operand {
+            Operand::Register(register) => warp.register(register).map(|value| ty.extend(value)),
+            Operand::Not(register) => warp.register(register).map(|value| !value & 1),
+            Operand::Immediate(value) => [ty.extend(value); 32],
+            Operand::Special(special) => {
+                array::from_fn(|lane| ty.extend(self.special(special, lane).into()))
+            }
+        }
+    }
+
+    /// An operand that must have the same value in all the lanes.
+    pub fn read_uniform(&self, operand: Operand, ty: Type) -> Outcome<u64> {
+        let values = self.read(operand, ty);
+        let first = values[self.first_lane()];
+        match each_lane(self.lanes).find(|&lane| values[lane] != first) {
+            None => Ok(first),
+            Some(lane) => Err(fault!(
+                IllegalInstruction,
+                "an operand that the lanes must agree on is {first:#x}, but {:#x} in lane {lane}",
+                values[lane]
+            )),
+        }
+    }
+
+    pub fn addresses(&self, address: Address, ty: Type) -> Lanes {
+        self.read(address.base, ty)
+            .map(|base| ty.extend(base.wrapping_add(address.offset)))
+    }
+
+    pub fn resolve(&self, address: u64, window: Window) -> Outcome<SharedAddress> {
+        self.cluster.resolve(address, window, self.warp().rank)
+    }
+
+    pub fn write(&mut self, register: Register, values: &Lanes) {
+        let lanes = self.lanes;
+        self.warp_mut().write(register, lanes, values);
+    }
+
+    pub fn require_whole_warp(&self) -> Outcome {
+        match self.lanes {
+            LaneMask::MAX => Ok(()),
+            lanes => Err(fault!(
+                IllegalInstruction,
+                "it needs all 32 lanes, and has {lanes:#010x}"
+            )),
+        }
+    }
+
+    fn special(&self, special: Special, lane: usize) -> u32 {
+        let (launch, warp) = (self.gpu.launch, self.warp());
+        let cta = self.cluster.ctas[warp.rank].id;
+        match special {
+            Special::Thread(axis) => {
+                point((32 * warp.index_in_cta + lane) as u64, launch.block)[axis]
+            }
+            Special::BlockSize(axis) => launch.block[axis],
+            Special::Cta(axis) => cta[axis],
+            Special::GridSize(axis) => launch.grid[axis],
+            Special::Cluster(axis) => self.cluster.id[axis],
+            Special::ClusterCount(axis) => self.gpu.cluster_counts()[axis],
+            Special::CtaInCluster(axis) => cta[axis] % launch.cluster[axis],
+            Special::ClusterSize(axis) => launch.cluster[axis],
+            Special::Rank => warp.rank as u32,
+            Special::RankCount => self.cluster.ctas.len() as u32,
+            Special::Lane => lane as u32,
+            Special::SharedBase => (warp.rank as u32) << RANK_SHIFT | BASE,
+        }
+    }
+
+    fn advance(&mut self, mut path: Path) -> Outcome<bool> {
+        let instruction = &self.gpu.entry.instructions[path.pc];
+        self.gpu.instructions_since_progress += 1;
+        if self.gpu.instructions_since_progress > self.gpu.instruction_limit {
+            return Err(fault!(
+                InstructionLimit,
+                "{} instructions made no progress; if the kernel does end, raise `instruction_limit`",
+                self.gpu.instruction_limit
+            ));
+        }
+        if let Some(guard) = instruction.guard {
+            let values = self.read(guard, Type::PRED);
+            self.lanes &= (0..32).fold(0, |mask, lane| mask | (values[lane] as LaneMask) << lane);
+            let skipping = path.lanes & !self.lanes;
+            if self.lanes != 0 && skipping != 0 && instruction.op.may_diverge() {
+                self.warp_mut().paths.push(Path {
+                    pc: path.pc + 1,
+                    lanes: skipping,
+                    ..path
+                });
+                path.lanes = self.lanes;
+            }
+        }
+        let flow = if self.lanes == 0 {
+            Flow::Next
+        } else {
+            self.execute(instruction)?
+        };
+        match flow {
+            Flow::Next => path.pc += 1,
+            Flow::Jump(pc) => path.pc = pc,
+            Flow::Exit => return Ok(true),
+            Flow::Block(wait) => path.wait = Some(wait),
+            Flow::Polled(address) => {
+                path.yielded = path.spin.poll(self.site, address, self.gpu.changes);
+                path.pc += 1;
+            }
+        }
+        let rests = path.yielded
+            && self
+                .warp()
+                .paths
+                .iter()
+                .all(|other| other.yielded || other.wait.is_some());
+        if rests {
+            self.warp_mut().asleep_until = self.gpu.round + self.gpu.random.below(POLL_ROUNDS);
+        }
+        self.warp_mut().put_back(path);
+        if let Flow::Block(Wait::NamedBarrier(id)) = flow {
+            self.cluster.try_open_named_barrier(self.warp().rank, id);
+        }
+        Ok(!rests)
+    }
+
+    /// Brings the lanes of a collective instruction together. Returns those that are still missing.
+    fn gather(&mut self, op: &Op, members: Operand) -> Outcome<LaneMask> {
+        let masks = self.read(members, Type::U32);
+        if let Some(lane) = each_lane(self.lanes).find(|&lane| masks[lane] >> lane & 1 == 0) {
+            let mask = masks[lane];
+            return Err(fault!(
+                IllegalInstruction,
+                "lane {lane} is not in its member mask {mask:#010x}"
+            ));
+        }
+        let members = each_lane(self.lanes).fold(0, |all, lane| all | masks[lane] as LaneMask);
+        let (instructions, lanes) = (&self.gpu.entry.instructions, self.lanes);
+        let warp = &mut self.cluster.warps[usize::from(self.site.warp)];
+        let absent = members & warp.live & !lanes;
+        let is_here = |path: &Path| {
+            matches!(path.wait, Some(Wait::Lanes(_)))
+                && path.lanes & absent != 0
+                && op.meets(&instructions[path.pc].op)
+        };
+        let here = warp.paths.iter().filter(|path| is_here(path));
+        let missing = here.fold(absent, |missing, path| missing & !path.lanes);
+        if missing == 0 {
+            for path in warp.paths.iter_mut().filter(|path| is_here(path)) {
+                path.wait = Some(Wait::Leader);
+            }
+        }
+        Ok(missing)
+    }
+
+    fn execute(&mut self, instruction: &'a Instruction) -> Outcome<Flow> {
+        if let Some(members) = instruction.op.members() {
+            let missing = self.gather(&instruction.op, members)?;
+            if missing != 0 {
+                return Ok(Flow::Block(Wait::Lanes(missing)));
+            }
+        }
+        self.warp_mut().wgmmas.touch(&instruction.accumulators)?;
+        match &instruction.op {
+            Op::Compute {
+                to,
+                sources,
+                function,
+            } => {
+                let read = |index: usize| self.read(sources[index].0, sources[index].1);
+                let result = match sources.len() {
+                    1 => function(&[read(0)]),
+                    2 => function(&[read(0), read(1)]),
+                    3 => function(&[read(0), read(1), read(2)]),
+                    _ => function(&[read(0), read(1), read(2), read(3)]),
+                };
+                self.write(*to, &result);
+            }
+            Op::Unpack {
+                to,
+                from,
+                part_bits,
+            } => {
+                let whole = self.read(*from, Type::U64);
+                for (index, &part) in (0..).zip(to) {
+                    self.write(part, &whole.map(|value| value >> (index * part_bits)));
+                }
+            }
+            Op::Branch(label) => return Ok(Flow::Jump(self.gpu.entry.labels[label.0])),
+            Op::Exit => {
+                self.cluster.exit(self.gpu, self.site, self.lanes)?;
+                return Ok(Flow::Exit);
+            }
+            Op::Trap => return Err(fault!(Trap, "the kernel aborted")),
+            Op::Nothing | Op::WarpBarrier { .. } => {}
+            Op::Load { to, from } => return self.load(to, from),
+            Op::Store { to, values } => self.store(to, values)?,
+            Op::Atomic {
+                old,
+                at,
+                operands,
+                update,
+            } => return self.atomic(*old, at, *operands, *update),
+            Op::StoreMatrix {
+                to,
+                values,
+                transposed,
+            } => self.store_matrix(*to, values, *transposed)?,
+            Op::MapAddress { to, address, rank } => {
+                let (address, rank) = (self.read(*address, Type::U32), self.read(*rank, Type::U32));
+                let local = |lane: usize| address[lane] & ((1 << RANK_SHIFT) - 1);
+                self.write(
+                    *to,
+                    &array::from_fn(|lane| rank[lane].min(0xff) << RANK_SHIFT | local(lane)),
+                );
+            }
+            Op::Shuffle(shuffle) => self.shuffle(shuffle),
+            Op::Elect { lane, elected, .. } => {
+                let leader = self.first_lane();
+                self.write(*lane, &[leader as u64; 32]);
+                self.write(*elected, &array::from_fn(|lane| (lane == leader).into()));
+            }
+            Op::NamedBarrier(barrier) => return self.named_barrier(barrier),
+            Op::ClusterArrive { .. } => self.cluster_arrive()?,
+            Op::ClusterWait { .. } => return Ok(self.cluster_wait()),
+            Op::SetMaxRegisters(count) => return self.set_max_registers(*count),
+            Op::Mbarrier { at, window, action } => return self.mbarrier(*at, *window, action),
+            Op::ProxyFence => self.proxy_fence(),
+            Op::TensorLoad(load) => self.tensor_load(load)?,
+            Op::TensorStore { to, from } => self.tensor_store(to, *from)?,
+            Op::TensorPrefetch(from) => self.tensor_prefetch(from)?,
+            Op::BulkCommit => self.bulk_commit(),
+            Op::BulkWait {
+                pending,
+                reads_only,
+            } => self.bulk_wait(*pending, *reads_only)?,
+            Op::Wgmma(wgmma) => self.wgmma(wgmma)?,
+            Op::WgmmaFence => self.wgmma_fence()?,
+            Op::WgmmaCommit => self.wgmma_commit()?,
+            Op::WgmmaWait { pending } => self.wgmma_wait(*pending)?,
+        }
+        Ok(Flow::Next)
+    }
+
+    fn shuffle(&mut self, shuffle: &Shuffle) {
+        let [values, b, c] =
+            [shuffle.value, shuffle.lane, shuffle.clamp].map(|x| self.read(x, Type::U32));
+        let sources: [Option<usize>; 32] = array::from_fn(|lane| {
+            let [b, clamp, segment] =
+                [b[lane], c[lane], c[lane] >> 8].map(|bits| bits as usize & 31);
+            let bound = lane & segment | clamp & !segment;
+            let source = match shuffle.mode {
+                ShuffleMode::Up => return lane.checked_sub(b).filter(|&source| source >= bound),
+                ShuffleMode::Down => lane + b,
+                ShuffleMode::Butterfly => lane ^ b,
+                ShuffleMode::Index => lane & segment | b & !segment,
+            };
+            (source <= bound).then_some(source)
+        });
+        self.write(
+            shuffle.to,
+            &array::from_fn(|lane| values[sources[lane].unwrap_or(lane)]),
+        );
+        self.write(
+            shuffle.in_range,
+            &sources.map(|source| source.is_some().into()),
+        );
+    }
+
+    /// Covers every ordinary store that this warp knows of, its own or not.
+    fn proxy_fence(&mut self) {
+        for other in 0..self.cluster.warps.len() {
+            let timeline = self.cluster.warps[other].timeline;
+            let clock = &mut self.warp_mut().clock;
+            clock.learn(timeline.fenced().at(clock.now(timeline).tick));
+        }
+        self.warp_mut().tick();
+    }
+}

@@ -1,0 +1,200 @@
+//! A CTA's shared memory, which remembers who last used each byte.
+
+use std::ops::Range;
+
+use super::fault::{Fault, Outcome, fault};
+use super::order::{Clock, Event, Stamp};
+
+/// The hardware keeps the first kilobyte for itself.
+pub(super) const BASE: u32 = 1024;
+/// As on the hardware, the bits from here up hold the CTA's rank, so that an address in a CTA's own
+/// memory is also its address in the cluster.
+pub(super) const RANK_SHIFT: u32 = 24;
+/// What TMA and `wgmma` move in one piece, and the largest ordinary access.
+pub(super) const UNIT: usize = 16;
+
+/// Where a unit lies under a swizzle of the given width: its index among the units of a row is
+/// XORed with the address bits from 7 up.
+pub(super) fn swizzle(address: u32, swizzle_bytes: u32) -> u32 {
+    address ^ (address >> 3 & swizzle_bytes.saturating_sub(UNIT as u32))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Read,
+    Write,
+    /// Strong accesses may race with one another.
+    StrongRead,
+    StrongWrite,
+    AsyncRead,
+    AsyncWrite,
+}
+
+impl Use {
+    fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::StrongWrite | Self::AsyncWrite)
+    }
+
+    fn is_strong(self) -> bool {
+        matches!(self, Self::StrongRead | Self::StrongWrite)
+    }
+
+    fn conflicts_with(self, other: Self) -> bool {
+        (self.writes() || other.writes()) && !(self.is_strong() && other.is_strong())
+    }
+}
+
+/// A use of shared memory, with all that its warp knew when it began.
+#[derive(Clone, Copy)]
+pub(super) struct Access<'a> {
+    pub kind: Use,
+    pub event: Event,
+    pub clock: &'a Clock,
+}
+
+/// One bit for each byte of a unit.
+type ByteMask = u16;
+
+#[derive(Clone, Copy)]
+struct Record {
+    event: Event,
+    kind: Use,
+    bytes: ByteMask,
+}
+
+#[derive(Clone, Default)]
+struct History {
+    written: ByteMask,
+    mbarriers: ByteMask,
+    /// The accesses that a later one may still race with.
+    records: Vec<Record>,
+}
+
+pub(super) struct Shared {
+    bytes: Vec<u8>,
+    units: Vec<History>,
+}
+
+fn byte_mask(address: u32, len: usize) -> ByteMask {
+    (((1u32 << len) - 1) << (address as usize % UNIT)) as ByteMask
+}
+
+fn race(address: u32, access: Use, earlier: &Record) -> Box<Fault> {
+    let fault = if access.writes() {
+        fault!(
+            OverwrittenInUse,
+            "no wait or barrier orders this write to {address:#x} after its last use"
+        )
+    } else {
+        fault!(
+            ReadBeforeReady,
+            "no wait or barrier orders this read of {address:#x} after its write"
+        )
+    };
+    fault.with(
+        if earlier.kind.writes() {
+            "it is written"
+        } else {
+            "it is read"
+        },
+        earlier.event.site,
+    )
+}
+
+impl Shared {
+    pub fn new(len: usize) -> Self {
+        Self {
+            bytes: vec![0; len],
+            units: vec![History::default(); len.div_ceil(UNIT)],
+        }
+    }
+
+    pub fn range(&self, address: u32, len: usize) -> Outcome<Range<usize>> {
+        match address.checked_sub(BASE).map(|start| start as usize) {
+            Some(start) if start + len <= self.bytes.len() => Ok(start..start + len),
+            _ => Err(fault!(
+                OutOfBounds,
+                "the {len} bytes at {address:#x} are outside shared memory, which is {BASE:#x}..{:#x}",
+                BASE as usize + self.bytes.len()
+            )),
+        }
+    }
+
+    /// Checks and records an access that lies within one unit, and returns its bytes.
+    pub fn access(&mut self, address: u32, len: usize, access: Access) -> Outcome<&mut [u8]> {
+        let Access { kind, event, clock } = access;
+        let range = self.range(address, len)?;
+        let (history, bytes) = (&mut self.units[range.start / UNIT], byte_mask(address, len));
+        if !kind.writes() && bytes & !history.written != 0 {
+            return Err(fault!(
+                UnwrittenShared,
+                "nothing has written all {len} bytes at {address:#x}"
+            ));
+        }
+        if kind.writes() && bytes & history.mbarriers != 0 {
+            return Err(fault!(
+                OverwrittenInUse,
+                "the {len} bytes at {address:#x} hold an mbarrier"
+            ));
+        }
+        let mut has_empty = false;
+        for earlier in history
+            .records
+            .iter_mut()
+            .filter(|earlier| earlier.bytes & bytes != 0)
+        {
+            let Stamp { timeline, tick } = earlier.event.stamp;
+            let conflicts = kind.conflicts_with(earlier.kind);
+            if conflicts && !clock.has(earlier.event.stamp) {
+                return Err(race(address, kind, earlier));
+            }
+            let crosses_proxies =
+                conflicts && kind == Use::AsyncRead && earlier.kind != Use::AsyncWrite;
+            if crosses_proxies && !clock.has(timeline.fenced().at(tick)) {
+                return Err(fault!(
+                    MissingProxyFence,
+                    "no `fence.proxy.async` lies between the store to {address:#x} and this read"
+                )
+                .with("it is written", earlier.event.site));
+            }
+            let repeats = kind == earlier.kind && timeline == event.stamp.timeline;
+            if repeats || (kind.writes() && !kind.is_strong()) {
+                earlier.bytes &= !bytes;
+                has_empty |= earlier.bytes == 0;
+            }
+        }
+        if has_empty {
+            history.records.retain(|earlier| earlier.bytes != 0);
+        }
+        history.records.push(Record { event, kind, bytes });
+        if kind.writes() {
+            history.written |= bytes;
+        }
+        Ok(&mut self.bytes[range])
+    }
+
+    /// The unit of an asynchronous read, which was checked when it was issued.
+    pub fn unit(&self, address: u32) -> &[u8] {
+        &self.bytes[(address - BASE) as usize..][..UNIT]
+    }
+
+    /// Completes an asynchronous write, which was checked when it was issued.
+    pub fn land(&mut self, address: u32, data: &[u8], stamp: Stamp) {
+        let start = (address - BASE) as usize;
+        self.bytes[start..][..UNIT].copy_from_slice(data);
+        for record in &mut self.units[start / UNIT].records {
+            record.event.stamp = stamp;
+        }
+    }
+
+    /// Says whether the 8 bytes at `address`, which are in range, hold an mbarrier.
+    pub fn mark_mbarrier(&mut self, address: u32, is_live: bool) {
+        let marks = &mut self.units[(address - BASE) as usize / UNIT].mbarriers;
+        let bytes = byte_mask(address, 8);
+        *marks = if is_live {
+            *marks | bytes
+        } else {
+            *marks & !bytes
+        };
+    }
+}

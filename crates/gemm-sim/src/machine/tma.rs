@@ -1,0 +1,324 @@
+//! Tensor copies. Each is checked when it is issued, and moves its bytes some rounds later.
+
+use super::Gpu;
+use super::cluster::{Cluster, SharedAddress, Visit};
+use super::execute::Step;
+use super::fault::{Outcome, Site, check_alignment, fault};
+use super::order::{Event, Stamp, Timeline};
+use super::shared::{Access, UNIT, Use};
+use super::tensor_map::PlacedBox;
+use super::warp::each_lane;
+use crate::ptx::instruction::{Address, Operand, TensorBox, TensorLoad, Type, Window};
+
+const SHARED_ALIGNMENT: usize = 128;
+
+/// A thread's bulk groups. The timeline's ticks are the groups that have finished reading.
+#[derive(Clone, Copy)]
+pub(super) struct BulkGroups {
+    timeline: Timeline,
+    committed: u32,
+}
+
+enum Stage {
+    Load {
+        barrier: SharedAddress,
+    },
+    /// A store that has yet to read shared memory.
+    Gather {
+        group: Stamp,
+    },
+    /// A store that has read shared memory, and has yet to write global memory.
+    Scatter {
+        group: Stamp,
+        data: Vec<u8>,
+    },
+}
+
+struct Transfer<'a> {
+    site: Site,
+    due_round: u64,
+    rank: usize,
+    placed: PlacedBox<'a>,
+    stage: Stage,
+}
+
+/// The copies that are under way in a cluster.
+#[derive(Default)]
+pub(super) struct Copies<'a>(Vec<Transfer<'a>>);
+
+impl Copies<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn load_bound_for(&self, rank: usize) -> Option<Site> {
+        let mut loads = self
+            .0
+            .iter()
+            .filter(|copy| matches!(copy.stage, Stage::Load { .. }));
+        loads.find(|copy| copy.rank == rank).map(|copy| copy.site)
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub fn advance_copies(&mut self, gpu: &mut Gpu) -> Outcome {
+        let round = gpu.round;
+        self.advance_copies_where(gpu, |copy| copy.due_round <= round)
+    }
+
+    /// Takes copies through their stages, for as long as they are `due`.
+    fn advance_copies_where(&mut self, gpu: &mut Gpu, due: impl Fn(&Transfer) -> bool) -> Outcome {
+        let mut index = 0;
+        while let Some(distance) = self.copies.0[index..].iter().position(&due) {
+            index += distance;
+            let copy = self.copies.0.remove(index);
+            let site = copy.site;
+            if let Some(rest) = self
+                .advance_copy(gpu, copy)
+                .map_err(|fault| fault.at(site))?
+            {
+                self.copies.0.insert(index, rest);
+            }
+        }
+        Ok(())
+    }
+
+    fn advance_copy(&mut self, gpu: &mut Gpu, copy: Transfer<'a>) -> Outcome<Option<Transfer<'a>>> {
+        let (cta, placed) = (&mut self.ctas[copy.rank], copy.placed);
+        gpu.changes += 1;
+        match copy.stage {
+            Stage::Load { barrier } => {
+                let mut data = vec![0; placed.bytes()];
+                for run in placed.runs(1) {
+                    let bytes = gpu.global.read(run.global, run.bytes.len())?;
+                    data[run.bytes].copy_from_slice(bytes);
+                }
+                let stamp = self
+                    .mbarriers
+                    .get_mut(barrier)?
+                    .complete_bytes(data.len())?;
+                for (address, unit) in placed.units().zip(data.chunks(UNIT)) {
+                    cta.shared.land(address, unit, stamp);
+                }
+                cta.visit(Visit::Async(Event {
+                    stamp,
+                    site: copy.site,
+                }))?;
+                Ok(None)
+            }
+            Stage::Gather { group } => {
+                let mut data = Vec::with_capacity(placed.bytes());
+                placed
+                    .units()
+                    .for_each(|address| data.extend(cta.shared.unit(address)));
+                let stage = Stage::Scatter { group, data };
+                Ok(Some(Transfer {
+                    due_round: gpu.later(),
+                    stage,
+                    ..copy
+                }))
+            }
+            // The hardware clips a store to whole units, and so may write past the end of a row.
+            Stage::Scatter { data, .. } => {
+                placed
+                    .runs(UNIT)
+                    .try_for_each(|run| gpu.store(run.global, &data[run.bytes]))?;
+                Ok(None)
+            }
+        }
+    }
+}
+
+impl<'a> Step<'_, 'a> {
+    fn lane_address(
+        &self,
+        address: Address,
+        window: Window,
+        lane: usize,
+    ) -> Outcome<SharedAddress> {
+        self.resolve(self.addresses(address, Type::U32)[lane], window)
+    }
+
+    fn place_box(
+        &self,
+        tensor: &TensorBox,
+        lane: usize,
+        at: SharedAddress,
+    ) -> Outcome<PlacedBox<'a>> {
+        let map = self
+            .gpu
+            .params
+            .tensor_map(self.addresses(tensor.map, Type::U64)[lane])?;
+        let (rank, given) = (map.dims.len(), tensor.coordinates.len());
+        if rank != given {
+            return Err(fault!(
+                IllegalInstruction,
+                "{given} coordinates for a tensor of rank {rank}"
+            ));
+        }
+        let coordinate = |operand: &Operand| i64::from(self.read(*operand, Type::U32)[lane] as i32);
+        let origin = std::array::from_fn(|axis| tensor.coordinates.get(axis).map_or(0, coordinate));
+        let row_offset = origin[0] * i64::from(map.element_bytes);
+        check_alignment(
+            "box's byte offset in its row",
+            row_offset.unsigned_abs(),
+            UNIT,
+        )?;
+        check_alignment("box's shared address", at.local.into(), SHARED_ALIGNMENT)?;
+        let bytes = map.box_bytes().min(i32::MAX as u64) as usize;
+        self.cluster.ctas[at.rank].shared.range(at.local, bytes)?;
+        Ok(PlacedBox {
+            map,
+            origin,
+            shared: at.local,
+        })
+    }
+
+    fn issue(
+        &mut self,
+        rank: usize,
+        placed: PlacedBox<'a>,
+        kind: Use,
+        stamp: Stamp,
+        stage: Stage,
+    ) -> Outcome {
+        let site = self.site;
+        let clock = &self.cluster.warps[self.warp_index()].clock;
+        let access = Access {
+            kind,
+            event: Event { stamp, site },
+            clock,
+        };
+        let shared = &mut self.cluster.ctas[rank].shared;
+        placed
+            .units()
+            .try_for_each(|address| shared.access(address, UNIT, access).map(drop))?;
+        self.gpu.instructions_since_progress += (placed.bytes() / SHARED_ALIGNMENT) as u64;
+        self.cluster.copies.0.push(Transfer {
+            site,
+            due_round: self.gpu.later(),
+            rank,
+            placed,
+            stage,
+        });
+        Ok(())
+    }
+
+    pub fn tensor_load(&mut self, load: &TensorLoad) -> Outcome {
+        for lane in each_lane(self.lanes) {
+            let to = self.lane_address(load.to, Window::Cluster, lane)?;
+            let barrier = self.lane_address(load.barrier, Window::Cluster, lane)?;
+            if to.rank != barrier.rank {
+                return Err(fault!(
+                    IllegalInstruction,
+                    "the box and its mbarrier are in different CTAs"
+                ));
+            }
+            let placed = self.place_box(&load.from, lane, to)?;
+            let ranks = load
+                .multicast
+                .map_or(1 << to.rank, |mask| self.read(mask, Type::U16)[lane] as u32);
+            let count = self.cluster.ctas.len();
+            if ranks == 0 || ranks >> count != 0 {
+                return Err(fault!(
+                    IllegalInstruction,
+                    "a multicast to {ranks:#b} in a cluster of {count}"
+                ));
+            }
+            for rank in each_lane(ranks) {
+                self.cluster.ctas[rank].check_alive()?;
+                let barrier = SharedAddress { rank, ..barrier };
+                let stamp = self
+                    .known_mbarrier(barrier)?
+                    .0
+                    .timeline
+                    .at(Stamp::IN_FLIGHT);
+                self.issue(
+                    rank,
+                    placed,
+                    Use::AsyncWrite,
+                    stamp,
+                    Stage::Load { barrier },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bulk_groups(&mut self, lane: usize) -> &mut BulkGroups {
+        let Cluster {
+            warps, timelines, ..
+        } = &mut *self.cluster;
+        let groups = &mut warps[usize::from(self.site.warp)].bulk_groups[lane];
+        groups.get_or_insert_with(|| BulkGroups {
+            timeline: timelines.add(),
+            committed: 0,
+        })
+    }
+
+    pub fn tensor_store(&mut self, to: &TensorBox, from: Address) -> Outcome {
+        for lane in each_lane(self.lanes) {
+            let from = self.lane_address(from, Window::Cta, lane)?;
+            let placed = self.place_box(to, lane, from)?;
+            if let Some(coordinate) = placed.origin.iter().find(|&&coordinate| coordinate < 0) {
+                return Err(fault!(
+                    OutOfBounds,
+                    "a store's box cannot start at the coordinate {coordinate}"
+                ));
+            }
+            let BulkGroups {
+                timeline,
+                committed,
+            } = *self.bulk_groups(lane);
+            let group = timeline.at(committed + 1);
+            self.cluster.ctas[from.rank].visit(Visit::Async(Event {
+                stamp: group,
+                site: self.site,
+            }))?;
+            self.issue(
+                from.rank,
+                placed,
+                Use::AsyncRead,
+                group,
+                Stage::Gather { group },
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn tensor_prefetch(&self, from: &TensorBox) -> Outcome {
+        let maps = self.addresses(from.map, Type::U64);
+        each_lane(self.lanes).try_for_each(|lane| self.gpu.params.tensor_map(maps[lane]).map(drop))
+    }
+
+    pub fn bulk_commit(&mut self) {
+        // Groups that are empty before a thread's first store change no later wait.
+        for lane in each_lane(self.lanes) {
+            if let Some(groups) = &mut self.warp_mut().bulk_groups[lane] {
+                groups.committed += 1;
+            }
+        }
+    }
+
+    pub fn bulk_wait(&mut self, pending: u32, reads_only: bool) -> Outcome {
+        for lane in each_lane(self.lanes) {
+            let Some(BulkGroups {
+                timeline,
+                committed,
+            }) = self.warp().bulk_groups[lane]
+            else {
+                continue;
+            };
+            let finished = committed.saturating_sub(pending);
+            let is_awaited = |group: Stamp| group.timeline == timeline && group.tick <= finished;
+            self.cluster
+                .advance_copies_where(self.gpu, |copy| match copy.stage {
+                    Stage::Load { .. } => false,
+                    Stage::Gather { group } => is_awaited(group),
+                    Stage::Scatter { group, .. } => !reads_only && is_awaited(group),
+                })?;
+            self.warp_mut().clock.learn(timeline.at(finished));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,237 @@
+//! The structure of a module: directives, entries, declarations and labels.
+
+use std::collections::HashMap;
+
+use super::instruction::{Instruction, Op, Operand, Special, Type};
+use super::lex::Tokens;
+use super::names::Names;
+use super::statement::Statement;
+use super::{Bounds, Entry, ParamSlot, Parsed, decode};
+
+const MAX_PARAM_BYTES: u64 = 32_764;
+
+pub(super) fn entries(source: &str) -> Parsed<Vec<Entry>> {
+    let tokens = &mut Tokens::new(source)?;
+    let mut symbols = HashMap::new();
+    let mut entries: Vec<Entry> = Vec::new();
+    tokens.expect(".version")?;
+    tokens.word("a version")?;
+    loop {
+        match tokens.take() {
+            "" => return Ok(entries),
+            ".visible" => {}
+            ".address_size" => tokens.expect("64")?,
+            ".target" => {
+                tokens.word("a target")?;
+            }
+            ".extern" => {
+                tokens.expect(".shared")?;
+                alignment(tokens)?;
+                declared_type(tokens)?;
+                symbols.insert(
+                    tokens.word("a name")?,
+                    Operand::Special(Special::SharedBase),
+                );
+                ["[", "]", ";"]
+                    .iter()
+                    .try_for_each(|text| tokens.expect(text))?;
+            }
+            ".entry" => {
+                let name = tokens.word("the entry's name")?;
+                if entries.iter().any(|entry| entry.name == name) {
+                    return Err(tokens.error(format!("a second entry is named `{name}`")));
+                }
+                entries.push(entry(tokens, name, symbols.clone())?);
+            }
+            other => return Err(tokens.error(format!("unknown directive `{other}`"))),
+        }
+    }
+}
+
+fn alignment(tokens: &mut Tokens) -> Parsed<Option<u64>> {
+    if !tokens.eat(".align") {
+        return Ok(None);
+    }
+    match tokens.number()? {
+        bytes if bytes.is_power_of_two() => Ok(Some(bytes.into())),
+        bytes => Err(tokens.error(format!("the alignment {bytes} is not a power of two"))),
+    }
+}
+
+fn declared_type(tokens: &mut Tokens) -> Parsed<Type> {
+    let word = tokens.take();
+    let ty = word.strip_prefix('.').and_then(Type::named);
+    ty.ok_or_else(|| tokens.expected("a type that the simulator models", word))
+}
+
+/// An optional number between brackets.
+fn count(tokens: &mut Tokens, open: &str, close: &str) -> Parsed<Option<u32>> {
+    if !tokens.eat(open) {
+        return Ok(None);
+    }
+    let count = tokens.number()?;
+    tokens.expect(close)?;
+    Ok(Some(count))
+}
+
+fn params<'a>(
+    tokens: &mut Tokens<'a>,
+    symbols: &mut HashMap<&'a str, Operand>,
+) -> Parsed<Vec<ParamSlot>> {
+    let (mut slots, mut end) = (Vec::new(), 0u64);
+    tokens.expect("(")?;
+    while !tokens.eat(")") {
+        if !slots.is_empty() {
+            tokens.expect(",")?;
+        }
+        tokens.expect(".param")?;
+        let alignment = alignment(tokens)?;
+        let element_bytes = declared_type(tokens)?.bytes() as u64;
+        let name = tokens.word("the parameter's name")?;
+        let bytes = element_bytes * u64::from(count(tokens, "[", "]")?.unwrap_or(1));
+        let offset = end.next_multiple_of(alignment.unwrap_or(element_bytes));
+        end = offset + bytes;
+        if end > MAX_PARAM_BYTES {
+            return Err(tokens.error(format!("the parameters pass {MAX_PARAM_BYTES} bytes")));
+        }
+        symbols.insert(name, Operand::Immediate(offset));
+        slots.push(ParamSlot {
+            name: name.into(),
+            offset: offset as usize,
+            bytes: bytes as usize,
+        });
+    }
+    Ok(slots)
+}
+
+fn extent(tokens: &mut Tokens) -> Parsed<[u32; 3]> {
+    let mut extent = [tokens.number()?, 1, 1];
+    for size in &mut extent[1..] {
+        if tokens.eat(",") {
+            *size = tokens.number()?;
+        }
+    }
+    Ok(extent)
+}
+
+fn bounds(tokens: &mut Tokens) -> Parsed<Bounds> {
+    let mut bounds = Bounds::default();
+    loop {
+        match tokens.take() {
+            "{" => return Ok(bounds),
+            ".maxntid" => {
+                let sizes = extent(tokens)?.map(u64::from);
+                bounds.max_threads = Some(sizes.into_iter().fold(1, u64::saturating_mul));
+            }
+            ".reqntid" => bounds.block = Some(extent(tokens)?),
+            ".reqnctapercluster" => bounds.cluster = Some(extent(tokens)?),
+            ".minnctapersm" => bounds.min_ctas_per_sm = Some(tokens.number()?),
+            ".maxnreg" => bounds.max_registers = Some(tokens.number()?),
+            ".explicitcluster" => {}
+            other => return Err(tokens.expected("a launch bound or `{`", other)),
+        }
+    }
+}
+
+fn declare_registers<'a>(tokens: &mut Tokens<'a>, names: &mut Names<'a>) -> Parsed<()> {
+    let ty = declared_type(tokens)?;
+    loop {
+        let name = tokens.word("a register's name")?;
+        if !names.declare(name, count(tokens, "<", ">")?, ty) {
+            return Err(tokens.error(format!("`{name}` is declared twice")));
+        }
+        if !tokens.eat(",") {
+            return tokens.expect(";");
+        }
+    }
+}
+
+fn instruction<'a>(tokens: &mut Tokens<'a>, names: &mut Names<'a>) -> Parsed<Instruction> {
+    let start = tokens.position();
+    let mut statement = Statement::begin(tokens, names)?;
+    let (guard, line) = (statement.guard, statement.line);
+    let op = decode::op(&mut statement)?;
+    let accumulators = statement.finish()?;
+    Ok(Instruction {
+        op,
+        guard,
+        accumulators,
+        line,
+        text: tokens.text_since(start).into(),
+    })
+}
+
+fn body<'a>(tokens: &mut Tokens<'a>, names: &mut Names<'a>) -> Parsed<Vec<Instruction>> {
+    let mut instructions = Vec::new();
+    loop {
+        if tokens.eat("}") {
+            if !names.close_scope() {
+                break;
+            }
+        } else if tokens.eat("{") {
+            if !names.open_scope() {
+                return Err(tokens.error("scopes nest too deeply"));
+            }
+        } else if tokens.eat(".reg") {
+            declare_registers(tokens, names)?;
+        } else if tokens.eat(".pragma") {
+            tokens.take();
+            tokens.expect(";")?;
+        } else if tokens.peek_ahead(1) == ":" {
+            let name = tokens.word("a label")?;
+            tokens.take();
+            if !names.place_label(name, tokens.line(), instructions.len()) {
+                return Err(tokens.error(format!("the label `{name}` is defined twice")));
+            }
+        } else {
+            instructions.push(instruction(tokens, names)?);
+        }
+    }
+    instructions.push(Instruction {
+        op: Op::Exit,
+        guard: None,
+        accumulators: Vec::new(),
+        line: tokens.line(),
+        text: "}".into(),
+    });
+    Ok(instructions)
+}
+
+/// Narrows each instruction's list from all the registers it names to the accumulators.
+fn keep_accumulators(instructions: &mut [Instruction], register_count: usize) {
+    let mut accumulates = vec![false; register_count];
+    for instruction in &mut *instructions {
+        if let Op::Wgmma(wgmma) = &instruction.op {
+            wgmma
+                .accumulators
+                .iter()
+                .for_each(|register| accumulates[register.0] = true);
+            instruction.accumulators.clear();
+        }
+    }
+    for instruction in instructions {
+        instruction
+            .accumulators
+            .retain(|register| accumulates[register.0]);
+    }
+}
+
+fn entry<'a>(
+    tokens: &mut Tokens<'a>,
+    name: &str,
+    mut symbols: HashMap<&'a str, Operand>,
+) -> Parsed<Entry> {
+    let params = params(tokens, &mut symbols)?;
+    let bounds = bounds(tokens)?;
+    let mut names = Names::new(symbols);
+    let mut instructions = body(tokens, &mut names)?;
+    keep_accumulators(&mut instructions, names.register_count);
+    Ok(Entry {
+        name: name.into(),
+        params,
+        bounds,
+        register_count: names.register_count,
+        instructions,
+        labels: names.label_targets()?,
+    })
+}

@@ -1,0 +1,275 @@
+//! One instruction's modifiers and operands, which a decoder takes one by one.
+
+use super::instruction::{Address, Class, Label, Operand, Register, TensorBox, Type};
+use super::lex::{self, Tokens};
+use super::names::Names;
+use super::{ParseError, Parsed};
+
+pub(super) struct Statement<'s, 'a> {
+    tokens: &'s mut Tokens<'a>,
+    names: &'s mut Names<'a>,
+    /// The opcode with all its modifiers.
+    mnemonic: &'a str,
+    /// Those not yet taken. Any that is left at the end is unknown.
+    modifiers: Vec<&'a str>,
+    registers: Vec<Register>,
+    has_operand: bool,
+    pub opcode: &'a str,
+    pub guard: Option<Operand>,
+    pub line: u32,
+}
+
+impl<'s, 'a> Statement<'s, 'a> {
+    pub fn begin(tokens: &'s mut Tokens<'a>, names: &'s mut Names<'a>) -> Parsed<Self> {
+        let mut this = Self {
+            tokens,
+            names,
+            mnemonic: "",
+            modifiers: Vec::new(),
+            registers: Vec::new(),
+            has_operand: false,
+            opcode: "",
+            guard: None,
+            line: 0,
+        };
+        if this.tokens.eat("@") {
+            this.guard = Some(this.value(Type::PRED)?);
+        }
+        this.mnemonic = this.tokens.word("an instruction")?;
+        this.line = this.tokens.line();
+        let mut parts = this.mnemonic.split('.');
+        this.opcode = parts.next().unwrap_or_default();
+        this.modifiers = parts.collect();
+        Ok(this)
+    }
+
+    /// Checks that the decoder took everything, and returns the registers named.
+    pub fn finish(self) -> Parsed<Vec<Register>> {
+        if let Some(modifier) = self.modifiers.first() {
+            return Err(self.error(&format!("unknown modifier `.{modifier}`")));
+        }
+        self.tokens.expect(";")?;
+        Ok(self.registers)
+    }
+
+    pub fn error(&self, problem: &str) -> ParseError {
+        ParseError {
+            line: self.line,
+            message: format!("{problem} in `{}`", self.mnemonic),
+        }
+    }
+
+    pub fn unknown(&self) -> ParseError {
+        ParseError {
+            line: self.line,
+            message: format!("unknown instruction `{}`", self.mnemonic),
+        }
+    }
+
+    /// Takes the first modifier that `read` accepts.
+    pub fn modifier<T>(&mut self, read: impl Fn(&'a str) -> Option<T>) -> Option<T> {
+        let mut modifiers = self.modifiers.iter().enumerate();
+        let (index, value) = modifiers.find_map(|(index, text)| Some((index, read(text)?)))?;
+        self.modifiers.remove(index);
+        Some(value)
+    }
+
+    pub fn any_of(&mut self, choices: &[&str]) -> Option<&'a str> {
+        self.modifier(|text| choices.contains(&text).then_some(text))
+    }
+
+    pub fn one_of(&mut self, choices: &[&str]) -> Parsed<&'a str> {
+        self.any_of(choices).ok_or_else(|| self.unknown())
+    }
+
+    pub fn has(&mut self, modifier: &str) -> bool {
+        self.any_of(&[modifier]).is_some()
+    }
+
+    pub fn require(&mut self, modifiers: &[&str]) -> Parsed<()> {
+        modifiers
+            .iter()
+            .try_for_each(|modifier| self.one_of(&[modifier]).map(drop))
+    }
+
+    pub fn ty(&mut self) -> Parsed<Type> {
+        self.modifier(Type::named).ok_or_else(|| self.unknown())
+    }
+
+    pub fn has_more_operands(&self) -> bool {
+        self.tokens.peek() != ";"
+    }
+
+    /// Whether the operand after the next `skipped` single tokens is in braces.
+    pub fn vector_follows(&self, skipped: usize) -> bool {
+        self.tokens
+            .peek_ahead(usize::from(self.has_operand) + 2 * skipped)
+            == "{"
+    }
+
+    fn next_operand(&mut self) -> Parsed<()> {
+        match std::mem::replace(&mut self.has_operand, true) {
+            true => self.tokens.expect(","),
+            false => Ok(()),
+        }
+    }
+
+    fn register(&mut self, name: &'a str, ty: Type) -> Parsed<Register> {
+        let Some((register, declared)) = self.names.register(name) else {
+            return Err(self.tokens.error(format!("unknown name `{name}`")));
+        };
+        if declared.bits < ty.bits || (declared == Type::PRED) != (ty == Type::PRED) {
+            let message = format!(
+                "`{name}` has {} bits, where {} are needed",
+                declared.bits, ty.bits
+            );
+            return Err(self.tokens.error(message));
+        }
+        self.registers.push(register);
+        Ok(register)
+    }
+
+    fn target(&mut self, ty: Type) -> Parsed<Register> {
+        match self.tokens.word("a register")? {
+            "_" => Ok(Register::SINK),
+            name => self.register(name, ty),
+        }
+    }
+
+    fn literal(&mut self, ty: Type) -> Parsed<u64> {
+        let negative = self.tokens.eat("-");
+        let word = self.tokens.take();
+        let float = |bits: u32| u64::from(bits ^ u32::from(negative) << 31);
+        let value = match word.strip_prefix("0f").or(word.strip_prefix("0F")) {
+            Some(digits) => u32::from_str_radix(digits, 16)
+                .ok()
+                .filter(|_| digits.len() == 8)
+                .map(float),
+            None if ty.class == Class::Float => word
+                .parse::<f64>()
+                .ok()
+                .map(|value| float((value as f32).to_bits())),
+            None => lex::integer(word).map(|n| if negative { n.wrapping_neg() } else { n }),
+        };
+        value.ok_or_else(|| self.tokens.expected("a number", word))
+    }
+
+    fn value(&mut self, ty: Type) -> Parsed<Operand> {
+        if self
+            .tokens
+            .peek()
+            .starts_with(|c: char| c == '-' || c.is_ascii_digit())
+        {
+            let value = self.literal(ty)?;
+            return Ok(Operand::Immediate(if ty == Type::PRED {
+                (value != 0).into()
+            } else {
+                value
+            }));
+        }
+        let negated = ty == Type::PRED && self.tokens.eat("!");
+        let name = self.tokens.word("an operand")?;
+        if negated {
+            return self.register(name, ty).map(Operand::Not);
+        }
+        match self.names.symbol(name) {
+            Some(symbol) => Ok(symbol),
+            None => self.register(name, ty).map(Operand::Register),
+        }
+    }
+
+    /// Items in braces, or one without.
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let braced = self.tokens.eat("{");
+        let mut items = vec![item(self)?];
+        while braced && !self.tokens.eat("}") {
+            self.tokens.expect(",")?;
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn exactly<T>(&self, count: usize, items: Vec<T>) -> Parsed<Vec<T>> {
+        match items.len() {
+            found if found == count => Ok(items),
+            found => Err(self.error(&format!("a vector of {found} where {count} are needed"))),
+        }
+    }
+
+    pub fn destination(&mut self, ty: Type) -> Parsed<Register> {
+        self.next_operand()?;
+        self.target(ty)
+    }
+
+    /// The `|p` that may follow a destination.
+    pub fn second_destination(&mut self) -> Parsed<Register> {
+        match self.tokens.eat("|") {
+            true => self.target(Type::PRED),
+            false => Ok(Register::SINK),
+        }
+    }
+
+    pub fn destinations(&mut self, ty: Type) -> Parsed<Vec<Register>> {
+        self.next_operand()?;
+        self.list(|this| this.target(ty))
+    }
+
+    pub fn source(&mut self, ty: Type) -> Parsed<Operand> {
+        self.next_operand()?;
+        self.value(ty)
+    }
+
+    pub fn optional_source(&mut self, ty: Type) -> Parsed<Option<Operand>> {
+        self.has_more_operands()
+            .then(|| self.source(ty))
+            .transpose()
+    }
+
+    pub fn sources(&mut self, ty: Type) -> Parsed<Vec<Operand>> {
+        self.next_operand()?;
+        self.list(|this| this.value(ty))
+    }
+
+    pub fn constant(&mut self, allowed: impl Fn(i64) -> bool) -> Parsed<i64> {
+        self.next_operand()?;
+        match self.literal(Type::U64)? as i64 {
+            value if allowed(value) => Ok(value),
+            value => Err(self.error(&format!("the operand {value} is out of range"))),
+        }
+    }
+
+    pub fn label(&mut self) -> Parsed<Label> {
+        let name = self.tokens.word("a label")?;
+        Ok(self.names.label(name, self.line))
+    }
+
+    fn open_address(&mut self, ty: Type) -> Parsed<Address> {
+        self.next_operand()?;
+        self.tokens.expect("[")?;
+        let base = self.value(ty)?;
+        let has_offset = self.tokens.eat("+");
+        let offset = if has_offset {
+            self.literal(Type::U64)?
+        } else {
+            0
+        };
+        Ok(Address { base, offset })
+    }
+
+    /// `[base+offset]`, with a base at least as wide as `ty`.
+    pub fn address(&mut self, ty: Type) -> Parsed<Address> {
+        let address = self.open_address(ty)?;
+        self.tokens.expect("]")?;
+        Ok(address)
+    }
+
+    pub fn tensor_box(&mut self, rank: usize) -> Parsed<TensorBox> {
+        let map = self.open_address(Type::U64)?;
+        let coordinates = self.sources(Type::U32)?;
+        self.tokens.expect("]")?;
+        Ok(TensorBox {
+            map,
+            coordinates: self.exactly(rank, coordinates)?,
+        })
+    }
+}
