@@ -1,1 +1,21 @@
-//! The compiler behind gemm_kernel!: from a declaration to a plan, PTX and launches.
+//! The compiler behind `gemm_kernel!`. Data flows one way: text, [`Spec`], [`Plan`], PTX, [`Launch`].
+//!
+//! This crate serves `gemm-macros`, `gemm-runtime` and the `gemm` command, which pin its exact
+//! version. Its API changes freely: programs should depend on `gemm-runtime`.
+
+pub mod hardware;
+mod kernels;
+mod launch;
+mod plan;
+mod ptx;
+mod spec;
+mod text;
+
+pub use kernels::Module;
+pub use launch::{Argument, Launch, Matrix, Operand, Problem, Resources, TensorMap, Unaligned};
+pub use plan::{KernelPlan, Plan};
+pub use ptx::Violation;
+pub use spec::{
+    Arch, Cluster, DType, Diagnostic, Layout, MAX_DECLARATION_BYTES, Major, Precision, Reduction,
+    Shape, Spec, SpecError, Tile, ValueError,
+};

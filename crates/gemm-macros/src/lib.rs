@@ -1,1 +1,44 @@
-//! The procedural macro behind gemm_kernel!.
+//! The procedural macro behind `gemm_kernel!`. Use it through `gemm-runtime`.
+
+mod expand;
+mod input;
+mod source;
+
+use gemm_dsl::Plan;
+use proc_macro2::TokenStream;
+use syn::Error;
+
+use input::Declaration;
+use source::Source;
+
+/// Takes the path of `gemm-runtime`, a semicolon, and then the user's declarations.
+#[proc_macro]
+pub fn declare(tokens: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    let expansion = match input::parse(tokens.into()) {
+        Ok(input) => input
+            .declarations
+            .iter()
+            .map(|it| kernel(&input.runtime, it))
+            .collect(),
+        Err(error) => error.into_compile_error(),
+    };
+    expansion.into()
+}
+
+fn kernel(runtime: &TokenStream, declaration: &Declaration) -> TokenStream {
+    let source = Source::new(declaration.body.clone(), declaration.name.span());
+    let plan = match source.text().parse::<Plan>() {
+        Ok(plan) => plan,
+        Err(error) => {
+            let errors = error
+                .diagnostics()
+                .iter()
+                .map(|diagnostic| source.error(diagnostic));
+            return expand::stub(declaration, errors);
+        }
+    };
+    match plan.modules() {
+        Ok(modules) => expand::kernel(runtime, declaration, &plan, &modules),
+        Err(fault) => expand::stub(declaration, [Error::new(declaration.name.span(), fault)]),
+    }
+}

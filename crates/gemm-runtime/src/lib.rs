@@ -1,1 +1,93 @@
-//! Declare a GEMM in Rust, and get checked PTX and a typed launcher.
+//! Declare a GEMM, and `cargo build` turns it into checked PTX and a typed launcher.
+//!
+//! ```
+//! use gemm_runtime::{Buffer, Device, bf16, gemm_kernel};
+//!
+//! gemm_kernel! {
+//!     /// y = x · wᵀ
+//!     pub struct Linear { precision: bf16 -> f32 }
+//! }
+//!
+//! let device = Device::auto()?;
+//! let x = Buffer::from_slice(&device, 4, 64, &[bf16::ONE; 4 * 64])?;
+//! let w = Buffer::from_slice(&device, 32, 64, &[bf16::ONE; 32 * 64])?;
+//! let mut y = Buffer::zeros(&device, 4, 32)?;
+//!
+//! let linear = Linear::load(&device)?;
+//! linear.launch(&device, LinearArgs { a: x.view(), b: w.view().t(), out: y.view_mut() })?;
+//! assert_eq!(y.to_vec()?, [64.0; 4 * 32]);
+//! # Ok::<(), gemm_runtime::Error>(())
+//! ```
+//!
+//! [`View`] and [`ViewMut`] borrow a [`Buffer`] or your own cudarc memory. [`Spec`] and [`Kernel`]
+//! compile the same declarations at run time.
+
+mod args;
+mod buffer;
+#[allow(unsafe_code)]
+mod cuda;
+mod device;
+mod element;
+mod error;
+mod kernel;
+mod simulator;
+mod spec;
+mod view;
+
+pub use cudarc;
+pub use gemm_dsl::SpecError;
+pub use gemm_sim::{Report, ReportKind};
+pub use half::{bf16, f16};
+
+pub use args::Args;
+pub use buffer::Buffer;
+pub use device::Device;
+pub use element::Element;
+pub use error::{Error, Result};
+pub use kernel::Kernel;
+pub use simulator::Simulator;
+pub use spec::{Module, Spec};
+pub use view::{AnyView, AnyViewMut, ColMajor, Layout, Memory, MemoryMut, RowMajor, View, ViewMut};
+
+/// Declares kernels, each computing `out[M,N] = a[M,K] · b[K,N]`.
+///
+/// ```
+/// gemm_runtime::gemm_kernel! {
+///     pub struct Product {
+///         precision: f16 -> f32,
+///         tile: 128x256x64,
+///         cluster: 2x1x1,
+///         stages: 4,
+///         layout: row * col,
+///     }
+/// }
+/// assert!(Product::ptx().contains("wgmma"));
+/// ```
+///
+/// | Key | Values | Default |
+/// |---|---|---|
+/// | `precision` | `T` or `T -> Out`. `T` is `f16` or `bf16`; `Out` may also be `f32` | required |
+/// | `tile` | `MxNxK` of one CTA | `auto` |
+/// | `cluster` | `MxN` or `MxNx1`, in CTAs that share loads | `auto` |
+/// | `stages` | a number | `auto` |
+/// | `layout` | `A * B`, each `row` or `col` | `row * col` |
+/// | `arch` | `sm_90a` | `auto` |
+///
+/// `struct Name` gets `load`, `load_lazy`, `launch`, `modules`, `ptx` and `kernel`, and comes with
+/// a `struct NameArgs` of the views `a`, `b` and `out`. A value that cannot be honoured exactly is
+/// a compile error that gives the limit and a fix.
+#[macro_export]
+macro_rules! gemm_kernel {
+    ($($declarations:tt)*) => {
+        $crate::__private::declare! { $crate; $($declarations)* }
+    };
+}
+
+/// What expansions refer to. It is not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use gemm_macros::declare;
+
+    pub use crate::kernel::load_embedded as load;
+    pub use crate::spec::{embedded_module as module, join};
+}

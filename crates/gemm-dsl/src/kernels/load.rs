@@ -1,0 +1,82 @@
+//! TMA loads of one operand's tile, shared among the CTAs that need it.
+
+use super::ring::{Ring, Vacancy};
+use crate::plan::{OperandTile, Param};
+use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorMap};
+
+/// The CTAs of a cluster that need the same tile.
+pub struct Sharers {
+    /// This CTA's index among them.
+    pub index: Reg<u32>,
+    /// The rank of the first, and the step from one to the next.
+    pub first_rank: Reg<u32>,
+    pub rank_step: u32,
+}
+
+pub struct Loader {
+    tile: OperandTile,
+    map: TensorMap,
+    stage_bytes: u32,
+    /// Where this CTA's part starts in the first stage.
+    destination: Reg<u32>,
+    /// Where it starts in the tile, along the contiguous dimension and then the other.
+    corner: [Reg<u32>; 2],
+    multicast: Option<Reg<u16>>,
+    takes_part: Option<Reg<bool>>,
+}
+
+impl Loader {
+    pub fn new(ptx: &Ptx, ring: &Ring, tile: OperandTile, map: Param, sharers: &Sharers) -> Self {
+        let [box_width, box_lines] = tile.box_size();
+        let panel = ptx.mul(
+            ptx.div_by(sharers.index, tile.line_parts),
+            tile.panels / tile.panel_parts,
+        );
+        let line = ptx.mul(ptx.rem_by(sharers.index, tile.line_parts), box_lines);
+        let in_panel = ptx.mad(line, tile.swizzle_bytes, ring.thread.shared);
+        let multicast = (tile.sharers > 1).then(|| {
+            let ranks: u32 = (0..tile.sharers)
+                .map(|index| 1 << (index * sharers.rank_step))
+                .sum();
+            ptx.resize(ptx.shl(ptx.copy(ranks), sharers.first_rank))
+        });
+        let is_partial = tile.loaders() < tile.sharers;
+        Self {
+            tile,
+            map: ptx.tensor_map(map.name()),
+            stage_bytes: ring.map.stage_bytes,
+            destination: ptx.mad(panel, tile.panel_bytes(), in_panel),
+            corner: [ptx.mul(panel, box_width), line],
+            multicast,
+            takes_part: is_partial.then(|| ptx.test(sharers.index, Cmp::Lt, tile.loaders())),
+        }
+    }
+
+    /// Loads this CTA's part of the tile that starts at `row` of M or N, and at `k`.
+    pub fn load(&self, ptx: &Ptx, vacancy: &Vacancy, row: Reg<u32>, k: Reg<u32>) {
+        let tile = &self.tile;
+        let (along, across) = if tile.is_mn_major { (row, k) } else { (k, row) };
+        let (along, across) = (
+            ptx.add(along, self.corner[0]),
+            ptx.add(across, self.corner[1]),
+        );
+        let destination = ptx.mad(vacancy.stage, self.stage_bytes, self.destination);
+        let copy = || {
+            for panel in 0..tile.panels / tile.panel_parts {
+                let to = Shared(destination, tile.offset + panel * tile.panel_bytes());
+                let corner = [ptx.offset(along, panel * tile.box_size()[0]), across];
+                ptx.tensor_load(
+                    to,
+                    (self.map, corner),
+                    vacancy.barrier,
+                    self.multicast,
+                    None,
+                );
+            }
+        };
+        match self.takes_part {
+            Some(takes_part) => ptx.when(takes_part, copy),
+            None => copy(),
+        }
+    }
+}

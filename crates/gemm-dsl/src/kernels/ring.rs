@@ -1,0 +1,171 @@
+//! The ring of stages between a producer and its consumers.
+//!
+//! Each stage has two barriers. *Full* completes when the producer has armed it and all of its
+//! bytes have landed. *Empty* completes when every consumer warp in the cluster has released the
+//! stage, since a multicast overwrites it in several CTAs at once.
+
+use super::thread::Thread;
+use crate::plan::SharedMap;
+use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared};
+
+#[derive(Clone, Copy)]
+pub struct Ring {
+    pub thread: Thread,
+    pub map: SharedMap,
+    pub stages: u32,
+    pub cluster_size: u32,
+}
+
+/// A role's position in the ring.
+struct Cursor {
+    ring: Ring,
+    stage: Reg<u32>,
+    parity: Reg<u32>,
+}
+
+pub struct Producer(Cursor);
+
+pub struct Consumer {
+    cursor: Cursor,
+    previous: Reg<u32>,
+    /// Lane `i` signals the CTA of rank `i`.
+    signals: Reg<bool>,
+    signalled_cta: Reg<u32>,
+}
+
+/// A stage that is being filled.
+pub struct Vacancy {
+    pub stage: Reg<u32>,
+    pub barrier: Shared,
+}
+
+impl Ring {
+    /// Sets the barriers up, and waits until every CTA of the cluster has.
+    pub fn initialise(&self, ptx: &Ptx, consumer_warps: u32) {
+        let at = |offset, stage| {
+            Shared(
+                self.thread.shared,
+                offset + stage * SharedMap::BARRIER_BYTES,
+            )
+        };
+        let is_first = ptx.test(self.thread.index, Cmp::Eq, 0);
+        ptx.if_then("initialised", Branch::Divergent, is_first, || {
+            for stage in 0..self.stages {
+                ptx.barrier_init(at(self.map.full_barriers, stage), 1);
+                let releases = consumer_warps * self.cluster_size;
+                ptx.barrier_init(at(self.map.empty_barriers, stage), releases);
+            }
+            ptx.barrier_init_fence();
+        });
+        match self.cluster_size {
+            1 => ptx.sync_cta(),
+            _ => ptx.sync_cluster_relaxed(),
+        }
+    }
+
+    pub fn producer(self, ptx: &Ptx) -> Producer {
+        // A new barrier counts as having completed a phase of parity 1, so every stage starts empty.
+        Producer(Cursor::new(ptx, self, 1))
+    }
+
+    pub fn consumer(self, ptx: &Ptx) -> Consumer {
+        let Thread { lane, shared, .. } = self.thread;
+        let signalled_cta = match self.cluster_size {
+            1 => shared,
+            size => ptx.map_to_peer(shared, ptx.rem_by(lane, size)),
+        };
+        Consumer {
+            cursor: Cursor::new(ptx, self, 0),
+            previous: ptx.variable("previous_stage", 0),
+            signals: ptx.named("signals", ptx.test(lane, Cmp::Lt, self.cluster_size)),
+            signalled_cta,
+        }
+    }
+}
+
+impl Cursor {
+    fn new(ptx: &Ptx, ring: Ring, parity: u32) -> Self {
+        Self {
+            ring,
+            stage: ptx.variable("stage", 0),
+            parity: ptx.variable("parity", parity),
+        }
+    }
+
+    /// The address from which this stage's barriers lie at their offsets in the map.
+    fn barriers(&self, ptx: &Ptx) -> Reg<u32> {
+        ptx.mad(
+            self.stage,
+            SharedMap::BARRIER_BYTES,
+            self.ring.thread.shared,
+        )
+    }
+
+    fn advance(&self, ptx: &Ptx) {
+        ptx.increase(self.stage, 1);
+        ptx.when(ptx.test(self.stage, Cmp::Eq, self.ring.stages), || {
+            ptx.set(self.stage, 0);
+            ptx.toggle(self.parity, 1);
+        });
+    }
+}
+
+impl Producer {
+    /// Waits for the next stage to be empty, and has `load` start copies of `bytes` into it.
+    pub fn fill(&self, ptx: &Ptx, bytes: u32, load: impl FnOnce(&Vacancy)) {
+        let barrier = Shared(self.wait_until_empty(ptx), self.0.ring.map.full_barriers);
+        ptx.barrier_expect_bytes(barrier, bytes);
+        load(&Vacancy {
+            stage: self.0.stage,
+            barrier,
+        });
+        self.0.advance(ptx);
+    }
+
+    /// Keeps the CTA alive until no peer can signal it any more.
+    pub fn drain(&self, ptx: &Ptx) {
+        if self.0.ring.cluster_size == 1 {
+            return;
+        }
+        ptx.comment("Outlive the peers' last signals.");
+        let drained = ptx.variable("drained", 0);
+        ptx.repeat("drain", Branch::Divergent, || {
+            self.wait_until_empty(ptx);
+            self.0.advance(ptx);
+            ptx.increase(drained, 1);
+            ptx.test(drained, Cmp::Lt, self.0.ring.stages)
+        });
+    }
+
+    fn wait_until_empty(&self, ptx: &Ptx) -> Reg<u32> {
+        let barriers = self.0.barriers(ptx);
+        let empty = Shared(barriers, self.0.ring.map.empty_barriers);
+        ptx.barrier_wait("wait_empty", empty, self.0.parity);
+        barriers
+    }
+}
+
+impl Consumer {
+    /// Returns the index of the stage.
+    pub fn wait_until_full(&self, ptx: &Ptx) -> Reg<u32> {
+        let cursor = &self.cursor;
+        let full = Shared(cursor.barriers(ptx), cursor.ring.map.full_barriers);
+        ptx.barrier_wait("wait_full", full, cursor.parity);
+        cursor.stage
+    }
+
+    pub fn advance(&self, ptx: &Ptx) {
+        ptx.set(self.previous, self.cursor.stage);
+        self.cursor.advance(ptx);
+    }
+
+    /// Releases the stage before the current one, which this warp has finished reading.
+    pub fn release_previous(&self, ptx: &Ptx) {
+        let ring = &self.cursor.ring;
+        let barriers = ptx.mad(self.previous, SharedMap::BARRIER_BYTES, self.signalled_cta);
+        let empty = Shared(barriers, ring.map.empty_barriers);
+        ptx.when(self.signals, || {
+            ptx.barrier_arrive(empty, ring.cluster_size > 1)
+        });
+    }
+}

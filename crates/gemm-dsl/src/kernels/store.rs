@@ -1,0 +1,180 @@
+//! Sums -> output. Each warp stages its own chunks and issues its own TMA stores, so that no warp
+//! waits for another.
+
+use super::accumulate::Accumulators;
+use super::schedule::Origin;
+use super::thread::Thread;
+use crate::hardware::{MMA_ROWS, TMA_ALIGNMENT};
+use crate::plan::{Chunk, Param, StorePlan};
+use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared};
+use crate::{DType, Shape};
+
+/// A thread's part of a chunk, in the output's type.
+pub struct Rounded {
+    chunk: Chunk,
+    values: Values,
+}
+
+enum Values {
+    Pairs(Vec<Reg<u32>>),
+    Singles(Vec<Reg<f32>>),
+}
+
+pub struct Output<'a> {
+    plan: &'a StorePlan,
+    lane: Reg<u32>,
+    /// The staging buffer that comes next.
+    buffer: Reg<u32>,
+    /// The sum of the two buffers' addresses, which turns either into the other.
+    both_buffers: Reg<u32>,
+    /// This warp's first row in a tile.
+    warp_row: Reg<u32>,
+    /// Where this warp's part of the last finished tile belongs.
+    origin: Origin,
+    pub deferred: Vec<Rounded>,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(
+        ptx: &Ptx,
+        plan: &'a StorePlan,
+        thread: Thread,
+        buffer: Reg<u32>,
+        warp_row: Reg<u32>,
+    ) -> Self {
+        let hold = |&chunk: &Chunk| {
+            let count = chunk.registers() as usize;
+            let values = match plan.dtype {
+                DType::F32 => Values::Singles(ptx.array("held", count)),
+                _ => Values::Pairs(ptx.array("held", count)),
+            };
+            Rounded { chunk, values }
+        };
+        Self {
+            plan,
+            lane: thread.lane,
+            buffer: ptx.variable("buffer", buffer),
+            both_buffers: ptx.mad(buffer, 2, Chunk::BUFFER_BYTES),
+            warp_row: ptx.named("warp_row", warp_row),
+            // Until a tile is finished, the deferred chunks lie past every output and are skipped.
+            origin: Origin {
+                row: ptx.variable("out_row", Shape::MAX_DIMENSION),
+                column: ptx.variable("out_column", 0),
+            },
+            deferred: plan.deferred.iter().map(hold).collect(),
+        }
+    }
+
+    /// Sets where the next tile goes. The deferred chunks of the last must have been stored.
+    pub fn aim(&self, ptx: &Ptx, tile: Origin) {
+        ptx.set(self.origin.row, ptx.add(tile.row, self.warp_row));
+        ptx.set(self.origin.column, tile.column);
+    }
+
+    /// Empties the accumulators: stores the immediate chunks, and holds the deferred ones.
+    pub fn take(&self, ptx: &Ptx, accumulators: &Accumulators) {
+        for &chunk in &self.plan.immediate {
+            let sums = accumulators.of_chunk(&chunk);
+            let values = match self.plan.dtype {
+                DType::F32 => Values::Singles(sums.to_vec()),
+                dtype => {
+                    let pair = |sums: &[Reg<f32>]| ptx.round_pair(dtype, sums[0], sums[1]);
+                    Values::Pairs(sums.chunks(2).map(pair).collect())
+                }
+            };
+            self.store(ptx, &Rounded { chunk, values });
+        }
+        for Rounded { chunk, values } in &self.deferred {
+            let sums = accumulators.of_chunk(chunk);
+            match values {
+                Values::Singles(held) => {
+                    held.iter()
+                        .zip(sums)
+                        .for_each(|(&to, &sum)| ptx.set(to, sum));
+                }
+                Values::Pairs(held) => {
+                    for (&to, sums) in held.iter().zip(sums.chunks(2)) {
+                        ptx.round_pair_into(to, self.plan.dtype, sums[0], sums[1]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stores one chunk, unless all of it lies outside the output. TMA clips the rest.
+    pub fn store(&self, ptx: &Ptx, Rounded { chunk, values }: &Rounded) {
+        let row = ptx.offset(self.origin.row, chunk.slab * MMA_ROWS);
+        let column = ptx.offset(self.origin.column, chunk.column);
+        let within = |at, limit: Param| ptx.test(at, Cmp::Lt, ptx.param::<u32>(limit.name()));
+        let is_inside = ptx.and(within(row, Param::M), within(column, Param::N));
+        ptx.if_then("stored", Branch::Uniform, is_inside, || {
+            let is_issuer = ptx.elect();
+            ptx.when(is_issuer, || ptx.bulk_wait_read(self.plan.buffers - 1));
+            ptx.sync_warp();
+            match values {
+                Values::Pairs(pairs) => self.stage_pairs(ptx, chunk, pairs),
+                Values::Singles(singles) => self.stage_singles(ptx, chunk, singles),
+            }
+            ptx.async_proxy_fence();
+            ptx.sync_warp();
+            let map = if chunk.is_full() {
+                Param::MapOut
+            } else {
+                Param::MapOutTail
+            };
+            let place = (ptx.tensor_map(map.name()), [column, row]);
+            ptx.when(is_issuer, || {
+                ptx.tensor_store(place, Shared(self.buffer, 0), None);
+                ptx.bulk_commit();
+            });
+            if self.plan.buffers == 2 {
+                ptx.set(self.buffer, ptx.sub(self.both_buffers, self.buffer));
+            }
+        });
+    }
+
+    /// Stores what is still deferred, and keeps the staging buffers alive until TMA has read them.
+    pub fn finish(&self, ptx: &Ptx) {
+        for chunk in &self.deferred {
+            self.store(ptx, chunk);
+        }
+        ptx.when(ptx.elect(), || ptx.bulk_wait_read(0));
+    }
+
+    /// Each `stmatrix` takes 16 columns, as two 16-byte units of each row.
+    fn stage_pairs(&self, ptx: &Ptx, chunk: &Chunk, pairs: &[Reg<u32>]) {
+        let (row, unit) = (ptx.and(self.lane, 15), ptx.shr(self.lane, 4));
+        let first = self.address(ptx, chunk, row, ptx.mul(unit, TMA_ALIGNMENT));
+        for (step, fragments) in (0..).zip(pairs.chunks(4)) {
+            ptx.store_matrices(along_row(ptx, chunk, first, step * 32), fragments);
+        }
+    }
+
+    /// Each step takes 8 columns, again as two units of each row.
+    fn stage_singles(&self, ptx: &Ptx, chunk: &Chunk, singles: &[Reg<f32>]) {
+        let (row, pair) = (ptx.shr(self.lane, 2), ptx.and(self.lane, 3));
+        let first = self.address(ptx, chunk, row, ptx.mul(pair, 8));
+        for (step, four) in (0..).zip(singles.chunks(4)) {
+            let Shared(base, offset) = along_row(ptx, chunk, first, step * 32);
+            ptx.store(Shared(base, offset), &four[..2]);
+            ptx.store(Shared(base, offset + 8 * chunk.row_bytes), &four[2..]);
+        }
+    }
+
+    /// Where a byte of a row lies in the staging buffer.
+    fn address(&self, ptx: &Ptx, chunk: &Chunk, row: Reg<u32>, byte: Reg<u32>) -> Reg<u32> {
+        let byte = match chunk.is_full() {
+            true => ptx.xor(byte, ptx.mul(ptx.and(row, 7), TMA_ALIGNMENT)),
+            false => byte,
+        };
+        ptx.add(self.buffer, ptx.mad(row, chunk.row_bytes, byte))
+    }
+}
+
+/// The address `bytes` further along the row than `first`, which lies in the row's first 32 bytes.
+fn along_row(ptx: &Ptx, chunk: &Chunk, first: Reg<u32>, bytes: u32) -> Shared {
+    match chunk.is_full() && bytes > 0 {
+        true => Shared(ptx.xor(first, bytes), 0),
+        false => Shared(first, bytes),
+    }
+}

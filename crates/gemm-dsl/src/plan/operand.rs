@@ -1,0 +1,122 @@
+//! How one operand's part of a stage lies in shared memory, and which CTA loads what.
+
+use crate::DType;
+use crate::hardware::MMA_DEPTH_BYTES;
+
+/// The lines over which a swizzle pattern repeats.
+const ATOM_LINES: u32 = 8;
+
+/// A tile is a row of *panels*. A panel is as wide as the swizzle, along the dimension that is
+/// contiguous in global memory, and its *lines* run over the other dimension.
+#[derive(Clone, Copy, Debug)]
+pub struct OperandTile {
+    pub dtype: DType,
+    /// Whether M or N is the contiguous dimension, and not K.
+    pub is_mn_major: bool,
+    /// Where the tile starts in a stage.
+    pub offset: u32,
+    pub swizzle_bytes: u32,
+    pub panels: u32,
+    pub lines: u32,
+    /// The CTAs of a cluster that need this same tile.
+    pub sharers: u32,
+    /// Each loading CTA takes one of this many runs of lines...
+    pub line_parts: u32,
+    /// ...in one of this many runs of panels.
+    pub panel_parts: u32,
+}
+
+impl OperandTile {
+    /// `rows` is the tile's M or N, and `depth` its K.
+    pub fn new(
+        dtype: DType,
+        is_mn_major: bool,
+        (rows, depth): (u32, u32),
+        sharers: u32,
+        offset: u32,
+    ) -> Self {
+        let (width, lines) = if is_mn_major {
+            (rows, depth)
+        } else {
+            (depth, rows)
+        };
+        let width_bytes = width * dtype.bytes();
+        let swizzle_bytes = 1 << width_bytes.trailing_zeros().min(7);
+        let panels = width_bytes / swizzle_bytes;
+        let divisors = |of: u32| (1..=sharers).filter(move |divisor| of.is_multiple_of(*divisor));
+        // As many CTAs load as can take equal parts, and with the largest boxes.
+        let (panel_parts, line_parts) = divisors(panels)
+            .flat_map(|across| divisors(lines / ATOM_LINES).map(move |down| (across, down)))
+            .filter(|(across, down)| across * down <= sharers)
+            .max_by_key(|&(across, down)| (across * down, across))
+            .unwrap_or((1, 1));
+        Self {
+            dtype,
+            is_mn_major,
+            offset,
+            swizzle_bytes,
+            panels,
+            lines,
+            sharers,
+            line_parts,
+            panel_parts,
+        }
+    }
+
+    pub fn bytes(&self) -> u32 {
+        self.panels * self.panel_bytes()
+    }
+
+    pub fn panel_bytes(&self) -> u32 {
+        self.lines * self.swizzle_bytes
+    }
+
+    /// The sharers that load a part. Any others only receive.
+    pub fn loaders(&self) -> u32 {
+        self.panel_parts * self.line_parts
+    }
+
+    /// One TMA box in elements, the contiguous side first.
+    pub fn box_size(&self) -> [u32; 2] {
+        [
+            self.swizzle_bytes / self.dtype.bytes(),
+            self.lines / self.line_parts,
+        ]
+    }
+
+    /// Where in the tile a row starts. It must be a multiple of 64.
+    pub fn row_offset(&self, row: u32) -> u32 {
+        match self.is_mn_major {
+            true => row * self.dtype.bytes() / self.swizzle_bytes * self.panel_bytes(),
+            false => row * self.swizzle_bytes,
+        }
+    }
+
+    /// Where in the tile the wgmma of the given step along K starts to read.
+    pub fn step_offset(&self, step: u32) -> u32 {
+        let depth_bytes = step * MMA_DEPTH_BYTES;
+        match self.is_mn_major {
+            true => depth_bytes / self.dtype.bytes() * self.swizzle_bytes,
+            false => {
+                let panel = depth_bytes / self.swizzle_bytes;
+                panel * self.panel_bytes() + depth_bytes % self.swizzle_bytes
+            }
+        }
+    }
+
+    /// A wgmma descriptor with no address in it, as its low and high words.
+    pub fn descriptor_words(&self) -> [u32; 2] {
+        // The leading offset is unused when K is contiguous.
+        let leading_offset = if self.is_mn_major {
+            self.panel_bytes()
+        } else {
+            16
+        };
+        let stride_offset = ATOM_LINES * self.swizzle_bytes;
+        let mode = 8 - self.swizzle_bytes.ilog2();
+        [
+            (leading_offset / 16) << 16,
+            (mode << 30) | (stride_offset / 16),
+        ]
+    }
+}

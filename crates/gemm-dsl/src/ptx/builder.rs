@@ -1,0 +1,213 @@
+//! Registers, parameters and structured control flow.
+
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+
+use super::ir::{
+    Entry, Guard, Instruction, Label, Name, Operand, ParamKind, Reg, RegId, Register, Scalar,
+    Statement, Value,
+};
+use super::op::Op;
+use crate::Arch;
+
+/// Whether all the active lanes of a warp take a branch the same way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Branch {
+    Uniform,
+    Divergent,
+}
+
+/// Builds one kernel. Its methods take `&self`, so that calls nest like expressions.
+pub struct Ptx {
+    entry: RefCell<Entry>,
+    guard: Cell<Option<Guard>>,
+}
+
+impl<T: Scalar> From<Value<T>> for Operand {
+    fn from(value: Value<T>) -> Self {
+        match value {
+            Value::Reg(register) => Self::Reg(register.0),
+            Value::Immediate(value) => value.immediate(),
+        }
+    }
+}
+
+pub(super) fn operand<T: Scalar>(value: impl Into<Value<T>>) -> Operand {
+    value.into().into()
+}
+
+impl Ptx {
+    pub fn new(
+        name: String,
+        summary: String,
+        arch: Arch,
+        threads: u32,
+        params: Vec<(&'static str, ParamKind)>,
+    ) -> Self {
+        let entry = Entry {
+            name,
+            summary,
+            arch,
+            threads,
+            params,
+            registers: Vec::new(),
+            labels: Vec::new(),
+            body: Vec::new(),
+        };
+        Self {
+            entry: RefCell::new(entry),
+            guard: Cell::new(None),
+        }
+    }
+
+    pub fn finish(self) -> Entry {
+        self.emit(Op::Return, vec![]);
+        self.entry.into_inner()
+    }
+
+    pub fn comment(&self, text: &'static str) {
+        self.push(Statement::Comment(text));
+    }
+
+    /// Gives a register the name that it prints under.
+    pub fn named<T: Scalar>(&self, name: &'static str, register: Reg<T>) -> Reg<T> {
+        self.entry.borrow_mut().registers[register.0.0].name = Name::Single(name);
+        register
+    }
+
+    /// A named register that starts as `value`, for [`Ptx::set`] to change.
+    pub fn variable<T: Scalar>(&self, name: &'static str, value: impl Into<Value<T>>) -> Reg<T> {
+        self.named(name, self.copy(value))
+    }
+
+    /// Registers that hold part of a tile. They count against the register budget.
+    pub fn array<T: Scalar>(&self, array: &'static str, len: usize) -> Vec<Reg<T>> {
+        let element = |index| self.register(Name::Element { array, index, len });
+        (0..len).map(element).collect()
+    }
+
+    /// Predicates the effects in `body`. Values that it computes are computed regardless.
+    pub fn when(&self, condition: Reg<bool>, body: impl FnOnce()) {
+        let outer = self.guard.get();
+        let predicate = match outer {
+            Some(guard) => self.and(Reg(guard.predicate, PhantomData), condition),
+            None => condition,
+        };
+        self.guard.set(Some(Guard {
+            predicate: predicate.0,
+            sense: true,
+        }));
+        body();
+        self.guard.set(outer);
+    }
+
+    /// Branches around `body` unless `condition` holds. `after` names the label that follows it.
+    pub fn if_then(
+        &self,
+        after: &'static str,
+        branch: Branch,
+        condition: Reg<bool>,
+        body: impl FnOnce(),
+    ) {
+        let after = self.label(after);
+        self.jump_if(branch, condition, false, after);
+        body();
+        self.place(after);
+    }
+
+    /// Runs `body` once, and again for as long as it returns true.
+    pub fn repeat(&self, name: &'static str, branch: Branch, body: impl FnOnce() -> Reg<bool>) {
+        self.repeat_while(name, branch, true, body);
+    }
+
+    /// Runs `body` for as long as `condition` holds, which may be never.
+    pub fn while_loop(
+        &self,
+        name: &'static str,
+        branch: Branch,
+        condition: impl Fn() -> Reg<bool>,
+        body: impl FnOnce(),
+    ) {
+        self.if_then("done", branch, condition(), || {
+            self.repeat(name, branch, || {
+                body();
+                condition()
+            });
+        });
+    }
+
+    /// Ends the thread.
+    pub fn exit(&self) {
+        self.emit(Op::Return, vec![]);
+    }
+
+    pub(super) fn repeat_while(
+        &self,
+        name: &'static str,
+        branch: Branch,
+        sense: bool,
+        body: impl FnOnce() -> Reg<bool>,
+    ) {
+        let top = self.label(name);
+        self.place(top);
+        self.jump_if(branch, body(), sense, top);
+    }
+
+    /// The index of a parameter. An unknown name gives an index that the verifier refuses.
+    pub(super) fn param_index(&self, name: &str) -> usize {
+        let params = &self.entry.borrow().params;
+        let found = params.iter().position(|param| param.0 == name);
+        found.unwrap_or(params.len())
+    }
+
+    /// Emits an effect, under the predicate of any enclosing [`Ptx::when`].
+    pub(super) fn emit(&self, op: Op, operands: Vec<Operand>) {
+        self.instruction(self.guard.get(), op, operands);
+    }
+
+    /// Emits a pure operation into a new register.
+    pub(super) fn compute<T: Scalar>(&self, op: Op, mut operands: Vec<Operand>) -> Reg<T> {
+        let result = self.register::<T>(Name::Temporary);
+        operands.insert(0, Operand::Reg(result.0));
+        self.instruction(None, op, operands);
+        result
+    }
+
+    fn register<T: Scalar>(&self, name: Name) -> Reg<T> {
+        let registers = &mut self.entry.borrow_mut().registers;
+        registers.push(Register { ty: T::TYPE, name });
+        Reg(RegId(registers.len() - 1), PhantomData)
+    }
+
+    fn label(&self, name: &'static str) -> Label {
+        let labels = &mut self.entry.borrow_mut().labels;
+        labels.push(name);
+        Label(labels.len() - 1)
+    }
+
+    fn place(&self, label: Label) {
+        self.push(Statement::Label(label));
+    }
+
+    fn jump_if(&self, branch: Branch, condition: Reg<bool>, sense: bool, target: Label) {
+        let guard = Guard {
+            predicate: condition.0,
+            sense,
+        };
+        let uniform = branch == Branch::Uniform;
+        let target = vec![Operand::Label(target)];
+        self.instruction(Some(guard), Op::Branch { uniform }, target);
+    }
+
+    fn instruction(&self, guard: Option<Guard>, op: Op, operands: Vec<Operand>) {
+        self.push(Statement::Instruction(Instruction {
+            guard,
+            op,
+            operands,
+        }));
+    }
+
+    fn push(&self, statement: Statement) {
+        self.entry.borrow_mut().body.push(statement);
+    }
+}

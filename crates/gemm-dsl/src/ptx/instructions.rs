@@ -1,0 +1,351 @@
+//! One typed method for each instruction.
+
+use super::builder::{Branch, Ptx, operand};
+use super::ir::{Operand, Reg, Scalar, Special, Type, Value};
+use super::op::{Binary, Cmp, Eviction, Mma, Op, Space};
+use crate::DType;
+
+const ALL_LANES: Operand = Operand::Integer(u32::MAX as u64);
+
+/// An address in shared memory: a register and a constant offset.
+#[derive(Clone, Copy, Debug)]
+pub struct Shared(pub Reg<u32>, pub u32);
+
+/// An address in global memory: a register and a constant offset.
+#[derive(Clone, Copy, Debug)]
+pub struct Global(pub Reg<u64>, pub u32);
+
+/// An address that loads and stores take.
+pub trait Address: Copy + Into<Operand> {
+    const SPACE: Space;
+}
+
+impl Address for Shared {
+    const SPACE: Space = Space::Shared;
+}
+
+impl Address for Global {
+    const SPACE: Space = Space::Global;
+}
+
+impl From<Shared> for Operand {
+    fn from(Shared(base, offset): Shared) -> Self {
+        Self::Address(base.0, offset)
+    }
+}
+
+impl From<Global> for Operand {
+    fn from(Global(base, offset): Global) -> Self {
+        Self::Address(base.0, offset)
+    }
+}
+
+/// The address of a two-dimensional tensor map.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorMap(Reg<u64>);
+
+impl TensorMap {
+    fn at(self, [inner, outer]: [Reg<u32>; 2]) -> Operand {
+        Operand::Tensor(self.0.0, vec![inner.0, outer.0])
+    }
+}
+
+fn vector<T>(registers: &[Reg<T>]) -> Operand {
+    Operand::Vector(registers.iter().map(|register| register.0).collect())
+}
+
+fn constant(value: u32) -> Operand {
+    Operand::Integer(value.into())
+}
+
+macro_rules! binary {
+    ($($name:ident => $op:ident,)*) => {$(
+        pub fn $name<T: Scalar>(&self, a: Reg<T>, b: impl Into<Value<T>>) -> Reg<T> {
+            self.compute(Op::Binary(Binary::$op, T::TYPE), vec![operand(a), operand(b)])
+        }
+    )*};
+}
+
+macro_rules! plain {
+    ($($name:ident => $op:ident,)*) => {$(
+        pub fn $name(&self) {
+            self.emit(Op::$op, vec![]);
+        }
+    )*};
+}
+
+/// Arithmetic. Integers are unsigned, and wrap.
+impl Ptx {
+    binary! {
+        add => Add, sub => Sub, mul => Mul, div => Div, rem => Rem, min => Min,
+        and => And, or => Or, xor => Xor,
+    }
+
+    pub fn shl(&self, value: Reg<u32>, bits: impl Into<Value<u32>>) -> Reg<u32> {
+        let operands = vec![operand(value), operand(bits)];
+        self.compute(Op::Binary(Binary::Shl, Type::U32), operands)
+    }
+
+    pub fn shr(&self, value: Reg<u32>, bits: u32) -> Reg<u32> {
+        let operands = vec![operand(value), constant(bits)];
+        self.compute(Op::Binary(Binary::Shr, Type::U32), operands)
+    }
+
+    /// ptxas emits a full division even for a constant power of two, so this shifts instead.
+    pub fn div_by(&self, value: Reg<u32>, divisor: u32) -> Reg<u32> {
+        match divisor.is_power_of_two() {
+            true => self.shr(value, divisor.ilog2()),
+            false => self.div(value, divisor),
+        }
+    }
+
+    pub fn rem_by(&self, value: Reg<u32>, divisor: u32) -> Reg<u32> {
+        match divisor.is_power_of_two() {
+            true => self.and(value, divisor - 1),
+            false => self.rem(value, divisor),
+        }
+    }
+
+    /// `a * b + c`.
+    pub fn mad(&self, a: Reg<u32>, b: impl Into<Value<u32>>, c: impl Into<Value<u32>>) -> Reg<u32> {
+        self.compute(Op::Mad, vec![operand(a), operand(b), operand(c)])
+    }
+
+    /// `value + amount`, with no instruction for an amount of 0.
+    pub fn offset<T: Scalar + From<u32>>(&self, value: Reg<T>, amount: u32) -> Reg<T> {
+        match amount {
+            0 => value,
+            _ => self.add(value, T::from(amount)),
+        }
+    }
+
+    pub fn test(&self, a: Reg<u32>, cmp: Cmp, b: impl Into<Value<u32>>) -> Reg<bool> {
+        self.compute(Op::Compare(cmp), vec![operand(a), operand(b)])
+    }
+
+    pub fn select<T: Scalar>(
+        &self,
+        condition: Reg<bool>,
+        yes: impl Into<Value<T>>,
+        no: impl Into<Value<T>>,
+    ) -> Reg<T> {
+        let operands = vec![operand(yes), operand(no), operand(condition)];
+        self.compute(Op::Select(T::TYPE), operands)
+    }
+
+    pub fn copy<T: Scalar>(&self, value: impl Into<Value<T>>) -> Reg<T> {
+        self.compute(Op::Mov(T::TYPE), vec![operand(value)])
+    }
+
+    pub fn set<T: Scalar>(&self, variable: Reg<T>, value: impl Into<Value<T>>) {
+        self.emit(Op::Mov(T::TYPE), vec![operand(variable), operand(value)]);
+    }
+
+    pub fn increase<T: Scalar>(&self, variable: Reg<T>, amount: impl Into<Value<T>>) {
+        let operands = vec![operand(variable), operand(variable), operand(amount)];
+        self.emit(Op::Binary(Binary::Add, T::TYPE), operands);
+    }
+
+    pub fn toggle(&self, variable: Reg<u32>, bits: u32) {
+        let operands = vec![operand(variable), operand(variable), constant(bits)];
+        self.emit(Op::Binary(Binary::Xor, Type::U32), operands);
+    }
+
+    /// Truncates or zero-extends an integer.
+    pub fn resize<To: Scalar, From: Scalar>(&self, value: Reg<From>) -> Reg<To> {
+        let (to, from) = (To::TYPE, From::TYPE);
+        self.compute(Op::Resize { to, from }, vec![operand(value)])
+    }
+
+    pub fn join(&self, low: Reg<u32>, high: Reg<u32>) -> Reg<u64> {
+        self.compute(Op::Join, vec![vector(&[low, high])])
+    }
+
+    /// Rounds two values to a 16-bit type, and packs them in memory order.
+    pub fn round_pair(&self, dtype: DType, first: Reg<f32>, second: Reg<f32>) -> Reg<u32> {
+        self.compute(Op::RoundPair(dtype), vec![operand(second), operand(first)])
+    }
+
+    pub fn round_pair_into(&self, to: Reg<u32>, dtype: DType, first: Reg<f32>, second: Reg<f32>) {
+        let operands = vec![operand(to), operand(second), operand(first)];
+        self.emit(Op::RoundPair(dtype), operands);
+    }
+}
+
+/// Parameters and memory.
+impl Ptx {
+    pub fn special(&self, which: Special) -> Reg<u32> {
+        self.compute(Op::Mov(Type::U32), vec![Operand::Special(which)])
+    }
+
+    pub fn param<T: Scalar>(&self, name: &'static str) -> Reg<T> {
+        let param = Operand::Param(self.param_index(name));
+        self.compute(Op::LoadParam(T::TYPE), vec![param])
+    }
+
+    pub fn tensor_map(&self, name: &'static str) -> TensorMap {
+        let param = Operand::ParamAddress(self.param_index(name));
+        let address: Reg<u64> = self.compute(Op::Mov(Type::U64), vec![param]);
+        TensorMap(self.compute(Op::ParamToGeneric, vec![operand(address)]))
+    }
+
+    /// The start of dynamic shared memory, which is aligned to 1,024 bytes.
+    pub fn shared_base(&self) -> Reg<u32> {
+        self.compute(Op::Mov(Type::U32), vec![Operand::SharedBase])
+    }
+
+    /// Stores 1, 2 or 4 adjacent values.
+    pub fn store<A: Address, T: Scalar>(&self, to: A, values: &[Reg<T>]) {
+        let source = match values {
+            [value] => operand(*value),
+            _ => vector(values),
+        };
+        let op = Op::Store(A::SPACE, T::TYPE, values.len());
+        self.emit(op, vec![to.into(), source]);
+    }
+
+    /// Stores 8x8 matrices of 16-bit values. Lane `8i + r` gives the address of row `r` of matrix `i`.
+    pub fn store_matrices(&self, row: Shared, fragments: &[Reg<u32>]) {
+        let operands = vec![row.into(), vector(fragments)];
+        self.emit(Op::StoreMatrices(fragments.len()), operands);
+    }
+}
+
+/// Synchronisation.
+impl Ptx {
+    plain! {
+        barrier_init_fence => BarrierInitFence,
+        async_proxy_fence => AsyncProxyFence,
+        wait_for_prerequisites => WaitForPrerequisites,
+        launch_dependents => LaunchDependents,
+    }
+
+    /// Lane 0's `value`. This also tells ptxas that the result is the same in every lane.
+    pub fn broadcast(&self, value: Reg<u32>) -> Reg<u32> {
+        let operands = vec![operand(value), constant(0), constant(31), ALL_LANES];
+        self.compute(Op::Shuffle, operands)
+    }
+
+    /// True in one lane of the warp, the same one each time.
+    pub fn elect(&self) -> Reg<bool> {
+        self.compute(Op::Elect, vec![ALL_LANES])
+    }
+
+    pub fn sync_warp(&self) {
+        self.emit(Op::SyncWarp, vec![ALL_LANES]);
+    }
+
+    pub fn sync_cta(&self) {
+        self.emit(Op::SyncCta, vec![constant(0)]);
+    }
+
+    /// Orders no memory but what a fence before it names, which saves a flush to the whole GPU.
+    pub fn sync_cluster_relaxed(&self) {
+        self.emit(Op::ClusterArrive, vec![]);
+        self.emit(Op::ClusterWait, vec![]);
+    }
+
+    /// The same shared address in the CTA of the given rank.
+    pub fn map_to_peer(&self, address: Reg<u32>, rank: Reg<u32>) -> Reg<u32> {
+        self.compute(Op::MapToPeer, vec![operand(address), operand(rank)])
+    }
+
+    pub fn barrier_init(&self, barrier: Shared, arrivals: u32) {
+        self.emit(Op::BarrierInit, vec![barrier.into(), constant(arrivals)]);
+    }
+
+    /// `remote` is for an address from [`Ptx::map_to_peer`].
+    pub fn barrier_arrive(&self, barrier: Shared, remote: bool) {
+        let operands = vec![Operand::Sink, barrier.into()];
+        self.emit(Op::BarrierArrive { remote }, operands);
+    }
+
+    /// Arrives, and keeps the phase open until copies have delivered `bytes`.
+    pub fn barrier_expect_bytes(&self, barrier: Shared, bytes: u32) {
+        let operands = vec![Operand::Sink, barrier.into(), constant(bytes)];
+        self.emit(Op::BarrierExpectBytes, operands);
+    }
+
+    /// Spins until the barrier's phase of the given parity is complete.
+    pub fn barrier_wait(&self, label: &'static str, barrier: Shared, parity: Reg<u32>) {
+        self.repeat_while(label, Branch::Divergent, false, || {
+            self.compute(Op::BarrierTryWait, vec![barrier.into(), operand(parity)])
+        });
+    }
+
+    pub fn set_register_budget(&self, from: u32, to: u32) {
+        let increase = to > from;
+        self.emit(Op::SetRegisters { increase }, vec![constant(to)]);
+    }
+}
+
+/// The tensor memory accelerator.
+impl Ptx {
+    plain! { bulk_commit => BulkCommit, }
+
+    pub fn cache_policy(&self, eviction: Eviction) -> Reg<u64> {
+        self.compute(Op::CachePolicy(eviction), vec![Operand::Float(1.0)])
+    }
+
+    pub fn prefetch_tensor_map(&self, map: TensorMap) {
+        self.emit(Op::PrefetchTensorMap, vec![Global(map.0, 0).into()]);
+    }
+
+    /// Copies a box to this CTA, or to the same place in each CTA whose bit is set in `multicast`.
+    pub fn tensor_load(
+        &self,
+        to: Shared,
+        (map, corner): (TensorMap, [Reg<u32>; 2]),
+        barrier: Shared,
+        multicast: Option<Reg<u16>>,
+        policy: Option<Reg<u64>>,
+    ) {
+        let op = Op::TensorLoad {
+            multicast: multicast.is_some(),
+            hint: policy.is_some(),
+        };
+        let mut operands = vec![to.into(), map.at(corner), barrier.into()];
+        operands.extend(
+            multicast
+                .map(operand)
+                .into_iter()
+                .chain(policy.map(operand)),
+        );
+        self.emit(op, operands);
+    }
+
+    pub fn tensor_store(
+        &self,
+        (map, corner): (TensorMap, [Reg<u32>; 2]),
+        from: Shared,
+        policy: Option<Reg<u64>>,
+    ) {
+        let mut operands = vec![map.at(corner), from.into()];
+        operands.extend(policy.map(operand));
+        let hint = policy.is_some();
+        self.emit(Op::TensorStore { hint }, operands);
+    }
+
+    /// Waits until at most `pending` of this thread's committed stores still read shared memory.
+    pub fn bulk_wait_read(&self, pending: u32) {
+        self.emit(Op::BulkWaitRead, vec![constant(pending)]);
+    }
+}
+
+/// The tensor cores.
+impl Ptx {
+    plain! { mma_fence => MmaFence, mma_commit => MmaCommit, }
+
+    /// `sums = a * b`, plus the old `sums` if `keep`. `a` and `b` are matrix descriptors.
+    pub fn mma(&self, mma: Mma, sums: &[Reg<f32>], a: Reg<u64>, b: Reg<u64>, keep: Reg<bool>) {
+        let transposes = [mma.a_is_mn_major, mma.b_is_mn_major].map(u32::from);
+        let mut operands = vec![vector(sums), operand(a), operand(b), operand(keep)];
+        operands.extend([1, 1].into_iter().chain(transposes).map(constant));
+        self.emit(Op::Mma(mma), operands);
+    }
+
+    /// Waits until at most `pending` committed groups are still running.
+    pub fn mma_wait(&self, pending: u32) {
+        self.emit(Op::MmaWait, vec![constant(pending)]);
+    }
+}

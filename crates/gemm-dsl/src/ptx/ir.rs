@@ -1,0 +1,185 @@
+//! What the builder makes, the verifier reads and the printer prints.
+
+use std::marker::PhantomData;
+
+use super::op::Op;
+use crate::Arch;
+
+/// The type of a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Pred,
+    U16,
+    U32,
+    U64,
+    F32,
+}
+
+/// A Rust type that stands for a register type.
+pub trait Scalar: Copy {
+    const TYPE: Type;
+    fn immediate(self) -> Operand;
+}
+
+macro_rules! scalars {
+    ($($rust:ty => $ptx:ident, $variant:ident;)*) => {$(
+        impl Scalar for $rust {
+            const TYPE: Type = Type::$ptx;
+            fn immediate(self) -> Operand {
+                Operand::$variant(self.into())
+            }
+        }
+    )*};
+}
+
+scalars! {
+    bool => Pred, Integer;
+    u16 => U16, Integer;
+    u32 => U32, Integer;
+    u64 => U64, Integer;
+    f32 => F32, Float;
+}
+
+/// An index into [`Entry::registers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegId(pub(super) usize);
+
+/// An index into [`Entry::labels`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(pub(super) usize);
+
+/// A register that holds a `T`.
+#[derive(Clone, Copy, Debug)]
+pub struct Reg<T>(pub(super) RegId, pub(super) PhantomData<T>);
+
+/// A register or an immediate.
+#[derive(Clone, Copy, Debug)]
+pub enum Value<T> {
+    Reg(Reg<T>),
+    Immediate(T),
+}
+
+impl<T: Scalar> From<Reg<T>> for Value<T> {
+    fn from(register: Reg<T>) -> Self {
+        Self::Reg(register)
+    }
+}
+
+impl<T: Scalar> From<T> for Value<T> {
+    fn from(value: T) -> Self {
+        Self::Immediate(value)
+    }
+}
+
+/// A read-only register that the hardware provides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Special {
+    Thread,
+    Cta,
+    CtaCount,
+    RankInCluster,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    Reg(RegId),
+    Integer(u64),
+    Float(f32),
+    Special(Special),
+    /// The address of the dynamic shared memory.
+    SharedBase,
+    /// The address of a parameter, by its index.
+    ParamAddress(usize),
+    /// The contents of a parameter, by its index.
+    Param(usize),
+    Address(RegId, u32),
+    Vector(Vec<RegId>),
+    /// A tensor map's address and the coordinates of a box, innermost first.
+    Tensor(RegId, Vec<RegId>),
+    Label(Label),
+    Sink,
+}
+
+impl Operand {
+    pub(super) fn for_each_register(&self, mut visit: impl FnMut(RegId)) {
+        match self {
+            Self::Reg(id) | Self::Address(id, _) => visit(*id),
+            Self::Vector(ids) => ids.iter().for_each(|&id| visit(id)),
+            Self::Tensor(map, ids) => {
+                visit(*map);
+                ids.iter().for_each(|&id| visit(id));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Runs an instruction only where `predicate` equals `sense`.
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    pub(super) predicate: RegId,
+    pub(super) sense: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub(super) guard: Option<Guard>,
+    pub(super) op: Op,
+    pub(super) operands: Vec<Operand>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Instruction(Instruction),
+    Label(Label),
+    Comment(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Name {
+    Temporary,
+    Single(&'static str),
+    /// One of an array of registers that holds part of a tile.
+    Element {
+        array: &'static str,
+        index: usize,
+        len: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Register {
+    pub(super) ty: Type,
+    pub(super) name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParamKind {
+    U32,
+    U64,
+    TensorMap,
+}
+
+/// One kernel, which prints as one module.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub(super) name: String,
+    pub(super) summary: String,
+    pub(super) arch: Arch,
+    pub(super) threads: u32,
+    pub(super) params: Vec<(&'static str, ParamKind)>,
+    pub(super) registers: Vec<Register>,
+    pub(super) labels: Vec<&'static str>,
+    pub(super) body: Vec<Statement>,
+}
+
+impl Entry {
+    /// Each instruction, with its index in the body.
+    pub(super) fn instructions(&self) -> impl Iterator<Item = (usize, &Instruction)> {
+        let statements = self.body.iter().enumerate();
+        statements.filter_map(|(at, statement)| match statement {
+            Statement::Instruction(instruction) => Some((at, instruction)),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! A typed PTX builder, its verifier and its printer. No other module formats PTX.
+
+mod builder;
+mod instructions;
+mod ir;
+mod op;
+mod print;
+mod verify;
+
+pub use builder::{Branch, Ptx};
+pub use instructions::{Global, Shared, TensorMap};
+pub use ir::{ParamKind, Reg, Special};
+pub use op::{Cmp, Eviction, Mma};
+pub use verify::{Violation, verify};

@@ -1,0 +1,175 @@
+use super::verify;
+use crate::ptx::op::Op;
+use crate::ptx::{Branch, Cmp, Mma, ParamKind, Ptx, Reg, Special};
+use crate::{Arch, DType};
+
+/// What the verifier says of a kernel of three warpgroups.
+fn verdict_for(arch: Arch, body: impl FnOnce(&Ptx)) -> String {
+    let params = vec![("rows", ParamKind::U32)];
+    let ptx = Ptx::new("test".to_owned(), String::new(), arch, 384, params);
+    body(&ptx);
+    verify(&ptx.finish()).map_or_else(|violation| violation.to_string(), |()| "ok".to_owned())
+}
+
+#[track_caller]
+fn refused(problem: &str, body: impl FnOnce(&Ptx)) {
+    let verdict = verdict_for(Arch::Sm90a, body);
+    assert!(verdict.contains(problem), "{verdict}");
+}
+
+fn condition(ptx: &Ptx) -> Reg<bool> {
+    ptx.test(ptx.special(Special::Cta), Cmp::Eq, 0)
+}
+
+fn multiply(ptx: &Ptx, sums: &[Reg<f32>]) {
+    let mma = Mma {
+        n: sums.len() as u32 * 2,
+        input: DType::Bf16,
+        a_is_mn_major: false,
+        b_is_mn_major: false,
+    };
+    ptx.mma(mma, sums, ptx.copy(0), ptx.copy(0), condition(ptx));
+}
+
+fn group(ptx: &Ptx, sums: &[Reg<f32>]) {
+    ptx.mma_fence();
+    multiply(ptx, sums);
+    ptx.mma_commit();
+}
+
+#[test]
+fn a_pipelined_loop_passes() {
+    let verdict = verdict_for(Arch::Sm90a, |ptx| {
+        let sums = ptx.array("sum", 128);
+        ptx.repeat("block", Branch::Uniform, || {
+            group(ptx, &sums);
+            ptx.mma_wait(1);
+            condition(ptx)
+        });
+        ptx.mma_wait(0);
+        ptx.copy(sums[0]);
+    });
+    assert_eq!(verdict, "ok");
+}
+
+#[test]
+fn operands_must_fit() {
+    refused("operand 2 must be Param(U64)", |ptx| {
+        _ = ptx.param::<u64>("rows")
+    });
+    refused("operand 2 must be Param(U32)", |ptx| {
+        _ = ptx.param::<u32>("cols")
+    });
+    refused("takes 1 operands, and has 0", |ptx| {
+        ptx.emit(Op::MmaWait, vec![])
+    });
+    refused("no such form", |ptx| _ = ptx.xor(ptx.copy(1.0), 2.0));
+}
+
+#[test]
+fn the_target_must_have_the_operation() {
+    let verdict = verdict_for(Arch::Sm80, Ptx::mma_fence);
+    assert!(
+        verdict.contains("needs sm_90a, and the target is sm_80"),
+        "{verdict}"
+    );
+}
+
+#[test]
+fn the_version_is_the_lowest_that_works() {
+    let version = |body: fn(&Ptx)| {
+        let params = vec![("map", ParamKind::TensorMap)];
+        let ptx = Ptx::new("test".to_owned(), String::new(), Arch::Sm80, 32, params);
+        body(&ptx);
+        ptx.finish().to_string().lines().next().map(str::to_owned)
+    };
+    assert_eq!(version(Ptx::sync_cta).unwrap(), ".version 7.0");
+    assert_eq!(
+        version(|ptx| _ = ptx.tensor_map("map")).unwrap(),
+        ".version 7.7"
+    );
+}
+
+#[test]
+fn a_wgmma_width_must_exist() {
+    refused("no such form", |ptx| group(ptx, &ptx.array("sum", 6)));
+}
+
+#[test]
+fn a_register_must_be_written() {
+    refused("nothing writes", |ptx| {
+        _ = ptx.copy(ptx.array::<u32>("x", 1)[0])
+    });
+}
+
+#[test]
+fn a_fence_must_open_each_group() {
+    refused("no wgmma.fence", |ptx| {
+        let sums = ptx.array("sum", 4);
+        ptx.if_then("skip", Branch::Uniform, condition(ptx), || ptx.mma_fence());
+        multiply(ptx, &sums);
+    });
+    refused("no wgmma.fence", |ptx| {
+        let sums = ptx.array("sum", 4);
+        ptx.mma_fence();
+        ptx.set(sums[0], 0.0);
+        multiply(ptx, &sums);
+    });
+}
+
+#[test]
+fn a_group_must_be_committed() {
+    refused("not yet committed", |ptx| {
+        ptx.mma_fence();
+        multiply(ptx, &ptx.array("sum", 4));
+        ptx.mma_wait(0);
+    });
+}
+
+#[test]
+fn a_running_group_must_be_left_alone() {
+    refused("touches an accumulator", |ptx| {
+        let sums = ptx.array("sum", 4);
+        ptx.repeat("block", Branch::Uniform, || {
+            ptx.copy(sums[0]);
+            group(ptx, &sums);
+            ptx.mma_wait(1);
+            condition(ptx)
+        });
+        ptx.mma_wait(0);
+    });
+    refused("exits while a wgmma", |ptx| {
+        group(ptx, &ptx.array("sum", 4));
+        ptx.when(condition(ptx), || ptx.mma_wait(0));
+    });
+}
+
+#[test]
+fn a_budget_must_be_legal() {
+    refused("cannot move that way to 100", |ptx| {
+        ptx.set_register_budget(168, 100)
+    });
+    refused("cannot move that way to 64", |ptx| {
+        ptx.set_register_budget(24, 64)
+    });
+}
+
+#[test]
+fn budgets_must_fit_the_pool() {
+    refused("add up to 520 registers, and the CTA has 504", |ptx| {
+        ptx.if_then("consumer", Branch::Uniform, condition(ptx), || {
+            ptx.set_register_budget(168, 40);
+            ptx.exit();
+        });
+        ptx.set_register_budget(168, 240);
+    });
+}
+
+#[test]
+fn tile_data_must_fit_its_budget() {
+    refused("overfill a budget of 168", |ptx| {
+        for register in ptx.array("sum", 160) {
+            ptx.set(register, 0.0);
+        }
+    });
+}

@@ -1,0 +1,84 @@
+//! Text -> [`Spec`], with errors that point into the text.
+
+mod diagnostic;
+mod entries;
+mod lex;
+mod names;
+mod parse;
+mod phrase;
+mod values;
+
+use std::fmt;
+
+pub use diagnostic::{Diagnostic, SpecError, ValueError};
+pub use lex::MAX_DECLARATION_BYTES;
+pub use names::Key;
+pub use parse::Declaration;
+pub use values::{Arch, Cluster, DType, Layout, Major, Precision, Reduction, Shape, Tile};
+
+/// What a declaration says. `None` stands for `auto`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    /// The element types.
+    pub precision: Precision,
+    /// The part of the problem that one CTA takes at a time.
+    pub tile: Option<Tile>,
+    /// The CTAs that work together.
+    pub cluster: Option<Cluster>,
+    /// The K blocks that shared memory holds at once.
+    pub stages: Option<u32>,
+    /// How K is split.
+    pub reduction: Option<Reduction>,
+    /// How the operands are stored.
+    pub layout: Layout,
+    /// The targets, in order and with no repeats.
+    pub arch: Option<Vec<Arch>>,
+}
+
+impl Spec {
+    fn new(precision: Precision) -> Self {
+        Self {
+            precision,
+            tile: None,
+            cluster: None,
+            stages: None,
+            reduction: None,
+            layout: Layout::default(),
+            arch: None,
+        }
+    }
+
+    /// The value of a key as a user would write it, unless it is the default.
+    pub(crate) fn stated(&self, key: Key) -> Option<String> {
+        match key {
+            Key::Precision => Some(self.precision.to_string()),
+            Key::Tile => self.tile.map(|tile| tile.to_string()),
+            Key::Cluster => self.cluster.map(|cluster| cluster.to_string()),
+            Key::Stages => self.stages.map(|stages| stages.to_string()),
+            Key::Reduction => self.reduction.map(|reduction| reduction.to_string()),
+            Key::Layout => (self.layout != Layout::default()).then(|| self.layout.to_string()),
+            Key::Arch => self.arch.as_ref().map(|archs| match &archs[..] {
+                [arch] => arch.to_string(),
+                _ => {
+                    let names: Vec<_> = archs.iter().map(Arch::to_string).collect();
+                    format!("[{}]", names.join(", "))
+                }
+            }),
+            Key::Scaling
+            | Key::ScaleLayout
+            | Key::Accumulate
+            | Key::Determinism
+            | Key::Epilogue
+            | Key::Batch => None,
+        }
+    }
+}
+
+/// The canonical declaration, on one line. It parses back to an equal `Spec`.
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let entry = |key: Key| Some(format!("{key}: {}", self.stated(key)?));
+        let entries: Vec<_> = Key::all().filter_map(entry).collect();
+        f.write_str(&entries.join(", "))
+    }
+}

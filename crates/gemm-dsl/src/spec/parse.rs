@@ -1,0 +1,221 @@
+//! Entries -> values. Whether the values fit the hardware is the planner's question.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use super::entries::{Entry, entries};
+use super::lex::lex;
+use super::names::{self, Key, Vocabulary};
+use super::phrase::Phrase;
+use super::{Arch, Cluster, DType, Diagnostic, Layout, Precision, Shape, Spec, ValueError};
+
+const TIMES: [&str; 5] = ["*", "x", "X", "×", ","];
+
+/// A declaration, read as far as it could be. A key that was wrong has its default.
+pub struct Declaration {
+    pub spec: Spec,
+    pub errors: Vec<Diagnostic>,
+    keys: Vec<Stated>,
+}
+
+struct Stated {
+    key: Key,
+    value: Range<usize>,
+    is_valid: bool,
+}
+
+impl Declaration {
+    pub fn parse(text: &str) -> Self {
+        let (a, b, out) = (DType::Bf16, DType::Bf16, DType::Bf16);
+        let mut this = Self {
+            spec: Spec::new(Precision { a, b, out }),
+            errors: Vec::new(),
+            keys: Vec::new(),
+        };
+        match lex(text) {
+            Ok(tokens) => this.read_all(Phrase::whole(text, &tokens).unwrapped()),
+            Err(error) => this.errors.push(error),
+        }
+        this
+    }
+
+    /// Where the value of `key` stands, if it was stated.
+    pub fn span(&self, key: Key) -> Option<Range<usize>> {
+        self.find(key).map(|stated| stated.value.clone())
+    }
+
+    /// Whether `key` was stated and could not be read.
+    pub fn failed(&self, key: Key) -> bool {
+        self.find(key).is_some_and(|stated| !stated.is_valid)
+    }
+
+    fn find(&self, key: Key) -> Option<&Stated> {
+        self.keys.iter().find(|stated| stated.key == key)
+    }
+
+    fn read_all(&mut self, all: Phrase) {
+        let mut all_keys_known = true;
+        for entry in entries(all, &mut self.errors) {
+            match names::KEYS.parse(entry.key) {
+                Ok(key) => self.read(key, &entry),
+                Err(error) => {
+                    all_keys_known = false;
+                    self.errors.extend(entry.value.map(|_| error));
+                }
+            }
+        }
+        // An unknown key may be `precision` misspelt, and one error is enough for that.
+        if all_keys_known && self.find(Key::Precision).is_none() {
+            let help = "add `precision: bf16` or `precision: f16 -> f32`";
+            self.errors
+                .push(all.error("the declaration has no `precision`", help));
+        }
+    }
+
+    fn read(&mut self, key: Key, entry: &Entry) {
+        if self.find(key).is_some() {
+            let message = format!("`{key}` is given twice");
+            return self
+                .errors
+                .push(entry.key.error(message, "remove one of them"));
+        }
+        let result = entry.value.map(|value| set(&mut self.spec, key, value));
+        self.keys.push(Stated {
+            key,
+            value: entry.value.unwrap_or(entry.key).span(),
+            is_valid: matches!(result, Some(Ok(()))),
+        });
+        self.errors.extend(result.and_then(Result::err));
+    }
+}
+
+fn set(spec: &mut Spec, key: Key, value: Phrase) -> Result<(), Diagnostic> {
+    match key {
+        Key::Precision => spec.precision = precision(value)?,
+        Key::Tile => spec.tile = unless_auto(value, tile)?,
+        Key::Cluster => spec.cluster = unless_auto(value, cluster)?,
+        Key::Stages => spec.stages = unless_auto(value, stages)?,
+        Key::Layout => spec.layout = layout(value)?,
+        Key::Arch => spec.arch = unless_auto(value, archs)?,
+        Key::Reduction => spec.reduction = names::REDUCTIONS.parse(value)?,
+        Key::Scaling => per_operand(&names::SCALINGS, value).map(drop)?,
+        Key::ScaleLayout => per_operand(&names::SCALE_LAYOUTS, value).map(drop)?,
+        Key::Accumulate => names::ACCUMULATIONS.parse(value)?,
+        Key::Determinism => names::DETERMINISMS.parse(value)?,
+        Key::Epilogue => names::EPILOGUES.parse(value)?,
+        Key::Batch => names::BATCHES.parse(value)?,
+    }
+    Ok(())
+}
+
+fn unless_auto<T>(
+    value: Phrase,
+    parse: fn(Phrase) -> Result<T, Diagnostic>,
+) -> Result<Option<T>, Diagnostic> {
+    if value.is_auto() {
+        Ok(None)
+    } else {
+        parse(value).map(Some)
+    }
+}
+
+/// `A * B`, or one name for both.
+fn per_operand<T: Copy>(names: &Vocabulary<T>, value: Phrase) -> Result<(T, T), Diagnostic> {
+    match value.unwrapped().split(&TIMES)[..] {
+        [a, b] => Ok((names.parse(a)?, names.parse(b)?)),
+        _ => names.parse(value).map(|both| (both, both)),
+    }
+}
+
+fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
+    let (inputs, output) = match value.unwrapped().split(&["->", "→"])[..] {
+        [inputs, output] => (inputs, Some(output)),
+        _ => (value, None),
+    };
+    let (a, b) = per_operand(&names::TYPES, inputs)?;
+    let out = output.map_or(Ok(a), |output| names::TYPES.parse(output))?;
+    let help = || {
+        let [bf16, f16] = [DType::Bf16, DType::F16].map(|a| Precision { a, b: a, out });
+        format!("use `precision: {bf16}`, or `precision: {f16}`")
+    };
+    if a == DType::F32 || b == DType::F32 {
+        return Err(inputs.error("f32 inputs are not supported yet", help()));
+    }
+    if a != b {
+        let message = format!("the tensor cores cannot multiply {a} by {b}: both need one type");
+        return Err(inputs.error(message, help()));
+    }
+    Ok(Precision { a, b, out })
+}
+
+fn shape(value: Phrase, what: &str, help: &str) -> Result<Shape, Diagnostic> {
+    let sizes = value.dimensions(&[3], what, help)?;
+    let (m, n, k) = (sizes[0], sizes[1], sizes[2]);
+    Ok(Shape { m, n, k })
+}
+
+fn tile(value: Phrase) -> Result<Shape, Diagnostic> {
+    shape(
+        value,
+        "a tile as MxNxK",
+        "use `tile: 128x256x64`, or `tile: auto`",
+    )
+}
+
+fn cluster(value: Phrase) -> Result<Cluster, Diagnostic> {
+    let help = "use `cluster: 2x1x1`, or `cluster: auto`";
+    let sizes = value.dimensions(&[2, 3], "a cluster as MxN or MxNxK", help)?;
+    let (m, n, k) = (sizes[0], sizes[1], sizes.get(2).copied());
+    Ok(Cluster { m, n, k })
+}
+
+fn stages(value: Phrase) -> Result<u32, Diagnostic> {
+    let help = "use `stages: 2`, or `stages: auto`";
+    Ok(value.dimensions(&[1], "a number of stages", help)?[0])
+}
+
+fn layout(value: Phrase) -> Result<Layout, Diagnostic> {
+    if value.unwrapped().split(&TIMES).len() != 2 {
+        let help = "use `layout: row * col`, or `layout: row * row`";
+        return Err(value.expected("the layouts of both operands as A * B", help));
+    }
+    let (a, b) = per_operand(&names::MAJORS, value)?;
+    Ok(Layout { a, b })
+}
+
+fn archs(value: Phrase) -> Result<Vec<Arch>, Diagnostic> {
+    let listed = value.unwrapped().split(&[","]).into_iter();
+    let mut archs = listed
+        .map(|arch| names::ARCHS.parse(arch))
+        .collect::<Result<Vec<_>, _>>()?;
+    archs.sort();
+    archs.dedup();
+    Ok(archs)
+}
+
+fn alone<T>(text: &str, parse: fn(Phrase) -> Result<T, Diagnostic>) -> Result<T, ValueError> {
+    let tokens = lex(text).map_err(ValueError)?;
+    parse(Phrase::whole(text, &tokens)).map_err(ValueError)
+}
+
+impl FromStr for Shape {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        alone(text, |value| {
+            shape(
+                value,
+                "a shape as MxNxK",
+                "write one such as 4096x4096x4096",
+            )
+        })
+    }
+}
+
+impl FromStr for Arch {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        alone(text, |value| names::ARCHS.parse(value))
+    }
+}

@@ -1,0 +1,177 @@
+//! The values of a declaration, and their canonical spellings.
+
+use std::fmt;
+
+/// An element type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DType {
+    /// IEEE half precision.
+    F16,
+    /// bfloat16.
+    Bf16,
+    /// IEEE single precision.
+    F32,
+}
+
+impl DType {
+    /// The size of one element.
+    pub fn bytes(self) -> u32 {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+        }
+    }
+}
+
+/// The types of `a`, `b` and the output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the fields are named for the operands")]
+pub struct Precision {
+    pub a: DType,
+    pub b: DType,
+    pub out: DType,
+}
+
+/// Whether the rows or the columns of a matrix are contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Major {
+    /// Rows are contiguous.
+    Row,
+    /// Columns are contiguous.
+    Col,
+}
+
+/// How `a[M,K]` and `b[K,N]` are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the fields are named for the operands")]
+pub struct Layout {
+    pub a: Major,
+    pub b: Major,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        let (a, b) = (Major::Row, Major::Col);
+        Self { a, b }
+    }
+}
+
+/// The size of a problem: `out[M,N] = a[M,K] · b[K,N]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the fields are named for the dimensions")]
+pub struct Shape {
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+}
+
+impl Shape {
+    /// The largest M, N or K: TMA coordinates are signed 32-bit numbers.
+    pub const MAX_DIMENSION: u32 = i32::MAX as u32;
+}
+
+/// The part of a problem that one CTA takes at a time.
+pub type Tile = Shape;
+
+/// The CTAs of a cluster along each dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    /// CTAs with different rows, which share their loads of `b`.
+    pub m: u32,
+    /// CTAs with different columns, which share their loads of `a`.
+    pub n: u32,
+    /// CTAs that cooperate on one tile. `None` leaves them to the reduction.
+    pub k: Option<u32>,
+}
+
+/// How the sum over K is split among CTAs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reduction {
+    /// One CTA sums all of K.
+    None,
+}
+
+/// A compilation target. Each has the instructions of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Arch {
+    /// Ampere.
+    Sm80,
+    /// Ada.
+    Sm89,
+    /// Hopper, with the instructions that only Hopper has.
+    Sm90a,
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+        })
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { a, b, out } = self;
+        match (a == b, a == out) {
+            (true, true) => write!(f, "{a}"),
+            (true, false) => write!(f, "{a} -> {out}"),
+            (false, _) => write!(f, "{a} * {b} -> {out}"),
+        }
+    }
+}
+
+impl fmt::Display for Major {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Row => "row",
+            Self::Col => "col",
+        })
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} * {}", self.a, self.b)
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}x{}x{}", self.m, self.n, self.k))
+    }
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.m, self.n)?;
+        self.k.map_or(Ok(()), |k| write!(f, "x{k}"))
+    }
+}
+
+impl fmt::Display for Reduction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+        }
+    }
+}
+
+impl Arch {
+    /// The name in a declaration and in PTX.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sm80 => "sm_80",
+            Self::Sm89 => "sm_89",
+            Self::Sm90a => "sm_90a",
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,128 @@
+//! A plan and its PTX -> items.
+
+use gemm_dsl::{DType, Major, Module, Plan};
+use proc_macro2::{Ident, TokenStream};
+use quote::{format_ident, quote};
+use syn::Error;
+
+use crate::input::Declaration;
+
+fn args_name(name: &Ident) -> Ident {
+    format_ident!("{name}Args", span = name.span())
+}
+
+/// The attributes that decide whether the items exist at all, which each item must carry.
+fn conditions(declaration: &Declaration) -> TokenStream {
+    let cfgs = declaration
+        .attributes
+        .iter()
+        .filter(|it| it.path().is_ident("cfg"));
+    quote!(#(#cfgs)*)
+}
+
+pub fn kernel(
+    runtime: &TokenStream,
+    declaration: &Declaration,
+    plan: &Plan,
+    modules: &[Module],
+) -> TokenStream {
+    let Declaration {
+        attributes,
+        visibility,
+        name,
+        ..
+    } = declaration;
+    let (args, conditions) = (args_name(name), conditions(declaration));
+    let private = quote!(#runtime::__private);
+    let element = |dtype| match dtype {
+        DType::F16 => quote!(#runtime::f16),
+        DType::Bf16 => quote!(#runtime::bf16),
+        DType::F32 => quote!(::core::primitive::f32),
+    };
+    let major = |major| match major {
+        Major::Row => quote!(#runtime::RowMajor),
+        Major::Col => quote!(#runtime::ColMajor),
+    };
+    let (types, layout) = (plan.spec.precision, plan.spec.layout);
+    let [a, b, out] = [types.a, types.b, types.out].map(element);
+    let [a_major, b_major] = [layout.a, layout.b].map(major);
+    let text = plan.spec.to_string();
+    let modules = modules.iter().map(|Module { name, arch, ptx }| {
+        let arch = arch.name();
+        quote!(#private::module(#name, #arch, #ptx))
+    });
+    let plan_doc = format!("\n\n# Plan\n\n```text\n{}```", plan.explain(None));
+    let args_doc = format!("The arguments of [`{name}::launch`].");
+
+    quote! {
+        #(#attributes)*
+        #[doc = #plan_doc]
+        #[derive(::core::clone::Clone, ::core::fmt::Debug)]
+        #visibility struct #name(#runtime::Kernel);
+
+        #conditions
+        #[doc = #args_doc]
+        #[derive(::core::fmt::Debug)]
+        #visibility struct #args<'a> {
+            /// The left operand, of M rows and K columns.
+            pub a: #runtime::View<'a, #a, #a_major>,
+            /// The right operand, of K rows and N columns.
+            pub b: #runtime::View<'a, #b, #b_major>,
+            /// The result, of M rows and N columns.
+            pub out: #runtime::ViewMut<'a, #out, #runtime::RowMajor>,
+        }
+
+        #conditions
+        impl #name {
+            /// The name, target and PTX of each module.
+            pub fn modules() -> &'static [#runtime::Module] {
+                static MODULES: &[#runtime::Module] = &[#(#modules),*];
+                MODULES
+            }
+
+            /// Every module's PTX, each under a heading.
+            pub fn ptx() -> ::std::string::String {
+                #private::join(Self::modules())
+            }
+
+            /// Compiles the kernel for a device.
+            pub fn load(device: &#runtime::Device) -> #runtime::Result<Self> {
+                #private::load(device, #text, Self::modules(), false).map(Self)
+            }
+
+            /// As `load`, but compiles each module at the first launch that needs it.
+            pub fn load_lazy(device: &#runtime::Device) -> #runtime::Result<Self> {
+                #private::load(device, #text, Self::modules(), true).map(Self)
+            }
+
+            /// Queues `out = a · b` on the device's stream. If this fails, nothing is written.
+            pub fn launch(&self, device: &#runtime::Device, args: #args<'_>) -> #runtime::Result<()> {
+                self.0.launch(device, #runtime::Args::new(args.a, args.b, args.out))
+            }
+
+            /// The same kernel, with its types checked at run time.
+            pub fn kernel(&self) -> &#runtime::Kernel {
+                &self.0
+            }
+        }
+    }
+}
+
+/// Reports the errors, and declares the names as the type of an error, of which rustc accepts
+/// every use in silence.
+pub fn stub(declaration: &Declaration, errors: impl IntoIterator<Item = Error>) -> TokenStream {
+    let Declaration {
+        visibility, name, ..
+    } = declaration;
+    let (args, conditions) = (args_name(name), conditions(declaration));
+    let mut errors = errors.into_iter().map(Error::into_compile_error);
+    let first = errors.next();
+    let rest = errors.map(|error| quote!(#conditions #error));
+    quote! {
+        #conditions
+        #visibility type #name = #first;
+        #conditions
+        #visibility type #args<'a> = #name;
+        #(#rest)*
+    }
+}

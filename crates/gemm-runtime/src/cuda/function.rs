@@ -1,0 +1,230 @@
+//! Compiling a module with the driver, and launching its kernel.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use cudarc::driver::sys::{
+    self, CUfunction_attribute as Attribute, CUjit_option, CUlaunchAttribute, CUlaunchAttributeID,
+    CUlaunchAttributeValue, CUlaunchConfig, CUtensorMap,
+};
+use cudarc::driver::{CudaContext, result};
+use gemm_dsl::{Argument, Launch, Resources};
+
+use super::{Gpu, failed, tensor_map};
+use crate::{Error, Module, Result};
+
+/// Larger clusters need the kernel's consent.
+const PORTABLE_CLUSTER_SIZE: u32 = 8;
+const LOG_BYTES: usize = 16 * 1024;
+
+pub struct Function {
+    context: Arc<CudaContext>,
+    module: sys::CUmodule,
+    function: sys::CUfunction,
+    resources: Resources,
+    /// The clusters that the GPU runs at once.
+    resident: u32,
+}
+
+// SAFETY: the driver's handles may be used from any thread that has bound their context, and these
+// are not changed after `load`.
+unsafe impl Send for Function {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Function {}
+
+impl Function {
+    pub fn load(gpu: &Gpu, module: &Module, resources: Resources) -> Result<Self> {
+        gpu.bind()?;
+        let refused = |log| Error::Load {
+            module: module.name().to_owned(),
+            log,
+        };
+        let c_string = |text| CString::new(text).map_err(|error| refused(error.to_string()));
+        let (name, ptx) = (c_string(module.name())?, c_string(module.ptx())?);
+        let mut this = Self {
+            context: Arc::clone(gpu.stream().context()),
+            module: compile(&ptx).map_err(refused)?,
+            function: null_mut(),
+            resources,
+            resident: 0,
+        };
+        // SAFETY: the module was just loaded.
+        let function = unsafe { result::module::get_function(this.module, name) };
+        this.function = function.map_err(failed("cuModuleGetFunction"))?;
+        this.set(
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            resources.shared_bytes,
+        )?;
+        if resources.cluster_size > PORTABLE_CLUSTER_SIZE {
+            this.set(
+                Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                1,
+            )?;
+        }
+        this.resident = this.resident_clusters(gpu)?;
+        Ok(this)
+    }
+
+    pub fn launch(&self, gpu: &Gpu, launch: &Launch) -> Result<()> {
+        gpu.bind()?;
+        let mut values = ArrayVec::<Value, { Launch::MAX_ARGUMENTS }>::new();
+        for argument in &launch.arguments {
+            values.push(match argument {
+                &Argument::U32(word) => Value { word },
+                &Argument::U64(double_word) => Value { double_word },
+                Argument::TensorMap(map) => Value {
+                    map: tensor_map::encode(map)?,
+                },
+            });
+        }
+        let pointer = |value: &mut Value| std::ptr::from_mut(value).cast::<c_void>();
+        let mut pointers: ArrayVec<_, { Launch::MAX_ARGUMENTS }> =
+            values.iter_mut().map(pointer).collect();
+        let mut attributes = [dependent_launch(), self.cluster_shape()];
+        // A kernel of single CTAs starts sooner with no cluster at all.
+        let count = if self.resources.cluster_size > 1 {
+            2
+        } else {
+            1
+        };
+        let config = self.config(
+            gpu,
+            launch.clusters(self.resident),
+            &mut attributes[..count],
+        );
+        // SAFETY: one plan made both the kernel's parameters and these values, and the driver
+        // copies them before it returns. The kernel touches only the views of the launch, which
+        // were checked, and whose memory is not freed ahead of this stream.
+        let status = unsafe {
+            sys::cuLaunchKernelEx(
+                &raw const config,
+                self.function,
+                pointers.as_mut_ptr(),
+                null_mut(),
+            )
+        };
+        status.result().map_err(failed("cuLaunchKernelEx"))
+    }
+
+    fn set(&self, attribute: Attribute, value: u32) -> Result<()> {
+        // SAFETY: the function belongs to a module that is loaded.
+        let status = unsafe { sys::cuFuncSetAttribute(self.function, attribute, value as i32) };
+        status.result().map_err(failed("cuFuncSetAttribute"))
+    }
+
+    fn resident_clusters(&self, gpu: &Gpu) -> Result<u32> {
+        let mut attributes = [self.cluster_shape()];
+        let config = self.config(gpu, 1, &mut attributes);
+        let mut count = 0;
+        // SAFETY: the function is loaded, and the attributes outlive the call.
+        let status = unsafe {
+            sys::cuOccupancyMaxActiveClusters(&raw mut count, self.function, &raw const config)
+        };
+        status
+            .result()
+            .map_err(failed("cuOccupancyMaxActiveClusters"))?;
+        if count == 0 {
+            let Resources {
+                cluster_size,
+                shared_bytes,
+                ..
+            } = self.resources;
+            let reason = format!(
+                "{gpu} has no room for a cluster of {cluster_size} CTAs with {shared_bytes} bytes \
+                 of shared memory each"
+            );
+            return Err(Error::Unsupported { reason });
+        }
+        Ok(count as u32)
+    }
+
+    fn cluster_shape(&self) -> CUlaunchAttribute {
+        let mut attribute = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+        attribute.value.clusterDim.x = self.resources.cluster_size;
+        attribute.value.clusterDim.y = 1;
+        attribute.value.clusterDim.z = 1;
+        attribute
+    }
+
+    fn config(
+        &self,
+        gpu: &Gpu,
+        clusters: u32,
+        attributes: &mut [CUlaunchAttribute],
+    ) -> CUlaunchConfig {
+        CUlaunchConfig {
+            gridDimX: clusters * self.resources.cluster_size,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.resources.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.resources.shared_bytes,
+            hStream: gpu.stream().cu_stream(),
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        }
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        self.context.record_err(self.context.bind_to_thread());
+        // SAFETY: the module is loaded, and this is its only owner. The driver lets queued
+        // launches finish.
+        self.context
+            .record_err(unsafe { result::module::unload(self.module) });
+    }
+}
+
+/// One kernel argument, at the start of its slot.
+#[repr(C)]
+union Value {
+    word: u32,
+    double_word: u64,
+    map: CUtensorMap,
+}
+
+fn attribute(id: CUlaunchAttributeID) -> CUlaunchAttribute {
+    let value = CUlaunchAttributeValue { pad: [0; 64] };
+    CUlaunchAttribute {
+        id,
+        pad: [0; 4],
+        value,
+    }
+}
+
+/// Lets the kernel set itself up while the one before it still runs.
+fn dependent_launch() -> CUlaunchAttribute {
+    let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    let mut attribute = attribute(id);
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+    attribute
+}
+
+/// The module, or else the driver's error and its log.
+fn compile(ptx: &CStr) -> Result<sys::CUmodule, String> {
+    let mut log = vec![0_u8; LOG_BYTES];
+    let mut options = [
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ];
+    let mut values = [log.as_mut_ptr().cast(), (LOG_BYTES - 1) as *mut c_void];
+    let mut module = null_mut();
+    // SAFETY: the text ends in a NUL, both arrays have two entries, and the log is as long as
+    // its option says.
+    let status = unsafe {
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+        sys::cuModuleLoadDataEx(&raw mut module, ptx.as_ptr().cast(), 2, options, values)
+    };
+    status.result().map(|()| module).map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log)
+            .unwrap_or_default()
+            .to_string_lossy();
+        format!("{}\n{log}", failed("cuModuleLoadDataEx")(error))
+            .trim_end()
+            .to_owned()
+    })
+}

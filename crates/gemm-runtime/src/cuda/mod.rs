@@ -1,0 +1,37 @@
+//! The CUDA driver. Apart from the raw constructors, all of this crate's `unsafe` is here.
+
+mod function;
+mod gpu;
+mod memory;
+mod tensor_map;
+
+use cudarc::driver::{CudaStream, DriverError};
+
+pub use function::Function;
+pub use gpu::Gpu;
+pub use memory::{Readable, Writable, download, upload, zeros};
+
+use crate::Error;
+use crate::device::Home;
+
+pub fn home(stream: &CudaStream) -> Home {
+    let context = stream.context();
+    Home::Cuda {
+        ordinal: context.ordinal(),
+        context: context.cu_ctx() as usize,
+    }
+}
+
+/// Names the call that failed, which cudarc's errors do not.
+fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {
+    move |error| Error::Driver {
+        call,
+        code: error.0 as u32,
+        name: format!("{:?}", error.0),
+        description: error
+            .error_string()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+    }
+}

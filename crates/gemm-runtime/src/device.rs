@@ -1,0 +1,140 @@
+//! Where kernels run.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use cudarc::driver::CudaStream;
+
+use crate::cuda::Gpu;
+use crate::simulator::Machine;
+use crate::{Error, Result, Simulator};
+
+/// A stream of a GPU, or a simulated GPU. Clones are the same device. It prints what it is.
+#[derive(Clone)]
+pub struct Device(pub(crate) Backend);
+
+#[derive(Clone)]
+pub enum Backend {
+    Cuda(Arc<Gpu>),
+    Simulator(Arc<Machine>),
+}
+
+/// The address space that some memory, or a loaded kernel, belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Home {
+    Cuda { ordinal: usize, context: usize },
+    Simulator { id: u64 },
+}
+
+impl Device {
+    /// The default stream of a GPU's primary context.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Gpu::open(ordinal).map(|gpu| Self(Backend::Cuda(Arc::new(gpu))))
+    }
+
+    /// Your own cudarc stream. Kernels and memory serve every stream of their context.
+    pub fn from_stream(stream: Arc<CudaStream>) -> Result<Self> {
+        Gpu::adopt(stream).map(|gpu| Self(Backend::Cuda(Arc::new(gpu))))
+    }
+
+    /// A GPU simulated on the CPU, with memory of its own. [`Simulator`] has the settings.
+    pub fn simulator() -> Self {
+        Simulator::new().device()
+    }
+
+    /// The first GPU if there is one, and else the simulator. Print the device to see which, and why.
+    ///
+    /// A GPU that is there but fails to open is an error, not a reason to simulate.
+    pub fn auto() -> Result<Self> {
+        match Self::cuda(0) {
+            Err(Error::NoGpu { reason }) => Ok(Simulator::new().device_because(Some(reason))),
+            result => result,
+        }
+    }
+
+    /// The stream that launches are queued on. The simulator has none.
+    pub fn stream(&self) -> Option<&Arc<CudaStream>> {
+        match &self.0 {
+            Backend::Cuda(gpu) => Some(gpu.stream()),
+            Backend::Simulator(_) => None,
+        }
+    }
+
+    /// Whether this is the simulator.
+    pub fn is_simulator(&self) -> bool {
+        self.stream().is_none()
+    }
+
+    /// Waits for all queued work. The simulator queues none: its launches end before they return.
+    pub fn synchronize(&self) -> Result<()> {
+        match &self.0 {
+            Backend::Cuda(gpu) => gpu.synchronize(),
+            Backend::Simulator(_) => Ok(()),
+        }
+    }
+
+    pub(crate) fn home(&self) -> Home {
+        match &self.0 {
+            Backend::Cuda(gpu) => crate::cuda::home(gpu.stream()),
+            Backend::Simulator(machine) => machine.home(),
+        }
+    }
+}
+
+/// `auto`, `cuda`, `cuda:N` or `sim`, in any case.
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name.trim().to_lowercase().as_str() {
+            "auto" => Self::auto(),
+            "cuda" | "gpu" => Self::cuda(0),
+            "sim" | "simulator" => Ok(Self::simulator()),
+            other => match other.strip_prefix("cuda:").map(str::parse) {
+                Some(Ok(ordinal)) => Self::cuda(ordinal),
+                _ => Err(Error::UnknownDevice {
+                    name: name.to_owned(),
+                }),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Backend::Cuda(gpu) => gpu.fmt(f),
+            Backend::Simulator(machine) => machine.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}
+
+impl Home {
+    /// Refuses an operand that lives anywhere but here.
+    pub fn expect(self, operand: &'static str, found: Self) -> Result<()> {
+        if found == self {
+            Ok(())
+        } else {
+            Err(self.refuse(operand, found))
+        }
+    }
+
+    pub fn refuse(self, operand: &'static str, found: Self) -> Error {
+        let name = |home| match home {
+            Self::Cuda { ordinal, context } => format!("cuda:{ordinal} (context {context:#x})"),
+            Self::Simulator { id } => format!("simulator {id}"),
+        };
+        Error::WrongDevice {
+            operand,
+            found: name(found),
+            launch: name(self),
+        }
+    }
+}

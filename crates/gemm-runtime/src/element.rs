@@ -1,0 +1,31 @@
+//! The Rust types of matrix elements.
+
+use cudarc::driver::{DeviceRepr, ValidAsZeroBits};
+use gemm_dsl::DType;
+use half::{bf16, f16};
+
+/// A type that matrices hold: [`f16`](struct@f16), [`bf16`] or [`f32`].
+pub trait Element:
+    Sealed + bytemuck::Pod + DeviceRepr + ValidAsZeroBits + Send + Sync + std::fmt::Debug
+{
+}
+
+pub trait Sealed {
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident,)*) => {$(
+        impl Element for $rust {}
+
+        impl Sealed for $rust {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements! {
+    f16 => F16,
+    bf16 => Bf16,
+    f32 => F32,
+}

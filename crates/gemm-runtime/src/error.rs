@@ -1,0 +1,102 @@
+//! Everything that can go wrong.
+
+use std::fmt;
+
+use crate::{Report, SpecError};
+
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Match on the variant to tell kinds apart, and print it for the details.
+#[derive(Clone, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message shows what the fields are")]
+pub enum Error {
+    /// There is no NVIDIA driver, or it has no such GPU.
+    #[error("no GPU is available: {reason}")]
+    #[non_exhaustive]
+    NoGpu { reason: String },
+
+    /// The driver or the GPU is there, but cannot run the kernel.
+    #[error("this GPU cannot run the kernel: {reason}")]
+    #[non_exhaustive]
+    Unsupported { reason: String },
+
+    /// A call into the driver failed.
+    #[error("{call} failed with {name} ({code}): {description}")]
+    #[non_exhaustive]
+    Driver {
+        call: &'static str,
+        code: u32,
+        name: String,
+        description: String,
+    },
+
+    /// The device refused a module's PTX. The log is the driver's, or the simulator's.
+    #[error("the module {module} did not load: {log}")]
+    #[non_exhaustive]
+    Load { module: String, log: String },
+
+    /// A text names no device.
+    #[error("unknown device {name:?}: use auto, cuda, cuda:N or sim")]
+    #[non_exhaustive]
+    UnknownDevice { name: String },
+
+    /// A declaration is wrong.
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+
+    /// A view or a buffer does not fit its memory, or memory could not be had.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Memory { problem: String },
+
+    /// An operand has the wrong type, layout or shape.
+    #[error("`{operand}` is {got}, and needs to be {needed}")]
+    #[non_exhaustive]
+    Mismatch {
+        operand: &'static str,
+        got: String,
+        needed: String,
+    },
+
+    /// An operand, or the kernel, belongs to another device than the launch.
+    #[error("`{operand}` is on {found}, and the launch is on {launch}")]
+    #[non_exhaustive]
+    WrongDevice {
+        operand: &'static str,
+        found: String,
+        launch: String,
+    },
+
+    /// An operand's address, pitch or row length is one that the kernel cannot take.
+    #[error("`{operand}` {problem}")]
+    #[non_exhaustive]
+    Unaligned {
+        operand: &'static str,
+        problem: String,
+    },
+
+    /// The simulator caught a fault in a kernel.
+    #[error(transparent)]
+    Simulator(Report),
+
+    /// This library is at fault.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Internal { message: String },
+}
+
+impl Error {
+    pub(crate) fn memory(problem: impl ToString) -> Self {
+        let problem = problem.to_string();
+        Self::Memory { problem }
+    }
+}
+
+/// As `Display`, so that `unwrap` and `main` print something readable.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,211 @@
+//! The simulator as a device: its memory, and launches turned into `gemm-sim`'s terms.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gemm_dsl::{Argument, Launch, Matrix, Problem, Resources};
+use gemm_sim::{Memory, Param, Region, Settings};
+
+use crate::device::{Backend, Home};
+use crate::{Device, Error, Module, Result};
+
+/// The settings of a simulated GPU.
+///
+/// ```
+/// let device = gemm_runtime::Simulator::new().sm_count(2).seed(7).device();
+/// assert_eq!(device.to_string(), "simulator (2 SMs, seed 7)");
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Simulator(Settings);
+
+impl Simulator {
+    /// The settings of [`Device::simulator`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of SMs, at least 1. With few, a small problem gives each CTA several tiles.
+    pub fn sm_count(mut self, count: u32) -> Self {
+        self.0.sm_count = count.max(1);
+        self
+    }
+
+    /// Decides how warps interleave and when asynchronous work lands. The first launch uses this
+    /// seed, and each later one the next.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.0.seed = seed;
+        self
+    }
+
+    /// A new device, with memory of its own.
+    pub fn device(self) -> Device {
+        self.device_because(None)
+    }
+
+    pub(crate) fn device_because(self, no_gpu: Option<String>) -> Device {
+        static MACHINES: AtomicU64 = AtomicU64::new(0);
+        Device(Backend::Simulator(Arc::new(Machine {
+            id: MACHINES.fetch_add(1, Ordering::Relaxed),
+            settings: self.0,
+            no_gpu,
+            launches: AtomicU64::new(0),
+            memory: Mutex::new(Memory::new()),
+        })))
+    }
+}
+
+pub struct Machine {
+    id: u64,
+    settings: Settings,
+    /// Why `Device::auto` took no GPU.
+    no_gpu: Option<String>,
+    launches: AtomicU64,
+    memory: Mutex<Memory>,
+}
+
+impl Machine {
+    pub fn home(&self) -> Home {
+        Home::Simulator { id: self.id }
+    }
+
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { sm_count, seed, .. } = self.settings;
+        write!(f, "simulator ({sm_count} SMs, seed {seed})")?;
+        self.no_gpu
+            .iter()
+            .try_for_each(|reason| write!(f, ", because {reason}"))
+    }
+}
+
+pub struct Allocation {
+    machine: Arc<Machine>,
+    address: u64,
+}
+
+impl Allocation {
+    pub fn new(machine: &Arc<Machine>, bytes: usize) -> Result<Self> {
+        let address = machine.memory().alloc(bytes).map_err(Error::memory)?;
+        Ok(Self {
+            machine: Arc::clone(machine),
+            address,
+        })
+    }
+
+    pub fn home(&self) -> Home {
+        self.machine.home()
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut memory = self.machine.memory();
+        memory
+            .bytes_mut(self.address, bytes.len())
+            .map_err(Error::memory)?
+            .copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        let memory = self.machine.memory();
+        bytes.copy_from_slice(
+            memory
+                .bytes(self.address, bytes.len())
+                .map_err(Error::memory)?,
+        );
+        Ok(())
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.machine.memory().free(self.address);
+    }
+}
+
+pub struct Function {
+    entry: String,
+    module: gemm_sim::Module,
+    resources: Resources,
+}
+
+impl Function {
+    pub fn load(module: &Module, resources: Resources) -> Result<Self> {
+        let entry = module.name().to_owned();
+        match gemm_sim::Module::parse(module.ptx()) {
+            Ok(module) => Ok(Self {
+                entry,
+                module,
+                resources,
+            }),
+            Err(error) => Err(Error::Load {
+                module: entry,
+                log: error.to_string(),
+            }),
+        }
+    }
+
+    pub fn launch(&self, machine: &Machine, launch: &Launch, problem: &Problem) -> Result<()> {
+        let Resources {
+            threads,
+            cluster_size,
+            shared_bytes,
+        } = self.resources;
+        let mut settings = machine.settings.clone();
+        settings.seed = settings
+            .seed
+            .wrapping_add(machine.launches.fetch_add(1, Ordering::Relaxed));
+        let clusters = launch.clusters(settings.resident_clusters(cluster_size));
+        let params: Vec<_> = launch.arguments.iter().map(param).collect();
+        let launch = gemm_sim::Launch {
+            entry: &self.entry,
+            grid: [clusters * cluster_size, 1, 1],
+            block: [threads, 1, 1],
+            cluster: [cluster_size, 1, 1],
+            shared_bytes,
+            params: &params,
+            regions: &[
+                region("a", problem.a, false),
+                region("b", problem.b, false),
+                region("out", problem.out, true),
+            ],
+        };
+        gemm_sim::run(&self.module, &launch, &mut machine.memory(), &settings)
+            .map_err(Error::Simulator)
+    }
+}
+
+fn region(name: &'static str, matrix: Matrix, writable: bool) -> Region {
+    Region {
+        name,
+        address: matrix.address,
+        rows: matrix.lines.into(),
+        row_bytes: matrix.line_bytes(),
+        pitch_bytes: matrix.pitch_bytes,
+        writable,
+    }
+}
+
+fn param(argument: &Argument) -> Param {
+    match *argument {
+        Argument::U32(value) => Param::U32(value),
+        Argument::U64(value) => Param::U64(value),
+        Argument::TensorMap(map) => Param::TensorMap(gemm_sim::TensorMap {
+            address: map.matrix.address,
+            element_bytes: map.matrix.dtype.bytes(),
+            dims: vec![map.matrix.line_length.into(), map.matrix.lines.into()],
+            strides: vec![map.matrix.pitch_bytes],
+            box_dims: map.box_size.to_vec(),
+            swizzle_bytes: map.swizzle_bytes,
+        }),
+    }
+}

@@ -1,0 +1,116 @@
+//! Declarations that are read at run time, and the modules that any declaration yields.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use gemm_dsl::Plan;
+
+use crate::{Error, Result, SpecError};
+
+/// A valid declaration. It parses from the text that [`gemm_kernel!`](crate::gemm_kernel) takes
+/// between its braces, and prints in a canonical form.
+///
+/// ```
+/// let spec: gemm_runtime::Spec = "Tile: (128, 128, 64), precision: half".parse()?;
+/// assert_eq!(spec.to_string(), "precision: f16, tile: 128x128x64");
+/// # Ok::<(), gemm_runtime::SpecError>(())
+/// ```
+#[derive(Clone)]
+pub struct Spec(Arc<Plan>);
+
+impl Spec {
+    /// Generates the modules: the same bytes that the macro embeds.
+    pub fn modules(&self) -> Result<Vec<Module>> {
+        let modules = self.0.modules().map_err(|violation| Error::Internal {
+            message: violation.to_string(),
+        })?;
+        let owned = |module: gemm_dsl::Module| Module {
+            name: module.name.into(),
+            arch: module.arch.name(),
+            ptx: module.ptx.into(),
+        };
+        Ok(modules.into_iter().map(owned).collect())
+    }
+
+    /// Every module's PTX, each under a heading.
+    pub fn ptx(&self) -> Result<String> {
+        Ok(join(&self.modules()?))
+    }
+
+    #[doc(hidden)]
+    pub fn plan(&self) -> &Plan {
+        &self.0
+    }
+}
+
+impl FromStr for Spec {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        text.parse().map(|plan| Self(Arc::new(plan)))
+    }
+}
+
+impl PartialEq for Spec {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.spec == other.0.spec
+    }
+}
+
+impl Eq for Spec {}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0.spec.to_string())
+    }
+}
+
+impl fmt::Debug for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Spec({self})")
+    }
+}
+
+/// The PTX of one kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Module {
+    name: Cow<'static, str>,
+    arch: &'static str,
+    ptx: Cow<'static, str>,
+}
+
+impl Module {
+    /// The name of the module and of its entry. It is unique within a declaration.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The target, such as `sm_90a`.
+    pub fn arch(&self) -> &str {
+        self.arch
+    }
+
+    /// The text.
+    pub fn ptx(&self) -> &str {
+        &self.ptx
+    }
+
+    pub(crate) fn with_ptx(self, ptx: &str) -> Self {
+        let ptx = ptx.to_owned().into();
+        Self { ptx, ..self }
+    }
+}
+
+#[doc(hidden)]
+pub const fn embedded_module(name: &'static str, arch: &'static str, ptx: &'static str) -> Module {
+    let (name, ptx) = (Cow::Borrowed(name), Cow::Borrowed(ptx));
+    Module { name, arch, ptx }
+}
+
+#[doc(hidden)]
+pub fn join(modules: &[Module]) -> String {
+    let section = |it: &Module| format!("// ==== {} ({}) ====\n{}", it.name, it.arch, it.ptx);
+    modules.iter().map(section).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,166 @@
+//! Which elements of its memory a view covers.
+
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+
+use gemm_dsl::{DType, Major, Matrix};
+
+use crate::{Error, Result};
+
+/// Contiguous lines (rows or columns), a pitch apart. All counts are in elements.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub dtype: DType,
+    pub major: Major,
+    pub rows: usize,
+    pub cols: usize,
+    offset: usize,
+    pitch: usize,
+}
+
+impl Extent {
+    pub fn dense(dtype: DType, rows: usize, cols: usize) -> Self {
+        Self {
+            dtype,
+            major: Major::Row,
+            rows,
+            cols,
+            offset: 0,
+            pitch: cols,
+        }
+    }
+
+    /// Places a dense extent in memory of `len` elements.
+    pub fn within(self, len: usize, offset: usize, pitch: usize) -> Result<Self> {
+        let Self { rows, cols, .. } = self;
+        let span = match rows.min(cols) {
+            0 => 0,
+            _ => (rows as u128 - 1) * pitch as u128 + cols as u128,
+        };
+        let needed = offset as u128 + span;
+        if needed > len as u128 {
+            return Err(Error::memory(format!(
+                "a {rows}x{cols} view at offset {offset} with a pitch of {pitch} needs {needed} \
+                 elements, and its memory has {len}"
+            )));
+        }
+        let pitch = if rows > 1 && cols > 0 { pitch } else { cols };
+        Ok(Self {
+            offset,
+            pitch,
+            ..self
+        })
+    }
+
+    /// Refuses a row-major extent in which two elements share an address.
+    pub fn disjoint(self) -> Result<Self> {
+        let Self {
+            rows, cols, pitch, ..
+        } = self;
+        if pitch < cols {
+            return Err(Error::memory(format!(
+                "the rows of a mutable {rows}x{cols} view overlap: its pitch is {pitch}, and needs \
+                 to be at least {cols}"
+            )));
+        }
+        Ok(self)
+    }
+
+    pub fn transposed(self) -> Self {
+        let major = if self.major == Major::Row {
+            Major::Col
+        } else {
+            Major::Row
+        };
+        Self {
+            major,
+            rows: self.cols,
+            cols: self.rows,
+            ..self
+        }
+    }
+
+    pub fn slice(
+        self,
+        rows: impl RangeBounds<usize>,
+        cols: impl RangeBounds<usize>,
+    ) -> Result<Self> {
+        let (rows, cols) = (
+            range("rows", rows, self.rows)?,
+            range("columns", cols, self.cols)?,
+        );
+        let (line, within) = self.by_line(rows.start, cols.start);
+        // An empty slice may start past the end, where its offset could overflow.
+        let is_empty = rows.is_empty() || cols.is_empty();
+        let offset = self.offset
+            + if is_empty {
+                0
+            } else {
+                line * self.pitch + within
+            };
+        Ok(Self {
+            rows: rows.len(),
+            cols: cols.len(),
+            offset,
+            ..self
+        })
+    }
+
+    /// The matrix in memory that starts at `base`. Its sides must have been checked to fit 32 bits.
+    pub fn at(self, base: u64) -> Matrix {
+        let (lines, line_length) = self.by_line(self.rows, self.cols);
+        let bytes = |elements: usize| (elements as u64).saturating_mul(self.dtype.bytes().into());
+        Matrix {
+            dtype: self.dtype,
+            address: base.wrapping_add(bytes(self.offset)),
+            lines: lines as u32,
+            line_length: line_length as u32,
+            pitch_bytes: bytes(self.pitch),
+        }
+    }
+
+    fn by_line(self, row: usize, col: usize) -> (usize, usize) {
+        if self.major == Major::Row {
+            (row, col)
+        } else {
+            (col, row)
+        }
+    }
+}
+
+fn range(what: &str, bounds: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    let start = match bounds.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match bounds.end_bound() {
+        Bound::Included(&last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => len,
+    };
+    if start > end || end > len {
+        return Err(Error::memory(format!(
+            "{what} {start}..{end} are not among the view's {len}"
+        )));
+    }
+    Ok(start..end)
+}
+
+impl fmt::Debug for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            dtype,
+            rows,
+            cols,
+            offset,
+            pitch,
+            ..
+        } = self;
+        let layout = super::describe(self.major);
+        write!(
+            f,
+            "{rows}x{cols} {dtype}, {layout}, offset {offset}, pitch {pitch}"
+        )
+    }
+}

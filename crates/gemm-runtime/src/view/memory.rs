@@ -1,0 +1,148 @@
+//! What views can borrow.
+
+use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, SyncOnDrop};
+
+use crate::buffer::Storage;
+use crate::cuda::{self, Readable, Writable};
+use crate::device::Home;
+use crate::{Buffer, Element};
+
+/// What a [`View`](crate::View) can borrow: a [`Buffer`], or cudarc's `CudaSlice`, `CudaView` or
+/// `CudaViewMut`.
+pub trait Memory<T: Element>: Read<T> {}
+
+/// What a [`ViewMut`](crate::ViewMut) can borrow: a [`Buffer`], `CudaSlice` or `CudaViewMut`.
+pub trait MemoryMut<T: Element>: Memory<T> + Write<T> {}
+
+pub trait Read<T> {
+    fn elements(&self) -> usize;
+    fn source(&self) -> Source<'_>;
+}
+
+pub trait Write<T> {
+    fn sink(&mut self) -> Sink<'_>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Cudarc(&'a dyn Readable),
+    Address(Home, u64),
+}
+
+pub enum Sink<'a> {
+    Cudarc(Writable<'a>),
+    Address(Home, u64),
+}
+
+/// An address, and cudarc's record of the access, which must outlive the launch.
+pub type Lease<'a> = (u64, Option<SyncOnDrop<'a>>);
+
+impl<'a> Source<'a> {
+    pub fn home(&self) -> Home {
+        match *self {
+            Self::Cudarc(memory) => memory.home(),
+            Self::Address(home, _) => home,
+        }
+    }
+
+    /// Orders `stream` after earlier writes. Cudarc's memory always comes with a stream.
+    pub fn lease(self, stream: Option<&'a CudaStream>) -> Lease<'a> {
+        match (self, stream) {
+            (Self::Cudarc(memory), Some(stream)) => {
+                let (address, record) = memory.lease(stream);
+                (address, Some(record))
+            }
+            (Self::Cudarc(_), None) => (0, None),
+            (Self::Address(_, address), _) => (address, None),
+        }
+    }
+}
+
+impl<'a> Sink<'a> {
+    pub fn source(&self) -> Source<'_> {
+        match self {
+            Self::Cudarc(memory) => Source::Cudarc(memory.readable()),
+            &Self::Address(home, address) => Source::Address(home, address),
+        }
+    }
+
+    /// A second handle to the same memory. The caller keeps their elements, or their uses, apart.
+    pub fn duplicate(&self) -> Self {
+        match self {
+            Self::Cudarc(memory) => Self::Cudarc(memory.duplicate()),
+            &Self::Address(home, address) => Self::Address(home, address),
+        }
+    }
+
+    /// Orders `stream` after earlier reads and writes.
+    pub fn lease(self, stream: Option<&'a CudaStream>) -> Lease<'a> {
+        match (self, stream) {
+            (Self::Cudarc(memory), Some(stream)) => {
+                let (address, record) = memory.lease(stream);
+                (address, Some(record))
+            }
+            (Self::Cudarc(_), None) => (0, None),
+            (Self::Address(_, address), _) => (address, None),
+        }
+    }
+}
+
+macro_rules! cudarc_memory {
+    ($($memory:ty),*) => {$(
+        impl<T: Element> Memory<T> for $memory {}
+
+        impl<T: Element> Read<T> for $memory {
+            fn elements(&self) -> usize {
+                self.len()
+            }
+
+            fn source(&self) -> Source<'_> {
+                Source::Cudarc(self)
+            }
+        }
+    )*};
+}
+
+cudarc_memory!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+
+impl<T: Element> MemoryMut<T> for CudaSlice<T> {}
+
+impl<T: Element> Write<T> for CudaSlice<T> {
+    fn sink(&mut self) -> Sink<'_> {
+        Sink::Cudarc(cuda::Writable::of_slice(self))
+    }
+}
+
+impl<T: Element> MemoryMut<T> for CudaViewMut<'_, T> {}
+
+impl<T: Element> Write<T> for CudaViewMut<'_, T> {
+    fn sink(&mut self) -> Sink<'_> {
+        Sink::Cudarc(cuda::Writable::of_view(self))
+    }
+}
+
+impl<T: Element> Memory<T> for Buffer<T> {}
+
+impl<T: Element> Read<T> for Buffer<T> {
+    fn elements(&self) -> usize {
+        self.rows() * self.cols()
+    }
+
+    fn source(&self) -> Source<'_> {
+        match &self.storage {
+            Storage::Cuda(slice) => slice.source(),
+            Storage::Simulator(memory) => Source::Address(memory.home(), memory.address()),
+        }
+    }
+}
+
+impl<T: Element> MemoryMut<T> for Buffer<T> {}
+
+impl<T: Element> Write<T> for Buffer<T> {
+    fn sink(&mut self) -> Sink<'_> {
+        match &mut self.storage {
+            Storage::Cuda(slice) => slice.sink(),
+            Storage::Simulator(memory) => Sink::Address(memory.home(), memory.address()),
+        }
+    }
+}

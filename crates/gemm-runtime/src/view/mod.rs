@@ -1,0 +1,48 @@
+//! Borrowed matrices. Safe code cannot make one that reaches outside its memory.
+
+mod extent;
+mod memory;
+mod read;
+mod write;
+
+use gemm_dsl::Major;
+
+pub use extent::Extent;
+pub use memory::{Memory, MemoryMut, Sink, Source};
+pub use read::{AnyView, View};
+pub use write::{AnyViewMut, ViewMut};
+
+/// [`RowMajor`] or [`ColMajor`].
+pub trait Layout: Sealed {
+    /// The layout of the transpose.
+    type Transposed: Layout<Transposed = Self>;
+}
+
+pub trait Sealed {}
+
+/// The elements of each row are adjacent.
+#[derive(Clone, Copy, Debug)]
+pub enum RowMajor {}
+
+/// The elements of each column are adjacent: the transpose of a row-major view.
+#[derive(Clone, Copy, Debug)]
+pub enum ColMajor {}
+
+impl Sealed for RowMajor {}
+
+impl Sealed for ColMajor {}
+
+impl Layout for RowMajor {
+    type Transposed = ColMajor;
+}
+
+impl Layout for ColMajor {
+    type Transposed = RowMajor;
+}
+
+pub fn describe(major: Major) -> &'static str {
+    match major {
+        Major::Row => "row-major",
+        Major::Col => "column-major",
+    }
+}

@@ -1,0 +1,126 @@
+//! Views that a kernel reads.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+use super::{Extent, Layout, Memory, RowMajor, Source};
+use crate::{Device, Element, Result};
+
+/// A matrix borrowed from device memory. Nothing is copied.
+///
+/// A view starts out row-major, and [`t`](Self::t) makes it column-major. So weights stored as
+/// `[N,K]` become the `[K,N]` operand `b` of the default layout by `weights.view().t()`.
+pub struct View<'a, T, L = RowMajor>(AnyView<'a>, PhantomData<(T, L)>);
+
+/// A [`View`] whose element type and layout are checked at launch, not by the compiler.
+#[derive(Clone, Copy)]
+pub struct AnyView<'a> {
+    pub(crate) source: Source<'a>,
+    pub(crate) extent: Extent,
+}
+
+impl<'a, T: Element> View<'a, T> {
+    /// The first `rows * cols` elements of `memory`, one row after another.
+    pub fn new(memory: &'a impl Memory<T>, rows: usize, cols: usize) -> Result<Self> {
+        Self::strided(memory, 0, rows, cols, cols)
+    }
+
+    /// Rows that start `offset` elements into `memory`, and lie `pitch` elements apart.
+    pub fn strided(
+        memory: &'a impl Memory<T>,
+        offset: usize,
+        rows: usize,
+        cols: usize,
+        pitch: usize,
+    ) -> Result<Self> {
+        let extent =
+            Extent::dense(T::DTYPE, rows, cols).within(memory.elements(), offset, pitch)?;
+        Ok(Self::from_parts(memory.source(), extent))
+    }
+
+    /// Rows that start at a device address, and lie `pitch` elements apart.
+    ///
+    /// # Safety
+    ///
+    /// The rows must be memory of `device`, aligned for `T`. They must stay allocated, and nothing
+    /// may write them, until every launch that takes the view has finished. Ordering them against
+    /// other streams is up to you.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw_parts(
+        device: &Device,
+        address: u64,
+        rows: usize,
+        cols: usize,
+        pitch: usize,
+    ) -> Result<Self> {
+        let extent = Extent::dense(T::DTYPE, rows, cols).within(isize::MAX as usize, 0, pitch)?;
+        Ok(Self::from_parts(
+            Source::Address(device.home(), address),
+            extent,
+        ))
+    }
+
+    pub(crate) fn whole(memory: &'a impl Memory<T>, rows: usize, cols: usize) -> Self {
+        Self::from_parts(memory.source(), Extent::dense(T::DTYPE, rows, cols))
+    }
+}
+
+impl<'a, T, L: Layout> View<'a, T, L> {
+    pub(super) fn from_parts(source: Source<'a>, extent: Extent) -> Self {
+        Self(AnyView { source, extent }, PhantomData)
+    }
+
+    /// The transpose, over the same memory.
+    pub fn t(self) -> View<'a, T, L::Transposed> {
+        View::from_parts(self.0.source, self.0.extent.transposed())
+    }
+
+    /// Some of the rows and columns.
+    pub fn slice(
+        self,
+        rows: impl RangeBounds<usize>,
+        cols: impl RangeBounds<usize>,
+    ) -> Result<Self> {
+        Ok(Self::from_parts(
+            self.0.source,
+            self.0.extent.slice(rows, cols)?,
+        ))
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.0.extent.rows
+    }
+
+    /// The number of columns.
+    pub fn cols(&self) -> usize {
+        self.0.extent.cols
+    }
+}
+
+impl<T, L> Clone for View<'_, T, L> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T, L> Copy for View<'_, T, L> {}
+
+impl<'a, T, L> From<View<'a, T, L>> for AnyView<'a> {
+    fn from(view: View<'a, T, L>) -> Self {
+        view.0
+    }
+}
+
+impl<T, L> fmt::Debug for View<'_, T, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for AnyView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "View({:?})", self.extent)
+    }
+}
