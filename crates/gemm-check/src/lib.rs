@@ -1,1 +1,42 @@
-//! Checks gemm_kernel! kernels element by element against an f64 reference.
+//! Checks a GEMM kernel's output, element by element, against an f64 reference.
+//!
+//! [`check`] runs a kernel on seeded inputs that lie in NaN padding, over a poisoned output, and
+//! finds wrong elements, unwritten elements and writes outside the output. [`compare()`] judges
+//! matrices that you already have. Neither shares any arithmetic with the compiler.
+//!
+//! ```
+//! use gemm_check::{Case, Data, Shape, check};
+//! use gemm_runtime::{Device, Kernel, Spec};
+//!
+//! let device = Device::simulator();
+//! let kernel = Kernel::load(&device, &"precision: bf16".parse::<Spec>()?)?;
+//! let case = Case::new(Shape { m: 5, n: 24, k: 70 });
+//! assert!(check(&device, &kernel, &case)?.worst_error <= 1.0);
+//! assert_eq!(check(&device, &kernel, &case.data(Data::Integers))?.worst_error, 0.0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod case;
+mod compare;
+mod error;
+mod frame;
+mod matrix;
+mod memory;
+mod random;
+mod reference;
+mod scalar;
+mod tolerance;
+mod trial;
+
+pub use case::{Case, Data, Placement, Signature};
+pub use compare::{Outcome, compare};
+pub use error::{CheckError, Mismatch, StrayWrite};
+pub use frame::Frame;
+pub use gemm_dsl::{DType, Major, Shape};
+pub use matrix::Matrix;
+pub use memory::{DeviceMemory, HostMemory};
+pub use random::Distribution;
+pub use reference::{Cpu, Factor, Multiplier, Reference, ReferenceError};
+pub use scalar::Scalar;
+pub use tolerance::Tolerance;
+pub use trial::{Trial, check};

@@ -1,0 +1,155 @@
+//! Flat memory whose element type is known only at run time.
+
+use gemm_dsl::{DType, Major};
+use gemm_runtime::{AnyView, AnyViewMut, Buffer, Device, View, ViewMut, bf16, f16};
+use rayon::prelude::*;
+
+use crate::error::CheckError;
+use crate::frame::Frame;
+use crate::matrix::Matrix;
+use crate::random::Distribution;
+use crate::scalar::{Scalar, is_poison};
+
+/// Evaluates `$body` on the contents of any variant, and optionally wraps it in the same variant.
+macro_rules! each_variant {
+    ($memory:expr, $inner:ident => $Wrap:ident($body:expr)) => {
+        match $memory {
+            Self::F16($inner) => $Wrap::F16($body),
+            Self::Bf16($inner) => $Wrap::Bf16($body),
+            Self::F32($inner) => $Wrap::F32($body),
+        }
+    };
+    ($memory:expr, $inner:ident => $body:block) => {
+        match $memory {
+            Self::F16($inner) => $body,
+            Self::Bf16($inner) => $body,
+            Self::F32($inner) => $body,
+        }
+    };
+}
+
+/// A run of elements on the host.
+#[derive(Clone, Debug)]
+pub enum HostMemory {
+    /// f16 elements.
+    F16(Vec<f16>),
+    /// bf16 elements.
+    Bf16(Vec<bf16>),
+    /// f32 elements.
+    F32(Vec<f32>),
+}
+
+impl HostMemory {
+    /// `len` copies of [`Scalar::POISON`].
+    pub fn poisoned(dtype: DType, len: usize) -> Result<Self, CheckError> {
+        Ok(match dtype {
+            DType::F16 => Self::F16(filled(Scalar::POISON, len)?),
+            DType::Bf16 => Self::Bf16(filled(Scalar::POISON, len)?),
+            DType::F32 => Self::F32(filled(Scalar::POISON, len)?),
+        })
+    }
+
+    /// Fills the elements of `frame` with seeded values.
+    ///
+    /// # Panics
+    /// If the frame ends outside this memory, or its lines overlap.
+    pub fn fill(&mut self, frame: Frame, distribution: Distribution, seed: u64) {
+        each_variant!(self, elements => { distribution.fill(elements, frame, seed) });
+    }
+
+    /// The matrix at `frame`.
+    pub fn matrix(&self, frame: Frame) -> Result<Matrix<'_>, CheckError> {
+        each_variant!(self, elements => { Matrix::framed(elements, frame) })
+    }
+
+    /// The bytes of all elements.
+    pub fn bytes(&self) -> &[u8] {
+        each_variant!(self, elements => { bytemuck::cast_slice(elements) })
+    }
+
+    /// The bytes of all elements, to overwrite.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        each_variant!(self, elements => { bytemuck::cast_slice_mut(elements) })
+    }
+
+    /// Copies the elements to a device.
+    pub fn upload(&self, device: &Device) -> gemm_runtime::Result<DeviceMemory> {
+        Ok(each_variant!(self, elements => DeviceMemory(
+            Buffer::from_slice(device, 1, elements.len(), elements)?
+        )))
+    }
+
+    /// The indices outside `frame` that no longer hold poison, in order.
+    pub(crate) fn written_outside(&self, frame: Frame) -> Vec<usize> {
+        each_variant!(self, elements => {
+            let padding = (0..frame.lines())
+                .flat_map(|line| frame.line(line).end..frame.line(line + 1).start);
+            (0..frame.start)
+                .chain(padding)
+                .chain(frame.end()..elements.len())
+                .filter(|&index| !is_poison(&elements[index]))
+                .collect()
+        })
+    }
+}
+
+/// A run of elements on a device.
+pub enum DeviceMemory {
+    /// f16 elements.
+    F16(Buffer<f16>),
+    /// bf16 elements.
+    Bf16(Buffer<bf16>),
+    /// f32 elements.
+    F32(Buffer<f32>),
+}
+
+impl DeviceMemory {
+    /// `len` zeros.
+    pub fn zeros(device: &Device, dtype: DType, len: usize) -> gemm_runtime::Result<Self> {
+        Ok(match dtype {
+            DType::F16 => Self::F16(Buffer::zeros(device, 1, len)?),
+            DType::Bf16 => Self::Bf16(Buffer::zeros(device, 1, len)?),
+            DType::F32 => Self::F32(Buffer::zeros(device, 1, len)?),
+        })
+    }
+
+    /// Waits for the device, and copies the elements to the host.
+    pub fn download(&self) -> gemm_runtime::Result<HostMemory> {
+        Ok(each_variant!(self, buffer => HostMemory(buffer.to_vec()?)))
+    }
+
+    /// The matrix at `frame`, as a kernel's input.
+    pub fn view(&self, frame: Frame) -> gemm_runtime::Result<AnyView<'_>> {
+        each_variant!(self, buffer => {
+            let stored =
+                View::strided(buffer, frame.start, frame.lines(), frame.line_len(), frame.pitch)?;
+            Ok(match frame.major {
+                Major::Row => stored.into(),
+                Major::Col => stored.t().into(),
+            })
+        })
+    }
+
+    /// The matrix at `frame`, as a kernel's output.
+    pub fn view_mut(&mut self, frame: Frame) -> gemm_runtime::Result<AnyViewMut<'_>> {
+        let (lines, line_len) = (frame.lines(), frame.line_len());
+        each_variant!(self, buffer => {
+            let stored = ViewMut::strided(buffer, frame.start, lines, line_len, frame.pitch)?;
+            Ok(match frame.major {
+                Major::Row => stored.into(),
+                Major::Col => stored.t().into(),
+            })
+        })
+    }
+}
+
+/// Like `vec![value; len]`, but in parallel, and with an error where that would abort.
+pub(crate) fn filled<T: Copy + Send + Sync>(value: T, len: usize) -> Result<Vec<T>, CheckError> {
+    let mut elements = Vec::new();
+    let bytes = len.saturating_mul(size_of::<T>());
+    elements
+        .try_reserve_exact(len)
+        .map_err(|_| CheckError::OutOfMemory { bytes })?;
+    elements.par_extend(rayon::iter::repeat_n(value, len).with_min_len(1 << 16));
+    Ok(elements)
+}
