@@ -1,0 +1,241 @@
+//! Checks kernels, and times them in one race with their cuBLASLt peers.
+
+use anyhow::{Context, Result, ensure};
+use gemm_check::{Case, DType, Placement, Shape, Signature, Trial};
+use gemm_runtime::{Device, Kernel};
+use serde::Serialize;
+
+use super::race::{Contender, Rounds, race};
+use super::workload::{Entrant, Workload};
+use crate::check::DATA;
+use crate::cuda::{CublasLt, Matmul, capturable_device};
+use crate::output::note;
+
+const PEER_ALGORITHMS: u8 = 8;
+const PEER_TRIALS: Rounds = Rounds {
+    warm_up: 1,
+    timed: 5,
+};
+const FINAL: Rounds = Rounds {
+    warm_up: 6,
+    timed: 24,
+};
+
+/// The time of one launch.
+#[derive(Clone, Copy, Serialize)]
+pub struct Timing {
+    pub ours_us: f64,
+    /// cuBLASLt's first heuristic choice.
+    pub peer_us: f64,
+    /// The fastest of cuBLASLt's first eight choices.
+    pub tuned_peer_us: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Checking {
+    EveryElement,
+    Skipped,
+}
+
+/// A GPU that is ready for races.
+pub struct Track {
+    pub device: Device,
+    pub cublas: CublasLt,
+}
+
+/// The contenders of one race, and the memory that their graphs use.
+#[derive(Default)]
+struct Field {
+    contenders: Vec<Contender>,
+    workloads: Vec<(Signature, Workload)>,
+    peers: Vec<(Signature, Peers)>,
+}
+
+/// Indices into [`Field::contenders`].
+#[derive(Clone, Copy)]
+struct Peers {
+    first: usize,
+    tuned: usize,
+}
+
+impl Track {
+    pub fn open() -> Result<Self> {
+        let device = capturable_device().context("`gemm bench` needs a GPU")?;
+        let cublas = CublasLt::new(device.stream().context("the device has no stream")?)?;
+        Ok(Self { device, cublas })
+    }
+
+    /// Gives each kernel's timing, in order. One that is wrong or refused drops out alone.
+    pub fn measure(
+        &self,
+        kernels: &[&Kernel],
+        shape: Shape,
+        checking: Checking,
+    ) -> Result<Vec<Result<Timing>>> {
+        ensure!(
+            shape.m > 0 && shape.n > 0 && shape.k > 0,
+            "an empty product has no speed"
+        );
+        let mut standing: Vec<Result<&Kernel>> = kernels.iter().copied().map(Ok).collect();
+        if checking == Checking::EveryElement {
+            self.check(&mut standing, shape)?;
+        }
+
+        let mut field = Field::default();
+        let entries: Vec<_> = standing
+            .into_iter()
+            .map(|kernel| {
+                let kernel = kernel?;
+                let ours = self.enter_ours(&mut field, kernel, shape, checking)?;
+                let peers = self.enter_peers(&mut field, peer_signature(kernel), shape);
+                Ok((ours, peers.context("the cuBLASLt peer")?))
+            })
+            .collect();
+
+        let contenders: Vec<_> = field.contenders.iter().collect();
+        let times_us = race(self.cublas.stream(), &contenders, FINAL)?;
+        let timing = |(ours, peers): (usize, Peers)| Timing {
+            ours_us: times_us[ours],
+            peer_us: times_us[peers.first],
+            // The first choice is one of the eight, and the trials were short.
+            tuned_peer_us: times_us[peers.tuned].min(times_us[peers.first]),
+        };
+        Ok(entries
+            .into_iter()
+            .map(|entry: Result<_>| entry.map(timing))
+            .collect())
+    }
+
+    /// Replaces each kernel that fails with its failure.
+    fn check(&self, standing: &mut [Result<&Kernel>], shape: Shape) -> Result<()> {
+        let mut signatures = Vec::new();
+        for signature in standing
+            .iter()
+            .flatten()
+            .map(|kernel| Signature::of(kernel.spec()))
+        {
+            if !signatures.contains(&signature) {
+                signatures.push(signature);
+            }
+        }
+        for (signature, data) in signatures
+            .iter()
+            .flat_map(|&it| DATA.map(|data| (it, data)))
+        {
+            let (places, kernels): (Vec<usize>, Vec<&Kernel>) = (standing.iter().enumerate())
+                .filter_map(|(place, kernel)| Some((place, *kernel.as_ref().ok()?)))
+                .filter(|(_, kernel)| Signature::of(kernel.spec()) == signature)
+                .unzip();
+            if kernels.is_empty() {
+                continue;
+            }
+            // The output has no padding, as in the race.
+            let case = Case::new(shape).data(data).out(Placement::default());
+            let trial = Trial::new(&self.device, signature, &case)?;
+            for (place, verdict) in places
+                .into_iter()
+                .zip(trial.check_each(&kernels, &self.cublas)?)
+            {
+                if let Err(failure) = verdict.with_context(|| format!("the check on {data} data")) {
+                    standing[place] = Err(failure);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn enter_ours(
+        &self,
+        field: &mut Field,
+        kernel: &Kernel,
+        shape: Shape,
+        checking: Checking,
+    ) -> Result<usize> {
+        let workload = self.workload(field, Signature::of(kernel.spec()), shape)?;
+        let contender = workload.enter(Entrant::Ours(kernel))?;
+        if checking == Checking::EveryElement {
+            workload.spot_check(&contender)?;
+        }
+        Ok(field.add(contender))
+    }
+
+    fn enter_peers(&self, field: &mut Field, signature: Signature, shape: Shape) -> Result<Peers> {
+        if let Some(&(_, peers)) = field.peers.iter().find(|(known, _)| *known == signature) {
+            return Ok(peers);
+        }
+        let workload = self.workload(field, signature, shape)?;
+        let matmul = Matmul::new(&self.cublas, workload.layouts(), PEER_ALGORITHMS)?;
+        let mut candidates = Vec::new();
+        for algorithm in 0..matmul.algorithm_count() {
+            let entered = workload
+                .enter(Entrant::Peer {
+                    matmul: &matmul,
+                    algorithm,
+                })
+                .and_then(|contender| workload.spot_check(&contender).map(|()| contender));
+            match entered {
+                Ok(contender) => candidates.push(contender),
+                Err(error) if algorithm == 0 => return Err(error),
+                Err(error) => note(format_args!(
+                    "cuBLASLt's choice {algorithm} is out: {error:#}"
+                )),
+            }
+        }
+
+        let times_us = race(
+            self.cublas.stream(),
+            &Vec::from_iter(&candidates),
+            PEER_TRIALS,
+        )?;
+        let fastest = (0..candidates.len()).min_by(|&x, &y| times_us[x].total_cmp(&times_us[y]));
+        let tuned = fastest
+            .filter(|&index| index > 0)
+            .map(|index| candidates.remove(index));
+        let first = field.add(candidates.remove(0));
+        let peers = Peers {
+            first,
+            tuned: tuned.map_or(first, |tuned| field.add(tuned)),
+        };
+        field.peers.push((signature, peers));
+        Ok(peers)
+    }
+
+    fn workload<'a>(
+        &self,
+        field: &'a mut Field,
+        signature: Signature,
+        shape: Shape,
+    ) -> Result<&'a mut Workload> {
+        let known = field
+            .workloads
+            .iter()
+            .position(|(known, _)| *known == signature);
+        let index = known.unwrap_or(field.workloads.len());
+        if known.is_none() {
+            let workload = Workload::new(&self.device, self.cublas.stream(), signature, shape)?;
+            field.workloads.push((signature, workload));
+        }
+        Ok(&mut field.workloads[index].1)
+    }
+}
+
+impl Field {
+    fn add(&mut self, contender: Contender) -> usize {
+        self.contenders.push(contender);
+        self.contenders.len() - 1
+    }
+}
+
+/// The kernel's own types where cuBLASLt has them, and otherwise plain bf16.
+fn peer_signature(kernel: &Kernel) -> Signature {
+    let ours = Signature::of(kernel.spec());
+    if ours.a == ours.b && (ours.out == ours.a || ours.out == DType::F32) {
+        return ours;
+    }
+    Signature {
+        a: DType::Bf16,
+        b: DType::Bf16,
+        out: DType::Bf16,
+        ..ours
+    }
+}

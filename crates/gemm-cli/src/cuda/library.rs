@@ -1,0 +1,107 @@
+//! Finds cuBLASLt, and owns its handle and workspace.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use cudarc::cublaslt::{result, sys};
+use cudarc::driver::{CudaSlice, CudaStream};
+use libloading::Library;
+
+/// What PyTorch gives cuBLASLt on Hopper.
+const WORKSPACE_BYTES: usize = 32 << 20;
+
+/// The functions that this program calls. cudarc panics on one that is missing.
+const SYMBOLS: [&str; 13] = [
+    "cublasLtCreate",
+    "cublasLtDestroy",
+    "cublasLtGetVersion",
+    "cublasLtMatmul",
+    "cublasLtMatmulAlgoGetHeuristic",
+    "cublasLtMatmulDescCreate",
+    "cublasLtMatmulDescDestroy",
+    "cublasLtMatmulDescSetAttribute",
+    "cublasLtMatmulPreferenceCreate",
+    "cublasLtMatmulPreferenceDestroy",
+    "cublasLtMatmulPreferenceSetAttribute",
+    "cublasLtMatrixLayoutCreate",
+    "cublasLtMatrixLayoutDestroy",
+];
+
+/// An object that cuBLASLt created, destroyed when dropped.
+pub(super) struct Owned<T: Copy> {
+    pub raw: T,
+    destroy: unsafe fn(T) -> Result<(), result::CublasError>,
+}
+
+impl<T: Copy> Owned<T> {
+    /// # Safety
+    /// `destroy` must be the destructor of `raw`, and nothing else may destroy it.
+    pub unsafe fn new(raw: T, destroy: unsafe fn(T) -> Result<(), result::CublasError>) -> Self {
+        Self { raw, destroy }
+    }
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: by the contract of `new`, this is the object's one destruction.
+        let _ = unsafe { (self.destroy)(self.raw) };
+    }
+}
+
+/// cuBLASLt on one stream.
+pub struct CublasLt {
+    pub(super) handle: Owned<sys::cublasLtHandle_t>,
+    pub(super) workspace: CudaSlice<u8>,
+}
+
+impl CublasLt {
+    pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
+        // Held until cudarc has opened the library too, so that it is loaded only once.
+        let _library = find_library()?;
+        stream.context().bind_to_thread()?;
+        let handle = result::create_handle().context("cublasLtCreate")?;
+        // SAFETY: the handle is new, and this is its destructor.
+        let handle = unsafe { Owned::new(handle, result::destroy_handle) };
+        let workspace = stream
+            .alloc_zeros(WORKSPACE_BYTES)
+            .context("cuBLASLt's workspace")?;
+        Ok(Self { handle, workspace })
+    }
+
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        self.workspace.stream()
+    }
+
+    /// The library's version, such as `13.1.0`.
+    pub fn version(&self) -> String {
+        // SAFETY: the function has no arguments, and `new` found it.
+        let version = unsafe { sys::cublasLtGetVersion() };
+        format!(
+            "{}.{}.{}",
+            version / 10_000,
+            version / 100 % 100,
+            version % 100
+        )
+    }
+}
+
+/// Opens the library that cudarc would, which panics if there is none.
+fn find_library() -> Result<Library> {
+    let (name, library) = cudarc::get_lib_name_candidates("cublasLt")
+        .into_iter()
+        .find_map(|name| {
+            // SAFETY: loading runs the initialisers of NVIDIA's library, as linking to it would.
+            let library = unsafe { Library::new(name.as_str()) };
+            Some((name, library.ok()?))
+        })
+        .context(
+            "cannot find cuBLASLt: install the CUDA toolkit or NVIDIA's `nvidia-cublas` wheel, \
+             and put the directory that holds libcublasLt.so on LD_LIBRARY_PATH",
+        )?;
+    for symbol in SYMBOLS {
+        // SAFETY: the symbol is only looked up, never called through this type.
+        unsafe { library.get::<unsafe extern "C" fn()>(symbol) }
+            .with_context(|| format!("{name} is too old: it lacks {symbol}"))?;
+    }
+    Ok(library)
+}

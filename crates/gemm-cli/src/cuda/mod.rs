@@ -1,0 +1,74 @@
+//! Safe wrappers over cuBLASLt and the few unsafe parts of cudarc that the command needs.
+#![allow(unsafe_code)]
+
+mod library;
+mod matmul;
+
+use anyhow::{Context, Result};
+use cudarc::driver::{CudaSlice, CudaView, CudaViewMut};
+use gemm_check::DeviceMemory;
+use gemm_runtime::{Device, bf16, f16};
+
+pub use library::CublasLt;
+pub use matmul::{ALIGNMENT_BYTES, Layout, Matmul};
+
+const NOT_ON_A_GPU: &str = "the memory is not on a GPU";
+
+/// The first GPU, on a stream that graphs can be captured from.
+pub fn capturable_device() -> Result<Device> {
+    let device = Device::cuda(0)?;
+    let context = device
+        .stream()
+        .context("the device has no stream")?
+        .context();
+    // SAFETY: tracking orders work between streams. Nothing has been allocated in this context, and
+    // all later work goes to the one stream made here.
+    unsafe { context.disable_event_tracking() };
+    Ok(Device::from_stream(context.new_stream()?)?)
+}
+
+/// A type with no padding, for which any bits are a value.
+pub trait Float {}
+
+impl Float for f16 {}
+impl Float for bf16 {}
+impl Float for f32 {}
+impl Float for f64 {}
+
+pub fn bytes<T: Float>(slice: &CudaSlice<T>) -> CudaView<'_, u8> {
+    // SAFETY: every byte of a `Float` is a valid `u8`.
+    unsafe { slice.transmute(slice.num_bytes()) }.expect("the view is as long as the slice")
+}
+
+pub fn bytes_mut<'a, T: Float>(view: &'a mut CudaViewMut<'_, T>) -> CudaViewMut<'a, u8> {
+    let len = view.len() * size_of::<T>();
+    // SAFETY: every byte of a `Float` is a valid `u8`, and any bytes are a valid `Float`.
+    unsafe { view.transmute_mut(len) }.expect("the two views are equally long")
+}
+
+pub fn memory_bytes(memory: &DeviceMemory) -> Result<CudaView<'_, u8>> {
+    match memory {
+        DeviceMemory::F16(buffer) => buffer.cuda_slice().map(bytes),
+        DeviceMemory::Bf16(buffer) => buffer.cuda_slice().map(bytes),
+        DeviceMemory::F32(buffer) => buffer.cuda_slice().map(bytes),
+    }
+    .context(NOT_ON_A_GPU)
+}
+
+pub fn with_memory_bytes_mut(
+    memory: &mut DeviceMemory,
+    write: impl FnOnce(CudaViewMut<'_, u8>) -> Result<()>,
+) -> Result<()> {
+    match memory {
+        DeviceMemory::F16(buffer) => buffer
+            .cuda_slice_mut()
+            .map(|mut it| write(bytes_mut(&mut it))),
+        DeviceMemory::Bf16(buffer) => buffer
+            .cuda_slice_mut()
+            .map(|mut it| write(bytes_mut(&mut it))),
+        DeviceMemory::F32(buffer) => buffer
+            .cuda_slice_mut()
+            .map(|mut it| write(bytes_mut(&mut it))),
+    }
+    .context(NOT_ON_A_GPU)?
+}

@@ -1,0 +1,52 @@
+//! The SPEC argument: a declaration's text, or `@FILE`.
+
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::{Context, Result, bail};
+use gemm_runtime::Spec;
+
+/// Well past the parser's own limit, so that it is the parser that refuses a long declaration.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Declaration {
+    /// The text between the struct's braces, such as 'precision: bf16', or @FILE
+    spec: String,
+}
+
+impl Declaration {
+    pub fn parse(&self) -> Result<Spec> {
+        parse(&self.spec)
+    }
+}
+
+pub fn parse(argument: &str) -> Result<Spec> {
+    let text = match argument.strip_prefix('@') {
+        Some(path) => {
+            read(path).with_context(|| format!("cannot read a declaration from {path}"))?
+        }
+        None => argument.to_owned(),
+    };
+    Ok(text.parse()?)
+}
+
+fn read(path: &str) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        bail!("the file is over 1 MiB, and a declaration may have 64 KiB");
+    }
+    // Windows PowerShell's `>` writes UTF-16.
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).context("it is not valid UTF-16")
+    };
+    match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).context("it is not UTF-8 text"),
+    }
+}

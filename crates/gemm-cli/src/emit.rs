@@ -1,0 +1,56 @@
+//! `gemm emit`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use gemm_dsl::Arch;
+
+use crate::declaration::Declaration;
+use crate::output::{print, write_files};
+
+#[derive(clap::Args)]
+pub struct Emit {
+    #[command(flatten)]
+    declaration: Declaration,
+    /// Only the modules for this architecture
+    #[arg(long)]
+    arch: Option<Arch>,
+    /// Write each module to DIR/NAME.ptx, and print the paths
+    #[arg(long, value_name = "DIR")]
+    out_dir: Option<PathBuf>,
+}
+
+impl Emit {
+    pub fn execute(self) -> Result<()> {
+        let spec = self.declaration.parse()?;
+        if self.arch.is_none() && self.out_dir.is_none() {
+            return print(spec.ptx()?);
+        }
+        let mut modules = spec.modules()?;
+        if let Some(arch) = self.arch {
+            modules.retain(|module| module.arch() == arch.name());
+            ensure!(
+                !modules.is_empty(),
+                "`{spec}` has no module for {arch}: add it to `arch`"
+            );
+        }
+        let Some(directory) = self.out_dir else {
+            return modules.iter().try_for_each(|module| print(module.ptx()));
+        };
+
+        fs::create_dir_all(&directory)
+            .with_context(|| format!("cannot create the directory {}", directory.display()))?;
+        let files: Vec<_> = modules
+            .iter()
+            .map(|module| {
+                (
+                    directory.join(format!("{}.ptx", module.name())),
+                    module.ptx().as_bytes(),
+                )
+            })
+            .collect();
+        write_files(&files)?;
+        files.iter().try_for_each(|(path, _)| print(path.display()))
+    }
+}

@@ -1,0 +1,59 @@
+//! The checker's f64 reference, computed on the GPU.
+
+use anyhow::Result;
+use cudarc::driver::CudaSlice;
+use gemm_check::{Factor, Frame, Major, Multiplier, Reference, ReferenceError};
+
+use crate::cuda::{CublasLt, Layout, Matmul, bytes, bytes_mut};
+
+/// `b` is converted and uploaded in pieces of about this many elements.
+const PIECE_LEN: usize = 1 << 22;
+
+impl Reference for CublasLt {
+    fn multiplier(&self, b: Factor<'_>) -> Result<Box<dyn Multiplier + '_>, ReferenceError> {
+        let frame = b.frame();
+        let mut multiplier = GpuMultiplier {
+            cublas: self,
+            b: self.stream().alloc_zeros(frame.end())?,
+            b_frame: frame,
+            staging: Vec::new(),
+        };
+        let piece_lines = PIECE_LEN.div_ceil(frame.pitch);
+        for first in (0..frame.lines()).step_by(piece_lines) {
+            let lines = first..frame.lines().min(first + piece_lines);
+            b.select_lines(lines).widen_into(&mut multiplier.staging)?;
+            let mut destination = multiplier.b.slice_mut(first * frame.pitch..);
+            self.stream()
+                .memcpy_htod(&multiplier.staging, &mut destination)?;
+            self.stream().synchronize()?;
+        }
+        Ok(Box::new(multiplier))
+    }
+}
+
+struct GpuMultiplier<'a> {
+    cublas: &'a CublasLt,
+    b: CudaSlice<f64>,
+    b_frame: Frame,
+    staging: Vec<f64>,
+}
+
+impl Multiplier for GpuMultiplier<'_> {
+    fn multiply(&mut self, a: Factor<'_>, product: &mut [f64]) -> Result<(), ReferenceError> {
+        let stream = self.cublas.stream();
+        a.widen_into(&mut self.staging)?;
+        let band = stream.clone_htod(&self.staging)?;
+        let mut out = stream.alloc_zeros::<f64>(product.len())?;
+
+        let out_frame = Frame::dense(a.frame().rows, self.b_frame.cols, Major::Row);
+        let layouts = [a.frame(), self.b_frame, out_frame].map(Layout::f64);
+        Matmul::new(self.cublas, layouts, 1)?.launch(
+            0,
+            &bytes(&band),
+            &bytes(&self.b),
+            &mut bytes_mut(&mut out.as_view_mut()),
+        )?;
+        stream.memcpy_dtoh(&out, product)?;
+        Ok(stream.synchronize()?)
+    }
+}

@@ -1,0 +1,41 @@
+//! What `gemm bench` does before it reaches a GPU.
+
+use crate::{BF16, Sandbox};
+
+#[test]
+fn it_needs_a_gpu() {
+    let sandbox = Sandbox::new();
+    sandbox.fails(&["bench", BF16, "--shape", "64x64x64"], &["needs a GPU"]);
+    sandbox.fails(&["bench", "--suite", "large", "--json"], &["needs a GPU"]);
+}
+
+#[test]
+fn an_unknown_suite_lists_the_known_ones() {
+    Sandbox::new().fails(
+        &["bench", "--suite", "huge"],
+        &["no suite `huge`", "large, mid, decode"],
+    );
+}
+
+#[test]
+fn bad_declarations_are_reported_before_the_missing_gpu() {
+    let args = [
+        "bench",
+        "precision: bf17",
+        "precision: f15",
+        "--shape",
+        "64x64x64",
+    ];
+    Sandbox::new().fails(&args, &["bf17", "f15"]);
+}
+
+#[test]
+fn it_takes_declarations_with_shapes_or_a_suite() {
+    let sandbox = Sandbox::new();
+    sandbox.fails(&["bench"], &["SPEC"]);
+    sandbox.fails(&["bench", BF16], &["--shape"]);
+    sandbox.fails(
+        &["bench", BF16, "--suite", "large"],
+        &["cannot be used with"],
+    );
+}

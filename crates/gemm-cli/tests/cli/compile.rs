@@ -1,0 +1,96 @@
+//! `gemm emit`, `gemm explain` and the SPEC argument.
+
+use std::fs;
+
+use gemm_runtime::Spec;
+
+use crate::{BF16, Sandbox};
+
+fn spec() -> Spec {
+    BF16.parse().unwrap()
+}
+
+#[test]
+fn emit_prints_the_ptx_of_the_library() {
+    let ptx = Sandbox::new().succeeds(&["emit", BF16]);
+    assert_eq!(ptx.trim_end(), spec().ptx().unwrap().trim_end());
+    assert!(ptx.contains("wgmma.mma_async"));
+}
+
+#[test]
+fn emit_writes_each_module_to_a_file() {
+    let sandbox = Sandbox::new();
+    let listing = sandbox.succeeds(&["emit", BF16, "--arch", "sm_90", "--out-dir", "new/ptx"]);
+    let modules = spec().modules().unwrap();
+    assert_eq!(
+        fs::read_dir(sandbox.path("new/ptx")).unwrap().count(),
+        modules.len()
+    );
+    for (module, path) in modules.iter().zip(listing.lines()) {
+        assert!(path.ends_with(&format!("{}.ptx", module.name())));
+        assert_eq!(sandbox.read(path), module.ptx().as_bytes());
+    }
+}
+
+#[test]
+fn explain_prints_the_plan_for_a_shape() {
+    let text = Sandbox::new().succeeds(&["explain", BF16, "--shape", "4096x512x1024"]);
+    let expected = spec()
+        .plan()
+        .explain(Some("4096x512x1024".parse().unwrap()))
+        .to_string();
+    assert_eq!(text.trim_end(), expected.trim_end());
+}
+
+#[test]
+fn a_file_may_be_saved_as_windows_does() {
+    let sandbox = Sandbox::new();
+    let text = "\u{feff}// A linear layer\r\nprecision: bf16,\r\n";
+    sandbox.write("utf8", text);
+    sandbox.write(
+        "utf16",
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    for file in ["@utf8", "@utf16"] {
+        assert_eq!(
+            sandbox.succeeds(&["explain", file]),
+            sandbox.succeeds(&["explain", BF16])
+        );
+    }
+}
+
+#[test]
+fn unreadable_files_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("huge", " ".repeat(2 << 20));
+    sandbox.write("binary", [0xC3, 0x28]);
+    sandbox.fails(
+        &["emit", "@absent"],
+        &["cannot read a declaration from absent"],
+    );
+    sandbox.fails(&["emit", "@huge"], &["64 KiB"]);
+    sandbox.fails(&["emit", "@binary"], &["not UTF-8"]);
+}
+
+#[test]
+fn a_bad_declaration_is_shown_with_a_caret() {
+    Sandbox::new().fails(&["emit", "precision: bf17"], &["precision: bf17", "^^^^"]);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_quietly() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let sandbox = Sandbox::new();
+    let output = sandbox
+        .command(&["emit", BF16])
+        .stdout(writer)
+        .output()
+        .unwrap();
+    assert_eq!(
+        (output.status.code(), output.stderr),
+        (Some(141), Vec::new())
+    );
+}
