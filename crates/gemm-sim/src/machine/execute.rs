@@ -80,15 +80,16 @@ impl<'a> Step<'_, 'a> {
     }
 
     pub fn read(&self, operand: Operand, ty: Type) -> Lanes {
-        let warp = self.warp();
-        match operand {
-            Operand::Register(register) => warp.register(register).map(|value| ty.extend(value)),
-            Operand::Not(register) => warp.register(register).map(|value| !value & 1),
-            Operand::Immediate(value) => [ty.extend(value); 32],
-            Operand::Special(special) => {
-                array::from_fn(|lane| ty.extend(self.special(special, lane).into()))
-            }
-        }
+        let mut values = match operand {
+            Operand::Register(register) => *self.warp().register(register),
+            Operand::Not(register) => self.warp().register(register).map(|value| !value),
+            Operand::Immediate(value) => return [ty.extend(value); 32],
+            Operand::Special(special) => array::from_fn(|lane| self.special(special, lane).into()),
+        };
+        values
+            .iter_mut()
+            .for_each(|value| *value = ty.extend(*value));
+        values
     }
 
     /// An operand that must have the same value in all the lanes.

@@ -3,7 +3,7 @@
 use crate::ReportKind;
 
 /// An instruction, and the warp of the cluster that executed it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Site {
     pub pc: u32,
     pub warp: u16,

@@ -55,7 +55,7 @@ impl Stamp {
 }
 
 /// An instruction's effect, and the event after which it is over.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Event {
     pub stamp: Stamp,
     pub site: Site,

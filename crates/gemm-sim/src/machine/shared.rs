@@ -1,6 +1,7 @@
 //! A CTA's shared memory, which remembers who last used each byte.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::fault::{Fault, Outcome, fault};
 use super::order::{Clock, Event, Stamp};
@@ -55,24 +56,19 @@ pub(super) struct Access<'a> {
 /// One bit for each byte of a unit.
 type ByteMask = u16;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Record {
     event: Event,
     kind: Use,
     bytes: ByteMask,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 struct History {
     written: ByteMask,
     mbarriers: ByteMask,
     /// The accesses that a later one may still race with.
     records: Vec<Record>,
-}
-
-pub(super) struct Shared {
-    bytes: Vec<u8>,
-    units: Vec<History>,
 }
 
 fn byte_mask(address: u32, len: usize) -> ByteMask {
@@ -101,44 +97,23 @@ fn race(address: u32, access: Use, earlier: &Record) -> Box<Fault> {
     )
 }
 
-impl Shared {
-    pub fn new(len: usize) -> Self {
-        Self {
-            bytes: vec![0; len],
-            units: vec![History::default(); len.div_ceil(UNIT)],
-        }
-    }
-
-    pub fn range(&self, address: u32, len: usize) -> Outcome<Range<usize>> {
-        match address.checked_sub(BASE).map(|start| start as usize) {
-            Some(start) if start + len <= self.bytes.len() => Ok(start..start + len),
-            _ => Err(fault!(
-                OutOfBounds,
-                "the {len} bytes at {address:#x} are outside shared memory, which is {BASE:#x}..{:#x}",
-                BASE as usize + self.bytes.len()
-            )),
-        }
-    }
-
-    /// Checks and records an access that lies within one unit, and returns its bytes.
-    pub fn access(&mut self, address: u32, len: usize, access: Access) -> Outcome<&mut [u8]> {
+impl History {
+    fn record(&mut self, address: u32, len: usize, access: Access) -> Outcome {
         let Access { kind, event, clock } = access;
-        let range = self.range(address, len)?;
-        let (history, bytes) = (&mut self.units[range.start / UNIT], byte_mask(address, len));
-        if !kind.writes() && bytes & !history.written != 0 {
+        let bytes = byte_mask(address, len);
+        if !kind.writes() && bytes & !self.written != 0 {
             return Err(fault!(
                 UnwrittenShared,
-                "nothing has written all {len} bytes at {address:#x}"
+                "not all of the {len} bytes at {address:#x} have been written"
             ));
         }
-        if kind.writes() && bytes & history.mbarriers != 0 {
+        if kind.writes() && bytes & self.mbarriers != 0 {
             return Err(fault!(
                 OverwrittenInUse,
                 "the {len} bytes at {address:#x} hold an mbarrier"
             ));
         }
-        let mut has_empty = false;
-        for earlier in history
+        for earlier in self
             .records
             .iter_mut()
             .filter(|earlier| earlier.bytes & bytes != 0)
@@ -160,36 +135,111 @@ impl Shared {
             let repeats = kind == earlier.kind && timeline == event.stamp.timeline;
             if repeats || (kind.writes() && !kind.is_strong()) {
                 earlier.bytes &= !bytes;
-                has_empty |= earlier.bytes == 0;
             }
         }
-        if has_empty {
-            history.records.retain(|earlier| earlier.bytes != 0);
-        }
-        history.records.push(Record { event, kind, bytes });
+        self.records.retain(|earlier| earlier.bytes != 0);
+        self.records.push(Record { event, kind, bytes });
         if kind.writes() {
-            history.written |= bytes;
+            self.written |= bytes;
         }
+        Ok(())
+    }
+}
+
+pub(super) struct Shared {
+    bytes: Vec<u8>,
+    /// One for each unit. Units that have been used alike, as a whole tile usually has, share one.
+    histories: Vec<Rc<History>>,
+}
+
+impl Shared {
+    pub fn new(len: usize) -> Self {
+        let histories = std::iter::repeat_n(Rc::default(), len.div_ceil(UNIT)).collect();
+        Self {
+            bytes: vec![0; len],
+            histories,
+        }
+    }
+
+    pub fn range(&self, address: u32, len: usize) -> Outcome<Range<usize>> {
+        match address.checked_sub(BASE).map(|start| start as usize) {
+            Some(start) if start + len <= self.bytes.len() => Ok(start..start + len),
+            _ => Err(fault!(
+                OutOfBounds,
+                "the {len} bytes at {address:#x} are outside shared memory, which is {BASE:#x}..{:#x}",
+                BASE as usize + self.bytes.len()
+            )),
+        }
+    }
+
+    /// Checks and records an access that lies within one unit, and returns its bytes.
+    pub fn access(&mut self, address: u32, len: usize, access: Access) -> Outcome<&mut [u8]> {
+        let range = self.range(address, len)?;
+        Rc::make_mut(&mut self.histories[range.start / UNIT]).record(address, len, access)?;
         Ok(&mut self.bytes[range])
     }
 
-    /// The unit of an asynchronous read, which was checked when it was issued.
+    /// Updates the histories of whole units, once for all those that share one.
+    fn update_units(
+        &mut self,
+        units: impl Iterator<Item = u32>,
+        update: impl Fn(&mut History, u32) -> Outcome,
+    ) -> Outcome {
+        const REMEMBERED: usize = 8;
+        let mut updates: Vec<(Rc<History>, Rc<History>)> = Vec::new();
+        for address in units {
+            let index = self.range(address, UNIT)?.start / UNIT;
+            let history = &mut self.histories[index];
+            let recent = || updates.iter().rev().take(REMEMBERED);
+            if let Some((_, after)) = recent().find(|(before, _)| Rc::ptr_eq(before, history)) {
+                *history = Rc::clone(after);
+                continue;
+            }
+            let mut updated = History::clone(history);
+            update(&mut updated, address)?;
+            // Without this, units that once differed would never share a history again.
+            let twin = recent().find(|(_, after)| **after == updated);
+            let after = twin.map_or_else(|| Rc::new(updated), |(_, after)| Rc::clone(after));
+            updates.push((std::mem::replace(history, Rc::clone(&after)), after));
+        }
+        Ok(())
+    }
+
+    /// Checks and records an asynchronous access, when it is issued.
+    pub fn issue(&mut self, units: impl Iterator<Item = u32>, access: Access) -> Outcome {
+        self.update_units(units, |history, address| {
+            history.record(address, UNIT, access)
+        })
+    }
+
+    /// A unit of an asynchronous read that has been issued.
     pub fn unit(&self, address: u32) -> &[u8] {
         &self.bytes[(address - BASE) as usize..][..UNIT]
     }
 
-    /// Completes an asynchronous write, which was checked when it was issued.
-    pub fn land(&mut self, address: u32, data: &[u8], stamp: Stamp) {
-        let start = (address - BASE) as usize;
-        self.bytes[start..][..UNIT].copy_from_slice(data);
-        for record in &mut self.units[start / UNIT].records {
-            record.event.stamp = stamp;
+    /// Completes an asynchronous write that has been issued, now that its stamp is known.
+    pub fn land(
+        &mut self,
+        units: impl Iterator<Item = u32> + Clone,
+        data: &[u8],
+        stamp: Stamp,
+    ) -> Outcome {
+        for (address, unit) in units.clone().zip(data.chunks_exact(UNIT)) {
+            self.bytes[(address - BASE) as usize..][..UNIT].copy_from_slice(unit);
         }
+        self.update_units(units, |history, _| {
+            history
+                .records
+                .iter_mut()
+                .for_each(|record| record.event.stamp = stamp);
+            Ok(())
+        })
     }
 
     /// Says whether the 8 bytes at `address`, which are in range, hold an mbarrier.
     pub fn mark_mbarrier(&mut self, address: u32, is_live: bool) {
-        let marks = &mut self.units[(address - BASE) as usize / UNIT].mbarriers;
+        let marks =
+            &mut Rc::make_mut(&mut self.histories[(address - BASE) as usize / UNIT]).mbarriers;
         let bytes = byte_mask(address, 8);
         *marks = if is_live {
             *marks | bytes

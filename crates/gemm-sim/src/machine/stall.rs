@@ -124,7 +124,9 @@ pub(super) fn deadlock(gpu: &Gpu, resident: &[Cluster], unstarted_clusters: u64)
     }
     let mut message = String::from("no warp can continue");
     if unstarted_clusters > 0 {
-        message += &format!(", and {unstarted_clusters} clusters have no SM to start on");
+        message += &format!(
+            ", and {unstarted_clusters} of the grid's clusters cannot start for want of SMs"
+        );
     }
     if waiters.len() > MAX_WAITERS_SHOWN {
         message += &format!(

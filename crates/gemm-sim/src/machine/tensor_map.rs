@@ -105,7 +105,7 @@ impl PlacedBox<'_> {
     }
 
     /// The shared address of each unit of the box, in order.
-    pub fn units(&self) -> impl Iterator<Item = u32> + use<> {
+    pub fn units(&self) -> impl Iterator<Item = u32> + Clone + use<> {
         let swizzle_bytes = self.map.swizzle_bytes;
         let addresses = (self.shared..self.shared + self.bytes() as u32).step_by(UNIT);
         addresses.map(move |address| swizzle(address, swizzle_bytes))

@@ -97,9 +97,7 @@ impl<'a> Cluster<'a> {
                     .mbarriers
                     .get_mut(barrier)?
                     .complete_bytes(data.len())?;
-                for (address, unit) in placed.units().zip(data.chunks(UNIT)) {
-                    cta.shared.land(address, unit, stamp);
-                }
+                cta.shared.land(placed.units(), &data, stamp)?;
                 cta.visit(Visit::Async(Event {
                     stamp,
                     site: copy.site,
@@ -189,10 +187,9 @@ impl<'a> Step<'_, 'a> {
             event: Event { stamp, site },
             clock,
         };
-        let shared = &mut self.cluster.ctas[rank].shared;
-        placed
-            .units()
-            .try_for_each(|address| shared.access(address, UNIT, access).map(drop))?;
+        self.cluster.ctas[rank]
+            .shared
+            .issue(placed.units(), access)?;
         self.gpu.instructions_since_progress += (placed.bytes() / SHARED_ALIGNMENT) as u64;
         self.cluster.copies.0.push(Transfer {
             site,

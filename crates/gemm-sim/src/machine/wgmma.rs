@@ -241,11 +241,8 @@ impl<'a> Step<'_, 'a> {
         };
         let b_panels = 0..op.accumulators.len() / 4;
         let a_units = a_panels(warp).into_iter().map(|panel| a.units(panel));
-        for units in a_units.chain(b_panels.map(|panel| b.units(panel))) {
-            units
-                .iter()
-                .try_for_each(|&address| cta.shared.access(address, UNIT, access).map(drop))?;
-        }
+        let b_units = b_panels.map(|panel| b.units(panel));
+        cta.shared.issue(a_units.chain(b_units).flatten(), access)?;
         cta.visit(Visit::Async(event))?;
         warp.wgmmas.pending.push_back(Multiplication {
             op,

@@ -105,12 +105,8 @@ impl Type {
 
     /// The low bits of `value`, sign- or zero-extended.
     pub fn extend(self, value: u64) -> u64 {
-        let spare = 64 - self.bits;
-        if self.is_signed() {
-            ((value << spare) as i64 >> spare) as u64
-        } else {
-            value << spare >> spare
-        }
+        let sign = u64::from(self.is_signed()) << (self.bits - 1);
+        ((value & (u64::MAX >> (64 - self.bits))) ^ sign).wrapping_sub(sign)
     }
 }
 

@@ -1,0 +1,246 @@
+use gemm_sim::ReportKind::{
+    AccumulatorInFlight, ExitWithWorkInFlight, IllegalInstruction, MissingProxyFence, OutOfBounds,
+    OverwrittenInUse,
+};
+use half::{bf16, f16};
+
+use crate::harness::{Kernel, kernel};
+
+const K: usize = 32;
+const OPERAND_BYTES: usize = 32_768;
+const WAIT: &str = "wgmma.wait_group.sync.aligned 0;";
+
+/// An operand of `rows` by [`K`], stored as a tensor copy with this swizzle would store it.
+#[derive(Clone, Copy, Debug)]
+struct Tile {
+    rows: usize,
+    swizzle: usize,
+    mn_major: bool,
+}
+
+impl Tile {
+    /// The bytes in a stored row.
+    fn pitch(self) -> usize {
+        self.swizzle.max(16)
+    }
+
+    /// The tile is cut into strips one stored row wide, which lie one after the other.
+    fn strip_bytes(self) -> usize {
+        self.pitch() * if self.mn_major { K } else { self.rows }
+    }
+
+    fn offset_before_swizzle(self, row: usize, k: usize) -> usize {
+        let (outer, inner) = if self.mn_major {
+            (k, 2 * row)
+        } else {
+            (row, 2 * k)
+        };
+        inner / self.pitch() * self.strip_bytes() + outer * self.pitch() + inner % self.pitch()
+    }
+
+    fn image(self, value: impl Fn(usize, usize) -> u16) -> Vec<u8> {
+        let mut image = vec![0xff; OPERAND_BYTES];
+        for (row, k) in (0..self.rows).flat_map(|row| (0..K).map(move |k| (row, k))) {
+            let plain = self.offset_before_swizzle(row, k);
+            let offset = plain ^ (plain / 128 % (self.pitch() / 16) * 16);
+            image[offset..][..2].copy_from_slice(&value(row, k).to_le_bytes());
+        }
+        image
+    }
+
+    fn descriptor(self, start: usize, k: usize) -> u64 {
+        let (strip, eight_rows) = (self.strip_bytes(), 8 * self.pitch());
+        let swaps = self.mn_major && self.swizzle == 0;
+        let (leading, stride) = if swaps {
+            (eight_rows, strip)
+        } else {
+            (strip, eight_rows)
+        };
+        let mode = [0, 128, 64, 32]
+            .iter()
+            .position(|&bytes| bytes == self.swizzle)
+            .unwrap();
+        let address = start + self.offset_before_swizzle(0, k);
+        [
+            (address / 16, 0),
+            (leading / 16, 16),
+            (stride / 16, 32),
+            (mode, 62),
+        ]
+        .map(|(field, bit)| (field as u64) << bit)
+        .iter()
+        .sum()
+    }
+}
+
+fn a_value(row: usize, k: usize) -> f32 {
+    ((row * 31 + k * k * 7 + row * k) % 17) as f32 - 8.0
+}
+
+fn b_value(column: usize, k: usize) -> f32 {
+    ((column * column + k * 13 + column * k * 3) % 19) as f32 - 9.0
+}
+
+/// Multiplies in two steps of K, and stores the result as a row-major matrix.
+fn multiply(ty: &str, n: usize, swizzle: usize, mn_major: [bool; 2]) -> Kernel {
+    let [a, b] = [(64, mn_major[0]), (n, mn_major[1])].map(|(rows, mn_major)| Tile {
+        rows,
+        swizzle,
+        mn_major,
+    });
+    let encode = |value| {
+        if ty == "f16" {
+            f16::from_f32(value).to_bits()
+        } else {
+            bf16::from_f32(value).to_bits()
+        }
+    };
+    let input = [
+        a.image(|i, k| encode(a_value(i, k))),
+        b.image(|j, k| encode(b_value(j, k))),
+    ]
+    .concat();
+    let registers: Vec<_> = (0..n / 2).map(|index| format!("%f{index}")).collect();
+    let step = |k: usize, accumulate: &str| {
+        format!(
+            "add.s64 %d1, %d0, {:#x}; add.s64 %d2, %d0, {:#x};
+            wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{ty}.{ty} {{{}}}, %d1, %d2, {accumulate}, 1, 1, {}, {};\n",
+            a.descriptor(0, k), b.descriptor(OPERAND_BYTES, k), registers.join(", "),
+            u8::from(a.mn_major), u8::from(b.mn_major),
+        )
+    };
+    let store = |pair: usize| {
+        let offset = 4 * (pair % 2 * 8 * n + pair / 2 * 8);
+        format!(
+            "st.global.v2.f32 [%d3+{offset}], {{%f{}, %f{}}};\n",
+            2 * pair,
+            2 * pair + 1
+        )
+    };
+    let body = format!(
+        "shl.b32 %r0, %t, 4;
+        $copy: mad.wide.u32 %d0, %r0, 1, %in; ld.global.v2.b64 {{%d1, %d2}}, [%d0];
+        add.u32 %r1, %s, %r0; st.shared.v2.b64 [%r1], {{%d1, %d2}};
+        add.u32 %r0, %r0, 2048; setp.lt.u32 %p0, %r0, {}; @%p0 bra $copy;
+        fence.proxy.async; bar.sync 0;
+        bfe.u32 %r0, %s, 4, 14; cvt.u64.u32 %d0, %r0;
+        wgmma.fence.sync.aligned;
+        {}{}wgmma.commit_group.sync.aligned;
+        {WAIT}
+        bfe.u32 %r0, %t, 2, 3; mad.lo.u32 %r0, %warp, 16, %r0; mad.wide.u32 %d3, %r0, {}, %out;
+        and.b32 %r0, %t, 3; mad.wide.u32 %d3, %r0, 8, %d3;
+        {}",
+        input.len(),
+        step(0, "%p0"),
+        step(16, "1"),
+        4 * n,
+        (0..n / 4).map(store).collect::<String>(),
+    );
+    let row_bytes = 4 * n as u64;
+    Kernel {
+        shared_bytes: input.len() as u32,
+        input,
+        output: [64, row_bytes, row_bytes],
+        ..kernel(128, body)
+    }
+}
+
+fn expected(n: usize, sign: f32) -> Vec<f32> {
+    let element = |index: usize| {
+        (0..K)
+            .map(|k| sign * a_value(index / n, k) * b_value(index % n, k))
+            .sum()
+    };
+    (0..64 * n).map(element).collect()
+}
+
+fn result(kernel: &Kernel, seed: u64) -> Vec<f32> {
+    let bytes = kernel.run(seed).unwrap_or_else(|report| panic!("{report}"));
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f32::from_le_bytes(bytes))
+        .collect()
+}
+
+fn small() -> Kernel {
+    multiply("bf16", 8, 128, [false; 2])
+}
+
+#[test]
+fn every_layout_gives_the_product() {
+    for swizzle in [0, 32, 64, 128] {
+        for mn_major in [[false, false], [false, true], [true, false], [true, true]] {
+            for (ty, n) in [("f16", 8), ("bf16", 72), ("f16", 256)] {
+                let found = result(&multiply(ty, n, swizzle, mn_major), n as u64);
+                assert!(
+                    found == expected(n, 1.0),
+                    "{ty}, N = {n}, swizzle {swizzle}, {mn_major:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn an_operand_can_be_negated() {
+    let negated = small()
+        .edited("%p0, 1, 1,", "%p0, -1, 1,")
+        .edited("1, 1, 1,", "1, 1, -1,");
+    assert_eq!(result(&negated, 0), expected(8, -1.0));
+}
+
+#[test]
+fn accumulating_into_fresh_registers_gives_nans() {
+    let found = result(&small().edited("%d2, %p0,", "%d2, 1,"), 0);
+    assert!(found.iter().all(|value| value.is_nan()));
+}
+
+#[test]
+fn accumulators_are_off_limits_from_fence_to_wait() {
+    small()
+        .without(WAIT)
+        .assert_reports(AccumulatorInFlight, "st.global");
+    small()
+        .edited("aligned 0;", "aligned 1;")
+        .assert_reports(AccumulatorInFlight, "st.global");
+    small()
+        .without("wgmma.commit_group.sync.aligned;")
+        .assert_reports(AccumulatorInFlight, "st.global");
+    let fence = "wgmma.fence.sync.aligned;";
+    small()
+        .without(fence)
+        .assert_reports(AccumulatorInFlight, "mma_async");
+    small()
+        .edited(fence, &format!("{fence} mov.f32 %f3, 0.0;"))
+        .assert_reports(AccumulatorInFlight, "mma_async");
+}
+
+#[test]
+fn operands_are_off_limits_from_proxy_fence_to_wait() {
+    small()
+        .without("fence.proxy.async;")
+        .assert_reports(MissingProxyFence, "mma_async");
+    let clobber = format!("bar.sync 0; @%first st.shared.u32 [%s+{OPERAND_BYTES}], 0;");
+    assert_eq!(
+        result(&small().edited(WAIT, &format!("{WAIT} {clobber}")), 0),
+        expected(8, 1.0)
+    );
+    small()
+        .edited(WAIT, &format!("{clobber} {WAIT}"))
+        .assert_reports(OverwrittenInUse, "st.shared.u32");
+    small()
+        .edited(WAIT, "ret;")
+        .assert_reports(ExitWithWorkInFlight, "ret");
+}
+
+#[test]
+fn bad_descriptors_are_reported() {
+    small()
+        .edited("bfe.u32 %r0, %s, 4, 14", "mov.u32 %r0, 0")
+        .assert_reports(OutOfBounds, "mma_async");
+    small()
+        .edited("bfe.u32 %r0, %s, 4, 14", "add.u32 %r0, %t, 64")
+        .assert_reports(IllegalInstruction, "mma_async");
+}
