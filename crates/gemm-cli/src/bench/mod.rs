@@ -83,7 +83,6 @@ impl Bench {
         let kernels: Kernels<'_> = specs
             .into_par_iter()
             .map(|(text, spec)| {
-                let spec = spec.map_err(|error| format!("not supported: {error}"));
                 let load = |spec| Kernel::load(gpu, &spec).map_err(|error| cause(&error.into()));
                 (text, spec.and_then(load))
             })
