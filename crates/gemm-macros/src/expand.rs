@@ -108,21 +108,19 @@ pub fn kernel(
     }
 }
 
-/// Reports the errors, and declares the names as the type of an error, of which rustc accepts
-/// every use in silence.
+/// Reports the errors, and points the names at a type that does not exist. Beside a
+/// `compile_error!` rustc does not report that, and accepts every use of such a type in silence.
 pub fn stub(declaration: &Declaration, errors: impl IntoIterator<Item = Error>) -> TokenStream {
     let Declaration {
         visibility, name, ..
     } = declaration;
     let (args, conditions) = (args_name(name), conditions(declaration));
-    let mut errors = errors.into_iter().map(Error::into_compile_error);
-    let first = errors.next();
-    let rest = errors.map(|error| quote!(#conditions #error));
+    let errors = errors.into_iter().map(Error::into_compile_error);
     quote! {
+        #(#conditions #errors)*
         #conditions
-        #visibility type #name = #first;
+        #visibility type #name = DeclarationWithErrors;
         #conditions
         #visibility type #args<'a> = #name;
-        #(#rest)*
     }
 }

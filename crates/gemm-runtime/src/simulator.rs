@@ -160,7 +160,7 @@ impl Function {
             cluster_size,
             shared_bytes,
         } = self.resources;
-        let mut settings = machine.settings.clone();
+        let mut settings = machine.settings;
         settings.seed = settings
             .seed
             .wrapping_add(machine.launches.fetch_add(1, Ordering::Relaxed));

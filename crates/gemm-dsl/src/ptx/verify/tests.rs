@@ -108,6 +108,8 @@ fn a_fence_must_open_each_group() {
         let sums = ptx.array("sum", 4);
         ptx.if_then("skip", Branch::Uniform, condition(ptx), || ptx.mma_fence());
         multiply(ptx, &sums);
+        ptx.mma_commit();
+        ptx.mma_wait(0);
     });
     refused("no wgmma.fence", |ptx| {
         let sums = ptx.array("sum", 4);

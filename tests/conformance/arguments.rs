@@ -1,0 +1,115 @@
+//! A wrong launch is an error that names the operand, and it writes nothing.
+
+use gemm_runtime::{Args, Buffer, Device, Error, Kernel, Spec, View, bf16, f16};
+
+use crate::harness::{Linear, Sample, device, poisoned};
+
+#[test]
+fn mismatched_operands() {
+    let device = device();
+    let linear = Linear::load(&device).unwrap();
+    let zeros = |rows, cols| Buffer::<bf16>::zeros(&device, rows, cols).unwrap();
+    let (x, w, short, wide) = (zeros(4, 16), zeros(8, 16), zeros(8, 8), zeros(24, 16));
+    let halves = Buffer::<f16>::zeros(&device, 4, 16).unwrap();
+    let endless = View::strided(&x, 0, 1 << 31, 16, 0).unwrap();
+    let mut y = poisoned(&device, 4, 8);
+    let mut refusal = |a: gemm_runtime::AnyView, b: gemm_runtime::AnyView| {
+        let error = linear
+            .kernel()
+            .launch(&device, Args::new(a, b, y.view_mut()))
+            .unwrap_err();
+        assert!(matches!(error, Error::Mismatch { .. }), "{error}");
+        error.to_string()
+    };
+    let (a, b) = (x.view().into(), w.view().t().into());
+    assert_eq!(
+        refusal(halves.view().into(), b),
+        "`a` is f16, and needs to be bf16"
+    );
+    assert_eq!(
+        refusal(a, w.view().into()),
+        "`b` is row-major, and needs to be column-major"
+    );
+    assert_eq!(
+        refusal(a, short.view().t().into()),
+        "`b` is 8x8, and needs to be 16xN, since `a` is 4x16"
+    );
+    assert_eq!(
+        refusal(a, wide.view().t().into()),
+        "`out` is 4x8, and needs to be 4x24, since `a` is 4x16 and `b` is 16x24"
+    );
+    assert!(refusal(endless.into(), b).contains("at most 2147483647 a side"));
+    assert!(y.to_vec().unwrap().iter().all(|value| value.is_nan()));
+}
+
+#[test]
+fn memory_of_another_device() {
+    let (device, other) = (device(), Device::simulator());
+    let (x, w) = (
+        Sample::new(&device, 4, 16, 1),
+        Sample::new(&other, 8, 16, 2),
+    );
+    let mut y = poisoned(&device, 4, 8);
+    let error = Linear::load(&device)
+        .unwrap()
+        .apply(&device, &x.buffer, &w.buffer, &mut y)
+        .unwrap_err();
+    assert!(
+        matches!(error, Error::WrongDevice { operand: "b", .. }),
+        "{error}"
+    );
+    assert!(y.to_vec().unwrap().iter().all(|value| value.is_nan()));
+}
+
+#[test]
+fn a_load_error_carries_the_log() {
+    let spec: Spec = "precision: bf16, tile: 64x64x64".parse().unwrap();
+    let ptx = spec.modules().unwrap()[0]
+        .ptx()
+        .replace("elect.sync", "select_one.sync");
+    // SAFETY: the text does not load, so it never runs.
+    #[allow(unsafe_code)]
+    let error = unsafe { Kernel::load_with_ptx(&device(), &spec, &[&ptx]) }.unwrap_err();
+    assert!(matches!(error, Error::Load { .. }), "{error}");
+    let message = error.to_string();
+    assert!(
+        message.contains("wide_bf16") && message.contains("line"),
+        "{message}"
+    );
+}
+
+#[test]
+fn devices_that_do_not_exist() {
+    assert!(matches!(Device::cuda(usize::MAX), Err(Error::NoGpu { .. })));
+    assert!(matches!(
+        "tpu".parse::<Device>(),
+        Err(Error::UnknownDevice { .. })
+    ));
+}
+
+#[test]
+fn buffers_that_cannot_exist() {
+    for (rows, cols) in [(usize::MAX, 2), (1 << 25, 1 << 25)] {
+        assert!(Buffer::<f32>::zeros(&device(), rows, cols).is_err());
+    }
+}
+
+#[test]
+fn one_kernel_serves_many_threads() {
+    let device = device();
+    let (linear, w) = (
+        Linear::load_lazy(&device).unwrap(),
+        Sample::new(&device, 72, 136, 0),
+    );
+    std::thread::scope(|scope| {
+        for seed in 1..=4 {
+            let (device, linear, w) = (&device, &linear, &w);
+            scope.spawn(move || {
+                let x = Sample::new(device, 30 * seed, 136, seed);
+                let mut y = poisoned(device, 30 * seed, 72);
+                linear.apply(device, &x.buffer, &w.buffer, &mut y).unwrap();
+                x.assert_product(w, &y.to_vec().unwrap());
+            });
+        }
+    });
+}

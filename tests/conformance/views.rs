@@ -1,0 +1,174 @@
+//! Kernels touch their views, and nothing else.
+
+use gemm_check::{Case, CheckError, Placement, check};
+use gemm_runtime::{Buffer, Error, View, ViewMut, bf16};
+
+use crate::harness::{Linear, LinearArgs, Sample, Subject, device, poisoned, shape};
+
+#[test]
+fn offsets_and_pitches() {
+    let at = |offset, padding| Placement { offset, padding };
+    let subject = Subject::new("precision: bf16");
+    let case = Case::new(shape(140, 104, 100));
+    subject.verify(case.a(at(8, 4)).b(at(24, 924)).out(at(8, 152)));
+}
+
+#[test]
+fn the_pitch_of_a_single_row_does_not_matter() {
+    let device = device();
+    let (x, w) = (
+        Sample::new(&device, 1, 2048, 1),
+        Sample::new(&device, 16, 2048, 2),
+    );
+    let linear = Linear::load(&device).unwrap();
+    for pitch in [16_384, 1, 0, usize::MAX] {
+        let mut y = poisoned(&device, 1, 16);
+        let a = View::strided(&x.buffer, 0, 1, 2048, pitch).unwrap();
+        let out = ViewMut::strided(&mut y, 0, 1, 16, pitch).unwrap();
+        linear
+            .launch(
+                &device,
+                LinearArgs {
+                    a,
+                    b: w.buffer.view().t(),
+                    out,
+                },
+            )
+            .unwrap();
+        x.assert_product(&w, &y.to_vec().unwrap());
+    }
+}
+
+#[test]
+fn the_rows_of_an_input_may_overlap() {
+    let device = device();
+    let (signal, w) = (
+        Sample::new(&device, 1, 512, 1),
+        Sample::new(&device, 8, 64, 2),
+    );
+    let linear = Linear::load(&device).unwrap();
+    for pitch in [0, 8] {
+        let mut y = poisoned(&device, 20, 8);
+        let a = View::strided(&signal.buffer, 0, 20, 64, pitch).unwrap();
+        linear
+            .launch(
+                &device,
+                LinearArgs {
+                    a,
+                    b: w.buffer.view().t(),
+                    out: y.view_mut(),
+                },
+            )
+            .unwrap();
+        let values: Vec<_> = (0..20)
+            .flat_map(|row| &signal.values[row * pitch..][..64])
+            .copied()
+            .collect();
+        let buffer = Buffer::from_slice(&device, 20, 64, &values).unwrap();
+        Sample { values, buffer }.assert_product(&w, &y.to_vec().unwrap());
+    }
+}
+
+#[test]
+fn the_parts_of_a_split_view_are_filled_separately() {
+    let device = device();
+    let (x, w) = (
+        Sample::new(&device, 150, 72, 1),
+        Sample::new(&device, 96, 72, 2),
+    );
+    let linear = Linear::load_lazy(&device).unwrap();
+    let mut y = poisoned(&device, 150, 96);
+    let (top, bottom) = y.view_mut().split_rows(33).unwrap();
+    let (left, right) = bottom.split_cols(40).unwrap();
+    for (rows, cols, out) in [
+        (33..150, 40..96, right),
+        (0..33, 0..96, top),
+        (33..150, 0..40, left),
+    ] {
+        let a = x.buffer.view().slice(rows, ..).unwrap();
+        let b = w.buffer.view().t().slice(.., cols).unwrap();
+        linear.launch(&device, LinearArgs { a, b, out }).unwrap();
+    }
+    x.assert_product(&w, &y.to_vec().unwrap());
+}
+
+#[test]
+fn a_column_major_output_is_the_transposed_product() {
+    let device = device();
+    let (x, w) = (
+        Sample::new(&device, 24, 40, 1),
+        Sample::new(&device, 7, 40, 2),
+    );
+    let mut stored = poisoned(&device, 7, 24);
+    let (a, b, y) = (x.buffer.view(), w.buffer.view().t(), stored.view_mut().t());
+    assert_eq!((y.rows(), y.cols()), (24, 7));
+    let args = LinearArgs {
+        a: b.t(),
+        b: a.t(),
+        out: y.t(),
+    };
+    Linear::load(&device)
+        .unwrap()
+        .launch(&device, args)
+        .unwrap();
+    w.assert_product(&x, &stored.to_vec().unwrap());
+}
+
+#[test]
+fn alignment_is_decided_at_each_launch() {
+    let subject = Subject::new("precision: bf16");
+    let at = |offset, padding| Placement { offset, padding };
+    let aligned = Case::new(shape(16, 128, 128));
+    let refusals = [
+        (aligned.a(at(0, 2)), "`a` has a pitch of 260 bytes"),
+        (aligned.b(at(1, 0)), "`b` starts 2 bytes past"),
+        (
+            Case::new(shape(16, 100, 128)),
+            "`out` has rows of 200 bytes",
+        ),
+    ];
+    for (case, expected) in refusals {
+        subject.verify(aligned);
+        let error = check(&subject.device, &subject.kernel, &case).unwrap_err();
+        assert!(
+            matches!(error, CheckError::Launch(Error::Unaligned { .. })),
+            "{error}"
+        );
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_view_cannot_leave_its_memory() {
+    let mut buffer = Buffer::<bf16>::zeros(&device(), 10, 10).unwrap();
+    let says = |error: Error, text: &str| assert!(error.to_string().contains(text), "{error}");
+    says(
+        View::new(&buffer, 11, 10).unwrap_err(),
+        "needs 110 elements, and its memory has 100",
+    );
+    says(
+        View::strided(&buffer, 1, 10, 10, 10).unwrap_err(),
+        "needs 101 elements",
+    );
+    says(
+        View::strided(&buffer, 0, 3, 1, usize::MAX).unwrap_err(),
+        "its memory has 100",
+    );
+    says(
+        View::new(&buffer, usize::MAX, usize::MAX).unwrap_err(),
+        "its memory has 100",
+    );
+    says(
+        buffer.view().t().slice(.., 4..=10).unwrap_err(),
+        "columns 4..11 are not among the view's 10",
+    );
+    says(buffer.view_mut().split_rows(11).unwrap_err(), "rows 0..11");
+    says(
+        ViewMut::strided(&mut buffer, 0, 4, 10, 9).unwrap_err(),
+        "overlap: its pitch is 9",
+    );
+    says(
+        buffer.copy_from_slice(&[bf16::ONE; 99]).unwrap_err(),
+        "needs 100 values, and got 99",
+    );
+}

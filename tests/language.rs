@@ -1,0 +1,242 @@
+//! What the declaration language accepts, and how it refuses the rest.
+
+#[expect(
+    dead_code,
+    reason = "this test needs only some of what the others share"
+)]
+mod support;
+
+use gemm_runtime::{Spec, SpecError, gemm_kernel};
+use proptest::prelude::*;
+
+#[track_caller]
+fn canonical(text: &str) -> String {
+    text.parse::<Spec>().unwrap().to_string()
+}
+
+#[track_caller]
+fn refusal(text: &str) -> SpecError {
+    text.parse::<Spec>().expect_err(text)
+}
+
+#[test]
+fn the_usual_spellings_work() {
+    let spellings = [
+        (
+            "precision: f16",
+            &[
+                "FP16",
+                "half",
+                "Float16",
+                "half::f16",
+                "torch.float16",
+                "\"f16\"",
+                "f16 -> f16",
+            ][..],
+        ),
+        (
+            "precision: bf16 -> f32",
+            &[
+                "bfloat16->float32",
+                "BF16 * BF16 -> FP32",
+                "bf16 x bf16 -> f32",
+            ],
+        ),
+        (
+            "tile: 128x256x64",
+            &[
+                "128 x 256 x 64",
+                "(128, 256, 64)",
+                "[128, 256, 64,]",
+                "128X256X64",
+                "128×256×64",
+                "128 * 256 * 64",
+                "128x 256 x64",
+            ],
+        ),
+        ("cluster: 2x1", &["(2, 1)", "2 x 1"]),
+        ("cluster: 2x1x1", &["(2, 1, 1)"]),
+        (
+            "layout: col * row",
+            &[
+                "ColumnMajor * RowMajor",
+                "(col_major, row_major)",
+                "column x row",
+                "col-major * row-major",
+            ],
+        ),
+        (
+            "arch: sm_90a",
+            &["sm_90", "SM90A", "[sm_90a]", "[sm_90, sm_90a,]"],
+        ),
+        ("reduction: none", &["None"]),
+    ];
+    for (entry, values) in spellings {
+        let key = entry.split(':').next().unwrap();
+        let prefix = if key == "precision" {
+            ""
+        } else {
+            "precision: f16, "
+        };
+        for value in values {
+            let text = format!("{prefix}{}: {value}", key.to_uppercase());
+            assert_eq!(canonical(&text), format!("{prefix}{entry}"), "{text}");
+        }
+    }
+}
+
+#[test]
+fn defaults_can_be_spelt_out() {
+    let text = "precision: bf16, tile: auto, cluster: Auto, stages: AUTO, scaling: none * none, \
+                scale_layout: strided, reduction: auto, layout: row * col, accumulate: precise, \
+                determinism: repeatable, epilogue: none, batch: single, arch: auto";
+    assert_eq!(canonical(text), "precision: bf16");
+}
+
+#[test]
+fn a_saved_file_reads_the_same() {
+    let text = "\u{feff}# saved\r\n{\r\n\tstages: 3, // three\r\n/* a /* nested */ one */ precision:\u{a0}f16,\r\n}\r\n";
+    assert_eq!(canonical(text), "precision: f16, stages: 3");
+}
+
+macro_rules! declare_through_a_macro {
+    ($name:ident, $type:ty, $m:literal, $stages:expr) => {
+        gemm_kernel! { struct $name { precision: $type, tile: ($m, 128, 64), stages: $stages } }
+    };
+}
+
+declare_through_a_macro!(Forwarded, bf16, 64, 3);
+
+gemm_kernel! {
+    /// Attributes pass through.
+    #[must_use]
+    pub(crate) struct Commented {
+        /// Doc comments are comments.
+        Stages: 3,
+        tile: 64 x 128 x 64, // So are these.
+        precision: half::bf16,
+    };
+
+    #[cfg(any())]
+    struct Absent { precision: nonsense, tile: 1x1x1 }
+}
+
+#[test]
+fn the_macro_takes_fragments_comments_and_attributes() {
+    let spec: Spec = "precision: bf16, tile: 64x128x64, stages: 3"
+        .parse()
+        .unwrap();
+    assert_eq!(Forwarded::ptx(), spec.ptx().unwrap());
+    assert_eq!(Commented::ptx(), spec.ptx().unwrap());
+}
+
+#[test]
+fn an_error_ends_the_search() {
+    let error = refusal("precision: f16,\ntile: 128x256x128,\nstages: 4");
+    let expected = "\
+4 stages of a 128x256x128 f16 tile need 393,216 bytes of shared memory, and sm_90a has 232,448
+ --> declaration:3:9
+  |
+3 | stages: 4
+  |         ^
+  = help: use `stages: 2`, or `tile: 128x256x64`";
+    assert_eq!(error.to_string(), expected);
+}
+
+#[test]
+fn independent_errors_come_together() {
+    let error = refusal("precision: bf61 tile: 100x256x64; cluster = 8x4, stagse: 2, layout: row");
+    let messages: Vec<_> = error
+        .diagnostics()
+        .iter()
+        .map(|it| it.message.as_str())
+        .collect();
+    let expected = [
+        "unknown type `bf61`",
+        "a comma is missing before `tile`",
+        "the tile's M is 100, and must be a multiple of 64 from 64 to 256",
+        "expected `,` between entries, found `;`",
+        "expected `:` after a key, found `=`",
+        "a 8x4 cluster has 32 CTAs, and sm_90a takes 1 to 16",
+        "unknown key `stagse`",
+        "expected the layouts of both operands as A * B, found `row`",
+    ];
+    assert_eq!(messages, expected);
+}
+
+#[test]
+fn limits_are_named() {
+    let long = format!("precision: bf16{}", " ".repeat(64 * 1024));
+    assert!(refusal(&long).to_string().contains("64 KiB"));
+    let deep = format!("precision: {}f16{}", "(".repeat(30_000), ")".repeat(30_000));
+    assert!(refusal(&deep).to_string().len() < 1000);
+    let huge = refusal("precision: f16, stages: 99999999999999999999").to_string();
+    assert!(
+        huge.contains("more than the limit of 2,147,483,647"),
+        "{huge}"
+    );
+    let many = refusal("precision: f16, stages: 2147483647").to_string();
+    assert!(many.contains("bytes of shared memory"), "{many}");
+}
+
+#[test]
+fn the_canonical_form_parses_back() {
+    for spec in support::accepted_declarations(300) {
+        assert_eq!(spec.to_string().parse::<Spec>().unwrap(), spec);
+    }
+}
+
+#[test]
+fn every_suggested_fix_compiles() {
+    let spoil = proptest::sample::select(
+        &[
+            ("", ""),
+            ("x64", "x65"),
+            ("tile: 128", "tile: 0"),
+            ("x1,", "x9,"),
+            ("stages: 2", "stages: 0"),
+        ][..],
+    );
+    let spoilt = (support::declaration(), spoil).prop_map(|(text, (a, b))| text.replacen(a, b, 1));
+    let mut fixes = 0;
+    for text in support::sample(&spoilt, 1, 300) {
+        let Err(error) = text.parse::<Spec>() else {
+            continue;
+        };
+        let [only] = error.diagnostics() else {
+            continue;
+        };
+        for fix in only.help.split('`').skip(1).step_by(2) {
+            let key = fix.split(':').next().unwrap();
+            let entries = text
+                .split(", ")
+                .map(|it| if it.starts_with(key) { fix } else { it });
+            canonical(&entries.collect::<Vec<_>>().join(", "));
+            fixes += 1;
+        }
+    }
+    assert!(fixes > 100, "only {fixes} fixes were tried");
+}
+
+#[test]
+fn mangled_text_is_refused_or_read_but_never_panics() {
+    let edit = (
+        any::<prop::sample::Index>(),
+        0..4_usize,
+        "[ -~×é\n\u{feff}]{0,3}",
+    );
+    let mangled = (support::declaration(), prop::collection::vec(edit, 1..4));
+    let mut refused = 0;
+    for (text, edits) in support::sample(&mangled, 2, 1500) {
+        let mut characters: Vec<char> = text.chars().collect();
+        for (at, removed, inserted) in edits {
+            let at = at.index(characters.len());
+            characters.splice(at..characters.len().min(at + removed), inserted.chars());
+        }
+        if let Err(error) = String::from_iter(characters).parse::<Spec>() {
+            assert!(error.to_string().contains("= help: "));
+            refused += 1;
+        }
+    }
+    assert!(refused > 1000);
+}

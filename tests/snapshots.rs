@@ -1,0 +1,40 @@
+//! Shows every change to the generated PTX and to plans. `cargo insta review` accepts one.
+
+use gemm_runtime::{Spec, gemm_kernel};
+
+gemm_kernel! {
+    struct Linear { precision: bf16, tile: 128x256x64, cluster: 2x1x1 }
+
+    struct Narrow {
+        precision: f16 -> f32,
+        tile: 64x48x32,
+        cluster: 1x1x1,
+        stages: 3,
+        layout: col * row,
+    }
+}
+
+#[test]
+fn linear() {
+    insta::assert_snapshot!(Linear::ptx());
+}
+
+#[test]
+fn narrow() {
+    insta::assert_snapshot!(Narrow::ptx());
+}
+
+#[test]
+fn explanation() {
+    let spec: Spec = "precision: bf16".parse().unwrap();
+    insta::assert_snapshot!(spec.plan().explain("4096x4096x4096".parse().ok()));
+}
+
+#[test]
+fn the_macro_and_the_run_time_give_the_same_bytes() {
+    let spec: Spec = "cluster: 2x1x1, tile: 128x256x64, precision: bf16"
+        .parse()
+        .unwrap();
+    assert_eq!(spec.modules().unwrap(), Linear::modules());
+    assert_eq!(spec.ptx().unwrap(), Linear::ptx());
+}

@@ -1,0 +1,7 @@
+gemm_runtime::gemm_kernel! {
+    struct Linear {
+        tile: 128x256x64,
+    }
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+gemm_runtime::gemm_kernel! {
+    precision: bf16,
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+gemm_runtime::gemm_kernel! {
+    struct Linear {
+        precision: bf16,
+        tile: 96 x 250 x 64,
+    }
+}
+
+fn main() {}

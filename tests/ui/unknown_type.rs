@@ -1,0 +1,7 @@
+gemm_runtime::gemm_kernel! {
+    struct Linear {
+        precision: bflaot16,
+    }
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+gemm_runtime::gemm_kernel! {
+    struct Linear {
+        precision: float8_e4m3fn,
+    }
+}
+
+fn main() {}
