@@ -32,7 +32,7 @@ pub enum Param {
     TensorMap(TensorMap),
 }
 
-/// The arguments of `cuTensorMapEncodeTiled`, with no interleave, unit element strides and zero fill.
+/// The arguments of `cuTensorMapEncodeTiled`: no interleave, unit element strides and zero fill.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorMap {
     /// The global address of the first element.

@@ -83,7 +83,24 @@ impl fmt::Display for Location {
             cta: [x, y, z],
             warp,
         } = self;
-        write!(f, "line {line}, CTA ({x}, {y}, {z}), warp {warp}: {text}")
+        write!(f, "line {line}, CTA ({x}, {y}, {z}), warp {warp}: ")?;
+        match long_vector(text) {
+            Some((before, after)) => write!(f, "{before}, ...{after}"),
+            None => f.write_str(text),
+        }
+    }
+}
+
+/// The text around the middle of a long vector, such as the accumulators of a `wgmma`.
+fn long_vector(text: &str) -> Option<(&str, &str)> {
+    let inside = text.find('{')?..text.find('}')?;
+    let commas = text.match_indices(',').map(|(index, _)| index);
+    match commas
+        .filter(|index| inside.contains(index))
+        .collect::<Vec<_>>()[..]
+    {
+        [first, _, _, _, _, .., last] => Some((&text[..first], &text[last..])),
+        _ => None,
     }
 }
 

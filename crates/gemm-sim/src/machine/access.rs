@@ -26,7 +26,11 @@ impl Step<'_, '_> {
     pub fn shared_bytes(&mut self, at: SharedAddress, len: usize, kind: Use) -> Outcome<&mut [u8]> {
         self.cluster.visit_peer(at.rank, self.site)?;
         let event = self.event();
-        let clock = &self.cluster.warps[self.warp_index()].clock;
+        let warp = &mut self.cluster.warps[usize::from(self.site.warp)];
+        if kind == Use::Write {
+            warp.unshared.note_store(self.lanes, event.stamp);
+        }
+        let clock = &warp.unshared.view(&warp.clock, self.lanes, kind);
         self.cluster.ctas[at.rank]
             .shared
             .access(at.local, len, Access { kind, event, clock })

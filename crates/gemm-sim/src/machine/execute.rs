@@ -240,6 +240,7 @@ impl<'a> Step<'_, 'a> {
             if missing != 0 {
                 return Ok(Flow::Block(Wait::Lanes(missing)));
             }
+            self.warp_mut().meet();
         }
         self.warp_mut().wgmmas.touch(&instruction.accumulators)?;
         match &instruction.op {

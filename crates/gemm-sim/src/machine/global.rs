@@ -17,7 +17,7 @@ impl Region {
         address.checked_sub(self.address).is_some_and(|offset| {
             let unpadded = self.pitch_bytes <= self.row_bytes;
             offset.saturating_add(len) <= self.span()
-                && (unpadded || offset % self.pitch_bytes + len <= self.row_bytes)
+                && (unpadded || (offset % self.pitch_bytes).saturating_add(len) <= self.row_bytes)
         })
     }
 

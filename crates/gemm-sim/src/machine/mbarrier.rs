@@ -150,7 +150,7 @@ impl Step<'_, '_> {
                 _ => self.arrive(at, counts[lane] as i64, bytes[lane] as i64)?,
             }
         }
-        self.warp_mut().tick();
+        self.warp_mut().meet();
         self.gpu.changes += 1;
         Ok(Flow::Next)
     }

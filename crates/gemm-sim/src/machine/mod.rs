@@ -10,6 +10,7 @@ mod cluster;
 mod execute;
 mod fault;
 mod global;
+mod lanes;
 mod mbarrier;
 mod order;
 mod params;

@@ -79,6 +79,12 @@ impl Clock {
         self.0[index] = self.0[index].max(stamp.tick);
     }
 
+    pub fn forget_after(&mut self, stamp: Stamp) {
+        if let Some(tick) = self.0.get_mut(stamp.timeline.0 as usize) {
+            *tick = stamp.tick.min(*tick);
+        }
+    }
+
     pub fn join(&mut self, other: &Self) {
         self.grow(other.0.len());
         for (mine, theirs) in self.0.iter_mut().zip(&other.0) {

@@ -181,7 +181,8 @@ impl<'a> Step<'_, 'a> {
         stage: Stage,
     ) -> Outcome {
         let site = self.site;
-        let clock = &self.cluster.warps[self.warp_index()].clock;
+        let warp = &self.cluster.warps[self.warp_index()];
+        let clock = &warp.unshared.view(&warp.clock, self.lanes, kind);
         let access = Access {
             kind,
             event: Event { stamp, site },
@@ -314,7 +315,9 @@ impl<'a> Step<'_, 'a> {
                     Stage::Gather { group } => is_awaited(group),
                     Stage::Scatter { group, .. } => !reads_only && is_awaited(group),
                 })?;
-            self.warp_mut().clock.learn(timeline.at(finished));
+            let warp = self.warp_mut();
+            warp.unshared.note_bulk_wait(lane, warp.clock.now(timeline));
+            warp.clock.learn(timeline.at(finished));
         }
         Ok(())
     }

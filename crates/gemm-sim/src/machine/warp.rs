@@ -1,5 +1,6 @@
 //! A warp: its registers, and the paths into which its lanes have diverged.
 
+use super::lanes::Unshared;
 use super::order::{Clock, Stamp, Timeline, Timelines};
 use super::stall::Spin;
 use super::tma::BulkGroups;
@@ -56,6 +57,7 @@ pub(super) struct Warp<'a> {
     pub register_budget: u32,
     pub timeline: Timeline,
     pub clock: Clock,
+    pub unshared: Unshared,
     pub wgmmas: WgmmaQueue<'a>,
     pub bulk_groups: [Option<BulkGroups>; 32],
     /// The lanes that have arrived at the cluster barrier in its current phase.
@@ -97,6 +99,7 @@ impl Warp<'_> {
             register_budget: shape.register_budget,
             timeline,
             clock,
+            unshared: Unshared::default(),
             wgmmas: WgmmaQueue::new(timelines.add(), shape.register_count),
             bulk_groups: [None; 32],
             cluster_arrived: 0,
@@ -131,10 +134,16 @@ impl Warp<'_> {
             .learn(self.timeline.at(self.now().tick.saturating_add(1)));
     }
 
+    /// Its lanes have come together, or have signalled in a way that may reach one another.
+    pub fn meet(&mut self) {
+        self.unshared = Unshared::default();
+        self.tick();
+    }
+
     /// Hands all that it has done or waited for to whoever joins `signal`.
     pub fn release(&mut self, signal: &mut Clock) {
         signal.join(&self.clock);
-        self.tick();
+        self.meet();
     }
 
     /// Takes out the path to run next. That is the one furthest behind, so that lanes which have

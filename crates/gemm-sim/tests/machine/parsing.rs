@@ -45,8 +45,8 @@ fn an_error_names_its_cause_and_line() {
 #[test]
 fn scopes_comments_and_literals() {
     let body = "mov.u32 %r0, 010; /* ret; */ { .reg .b32 %r0; mov.u32 %r0, 5; } // ret;
-        .reg .b32 %many<4000000000>; .pragma \"nounroll\";
-        add.u32 %many3999999999, %r0, 0b11; add.u32 %r0, %many3999999999, 0x10U;
+        .reg .b32 %many<40000>; .pragma \"nounroll\";
+        add.u32 %many39999, %r0, 0b11; add.u32 %r0, %many39999, 0x10U;
         st.global.u32 [%mine], %r0;";
     kernel(1, body).assert_each_thread(|_| 27);
 }

@@ -219,6 +219,25 @@ fn a_store_needs_a_fence_before_and_a_wait_after() {
 }
 
 #[test]
+fn a_lane_that_stores_for_its_warp_must_meet_the_others() {
+    let kernel = Kernel {
+        threads: 32,
+        map: matrix_map([16, 8], 64, [16, 4], 0),
+        ..store([16, 8], "0, 0")
+    };
+    let synced = kernel
+        .edited("bar.sync 0;", "bar.warp.sync -1;")
+        .edited("bar.sync 1;", "bar.warp.sync -1;");
+    assert_halves(&synced, 16, |i| i + 1);
+    kernel
+        .without("bar.sync 0;")
+        .assert_reports(ReadBeforeReady, "bulk_group");
+    kernel
+        .without("bar.sync 1;")
+        .assert_reports(OverwrittenInUse, "st.shared.b32");
+}
+
+#[test]
 fn only_a_full_wait_publishes_a_store() {
     let read_back = store([16, 8], "0, 0").edited(
         "bar.sync 1;",

@@ -4,7 +4,7 @@ use gemm_sim::ReportKind::{
 };
 use half::{bf16, f16};
 
-use crate::harness::{Kernel, kernel};
+use crate::harness::{Kernel, assert_says, kernel};
 
 const K: usize = 32;
 const OPERAND_BYTES: usize = 32_768;
@@ -233,6 +233,15 @@ fn operands_are_off_limits_from_proxy_fence_to_wait() {
     small()
         .edited(WAIT, "ret;")
         .assert_reports(ExitWithWorkInFlight, "ret");
+}
+
+#[test]
+fn a_report_shortens_the_list_of_accumulators() {
+    let unawaited = multiply("f16", 64, 128, [false; 2]).without(WAIT);
+    assert_says(
+        unawaited.run(0).unwrap_err(),
+        "{%f0, ..., %f31}, %d1, %d2, 1",
+    );
 }
 
 #[test]
