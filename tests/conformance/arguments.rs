@@ -1,6 +1,6 @@
 //! A wrong launch is an error that names the operand, and it writes nothing.
 
-use gemm_runtime::{Args, Buffer, Device, Error, Kernel, Spec, View, bf16, f16};
+use gemm_runtime::{Args, Buffer, Device, Error, Kernel, Module, Spec, View, bf16, f16};
 
 use crate::harness::{Linear, Sample, device, poisoned};
 
@@ -64,12 +64,12 @@ fn memory_of_another_device() {
 #[test]
 fn a_load_error_carries_the_log() {
     let spec: Spec = "precision: bf16, tile: 64x64x64".parse().unwrap();
-    let ptx = spec.modules().unwrap()[0]
-        .ptx()
-        .replace("elect.sync", "select_one.sync");
+    let spoil = |module: &Module| module.ptx().replace("elect.sync", "select_one.sync");
+    let texts: Vec<_> = spec.modules().unwrap().iter().map(spoil).collect();
+    let ptx: Vec<_> = texts.iter().map(String::as_str).collect();
     // SAFETY: the text does not load, so it never runs.
     #[allow(unsafe_code)]
-    let error = unsafe { Kernel::load_with_ptx(&device(), &spec, &[&ptx]) }.unwrap_err();
+    let error = unsafe { Kernel::load_with_ptx(&device(), &spec, &ptx) }.unwrap_err();
     assert!(matches!(error, Error::Load { .. }), "{error}");
     let message = error.to_string();
     assert!(

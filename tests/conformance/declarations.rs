@@ -46,29 +46,25 @@ fn loads_that_a_cluster_cannot_share_evenly() {
 
 #[test]
 fn random_declarations_on_random_cases() {
-    let placement = || (0..3_usize, 0..3_usize);
+    let placement = || prop_oneof![Just(None), (0..10_usize, 0..10_usize).prop_map(Some)];
     let side = || prop_oneof![1..20_u32, 1..600_u32];
     let cases = (
-        (side(), side(), side()),
+        (side(), side(), prop_oneof![side(), 600..2000_u32]),
         [placement(), placement(), placement()],
         any::<u64>(),
     );
-    let specs = support::accepted_declarations(48);
+    let count = support::setting("GEMM_CASES", 3) as usize;
+    let specs = support::accepted_declarations(64);
     specs.par_iter().enumerate().for_each(|(index, spec)| {
         let subject = Subject::of(spec);
-        let layout = spec.plan().spec.layout;
-        for ((m, n, k), [a, b, out], seed) in support::sample(&cases, index as u64, 3) {
-            let n = n.next_multiple_of(8);
-            let place = |(offset, padding): (usize, usize), line: u32| Placement {
-                offset: offset * 8,
-                padding: padding * 8 + (line.next_multiple_of(8) - line) as usize,
-            };
-            let is_row = |major| major == gemm_check::Major::Row;
-            let case = Case::new(shape(m, n, k))
-                .a(place(a, if is_row(layout.a) { k } else { m }))
-                .b(place(b, if is_row(layout.b) { n } else { k }))
-                .out(place(out, n));
-            subject.verify(case.seed(seed));
+        for ((m, n, k), placements, seed) in support::sample(&cases, index as u64, count) {
+            let mut case = Case::new(shape(m, n, k)).seed(seed);
+            for (place, placement) in [Case::a, Case::b, Case::out].into_iter().zip(placements) {
+                if let Some((offset, padding)) = placement {
+                    case = place(case, Placement { offset, padding });
+                }
+            }
+            subject.verify(case);
         }
     });
 }

@@ -3,6 +3,7 @@
 //! Tests of what only a GPU has are ignored unless `--include-ignored` is given.
 
 mod arguments;
+mod choices;
 mod declarations;
 mod gpu;
 mod harness;

@@ -1,6 +1,6 @@
 //! Kernels touch their views, and nothing else.
 
-use gemm_check::{Case, CheckError, Placement, check};
+use gemm_check::{Case, Placement};
 use gemm_runtime::{Buffer, Error, View, ViewMut, bf16};
 
 use crate::harness::{Linear, LinearArgs, Sample, Subject, device, poisoned, shape};
@@ -118,23 +118,29 @@ fn a_column_major_output_is_the_transposed_product() {
 fn alignment_is_decided_at_each_launch() {
     let subject = Subject::new("precision: bf16");
     let at = |offset, padding| Placement { offset, padding };
-    let aligned = Case::new(shape(16, 128, 128));
-    let refusals = [
-        (aligned.a(at(0, 2)), "`a` has a pitch of 260 bytes"),
-        (aligned.b(at(1, 0)), "`b` starts 2 bytes past"),
-        (
-            Case::new(shape(16, 100, 128)),
-            "`out` has rows of 200 bytes",
-        ),
-    ];
-    for (case, expected) in refusals {
-        subject.verify(aligned);
-        let error = check(&subject.device, &subject.kernel, &case).unwrap_err();
-        assert!(
-            matches!(error, CheckError::Launch(Error::Unaligned { .. })),
-            "{error}"
-        );
-        assert!(error.to_string().contains(expected), "{error}");
+    for m in [16, 300] {
+        let aligned = Case::new(shape(m, 128, 128));
+        for odd in [at(0, 2), at(1, 0), at(3, 5)] {
+            for case in [aligned, aligned.a(odd), aligned.b(odd), aligned.out(odd)] {
+                subject.verify(case);
+            }
+        }
+    }
+}
+
+/// TMA would clip its stores to 16 bytes, and so overwrite up to seven columns of padding.
+#[test]
+fn the_output_is_some_columns_of_a_wider_matrix() {
+    for reduction in ["none", "cluster(2)", "two_phase(2)"] {
+        for out in ["bf16", "f32"] {
+            let subject = Subject::new(&format!(
+                "precision: bf16 -> {out}, tile: 128x96x64, reduction: {reduction}"
+            ));
+            for n in [1, 63, 100, 129, 190] {
+                let padding = 256 - n as usize;
+                subject.verify(Case::new(shape(35, n, 130)).out(Placement { offset: 0, padding }));
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| {
         text.parse()
             .unwrap_or_else(|_| panic!("{name} must be a number"))
@@ -42,31 +42,52 @@ pub fn declaration() -> impl Strategy<Value = String> {
             select(&[64, 128, 256][..])
         ]
     };
-    let tile = (side(64), side(8), side(16)).prop_map(|(m, n, k)| format!("{m}x{n}x{k}"));
+    let m = prop_oneof![3 => side(64), 1 => (1..8_u32).prop_map(|n| n * 8)];
+    let tile = (m, side(8), side(16)).prop_map(|(m, n, k)| format!("{m}x{n}x{k}"));
     let ctas = || select(&[1, 1, 1, 2, 2, 3, 4, 8][..]);
-    let cluster = (ctas(), ctas()).prop_map(|(m, n)| format!("{m}x{n}"));
+    let depth = select(&["", "", "", "x1", "x2", "x4"][..]);
+    let cluster = (ctas(), ctas(), depth).prop_map(|(m, n, k)| format!("{m}x{n}{k}"));
     let stages = prop_oneof![
         Just("auto".to_owned()),
         (2..10_u32).prop_map(|n| n.to_string())
     ];
+    let splits = select(&["", "(1)", "(2)", "(3)", "(4)", "(8)", "(16)", "(40)"][..]);
+    let split = (
+        select(&["cluster", "cluster", "two_phase", "atomic"][..]),
+        splits,
+    );
+    let reduction = prop_oneof![
+        1 => select(&["none", "stream_k"][..]).prop_map(str::to_owned),
+        2 => split.prop_map(|(strategy, splits)| format!("{strategy}{splits}")),
+    ];
+    let determinism = select(
+        &[
+            "",
+            "",
+            "",
+            ", determinism: batch_invariant",
+            ", determinism: none",
+        ][..],
+    );
     let major = || select(&["row", "col"][..]);
     let types = (
         select(&["f16", "bf16"][..]),
         select(&["f16", "bf16", "f32"][..]),
     );
-    (
-        types,
+    let kernel = (
         or_auto(tile.boxed()),
         or_auto(cluster.boxed()),
         stages,
-        (major(), major()),
-    )
-        .prop_map(|((input, out), tile, cluster, stages, (a, b))| {
+        or_auto(reduction.boxed()),
+    );
+    (types, kernel, (major(), major()), determinism).prop_map(
+        |((input, out), (tile, cluster, stages, reduction), (a, b), determinism)| {
             format!(
                 "precision: {input} -> {out}, tile: {tile}, cluster: {cluster}, stages: {stages}, \
-                 layout: {a} * {b}"
+                 reduction: {reduction}, layout: {a} * {b}{determinism}"
             )
-        })
+        },
+    )
 }
 
 /// The tiles and clusters of a published CUTLASS sweep.

@@ -19,24 +19,32 @@ pub const SHARED_BYTES: u32 = 232_448;
 /// The most CTAs in a cluster on sm_90a.
 pub const MAX_CLUSTER_CTAS: u32 = 16;
 
+/// The most CTAs in a cluster that every Hopper GPU, or part of one, has room for.
+pub const PORTABLE_CLUSTER_CTAS: u32 = 8;
+
 /// The registers that each thread starts with, when one CTA of `threads` has an SM to itself.
 pub fn registers_at_entry(threads: u32) -> u32 {
     (65_536 / threads / 8 * 8).min(255)
 }
 
-/// The H100 SXM, which estimates assume when there is no GPU to ask.
-pub mod h100 {
+/// What the choice of a kernel knows of a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Machine {
     /// Its streaming multiprocessors.
-    pub const SMS: u32 = 132;
-    /// Dense 16-bit operations a second that a rested card sustains.
-    pub const FLOPS: f64 = 800e12;
-    /// The memory bandwidth that it sustains.
-    pub const BYTES_PER_SECOND: f64 = 3.1e12;
+    pub sms: u32,
+}
+
+impl Machine {
+    /// The H100 SXM, which estimates assume when there is no GPU to ask.
+    pub const H100: Self = Self { sms: 132 };
 
     /// The clusters that run at once, with one CTA an SM. A cluster cannot span two groups of
-    /// SMs, so the larger ones leave some idle.
-    pub fn resident_clusters(cluster_size: u32) -> u32 {
-        let reachable = if cluster_size <= 2 { SMS } else { 120 };
-        reachable / cluster_size
+    /// SMs, so those of more than two leave some idle.
+    pub fn resident_clusters(self, cluster_size: u32) -> u32 {
+        /// The clusters of each size that an H100 SXM holds.
+        const OF_132_SMS: [u32; MAX_CLUSTER_CTAS as usize] =
+            [132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7];
+        let on_h100 = u64::from(OF_132_SMS[cluster_size as usize - 1]);
+        (on_h100 * u64::from(self.sms) / u64::from(Self::H100.sms)).max(1) as u32
     }
 }

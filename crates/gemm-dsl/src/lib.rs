@@ -12,10 +12,10 @@ mod spec;
 mod text;
 
 pub use kernels::Module;
-pub use launch::{Argument, Launch, Matrix, Operand, Problem, Resources, TensorMap, Unaligned};
-pub use plan::{KernelPlan, Plan};
+pub use launch::{Argument, Grid, Job, Launch, Matrix, Problem, Resources, TensorMap, TooLarge};
+pub use plan::{Choice, CostModel, KernelPlan, Plan};
 pub use ptx::Violation;
 pub use spec::{
-    Arch, Cluster, DType, Diagnostic, Layout, MAX_DECLARATION_BYTES, Major, Precision, Reduction,
-    Shape, Spec, SpecError, Tile, ValueError,
+    Arch, Cluster, DType, Determinism, Diagnostic, Layout, MAX_DECLARATION_BYTES, Major, Precision,
+    Reduction, Shape, Spec, SpecError, Tile, ValueError,
 };

@@ -51,6 +51,11 @@ pub fn kernel(
         let arch = arch.name();
         quote!(#private::module(#name, #arch, #ptx))
     });
+    let operands = quote!(#private::Operands {
+        a: ::core::convert::From::from(args.a),
+        b: ::core::convert::From::from(args.b),
+        out: ::core::convert::From::from(args.out.as_view()),
+    });
     let plan_doc = format!("\n\n# Plan\n\n```text\n{}```", plan.explain(None));
     let args_doc = format!("The arguments of [`{name}::launch`].");
 
@@ -95,9 +100,34 @@ pub fn kernel(
                 #private::load(device, #text, Self::modules(), true).map(Self)
             }
 
-            /// Queues `out = a · b` on the device's stream. If this fails, nothing is written.
+            /// Queues `out = a · b` on the device's stream. If this is refused, nothing is written.
+            ///
+            /// If the shape needs a workspace, this takes stream-ordered memory for it.
             pub fn launch(&self, device: &#runtime::Device, args: #args<'_>) -> #runtime::Result<()> {
                 self.0.launch(device, #runtime::Args::new(args.a, args.b, args.out))
+            }
+
+            /// As `launch`, but never allocates. The workspace may start anywhere and hold
+            /// anything, and serves one launch at a time.
+            pub fn launch_with_workspace(
+                &self,
+                device: &#runtime::Device,
+                args: #args<'_>,
+                workspace: &mut impl #runtime::MemoryMut<::core::primitive::u8>,
+            ) -> #runtime::Result<()> {
+                let args = #runtime::Args::new(args.a, args.b, args.out);
+                self.0.launch_with_workspace(device, args, workspace)
+            }
+
+            /// The workspace that a launch with these arguments needs. It is often 0.
+            pub fn workspace_bytes(&self, args: &#args<'_>) -> #runtime::Result<::core::primitive::usize> {
+                #private::workspace_bytes(&self.0, #operands)
+            }
+
+            /// A workspace that serves these arguments, and every launch that differs only in a
+            /// smaller M.
+            pub fn max_workspace_bytes(&self, args: &#args<'_>) -> #runtime::Result<::core::primitive::usize> {
+                #private::max_workspace_bytes(&self.0, #operands)
             }
 
             /// The same kernel, with its types checked at run time.

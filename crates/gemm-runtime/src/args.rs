@@ -1,6 +1,6 @@
 //! The arguments of a launch, and their checks.
 
-use gemm_dsl::{DType, Major, Shape};
+use gemm_dsl::{DType, Major, Problem, Shape};
 
 use crate::device::Home;
 use crate::view::{Extent, describe};
@@ -28,6 +28,29 @@ impl<'a> Args<'a> {
         }
     }
 
+    pub(crate) fn operands(&self) -> Operands<'_> {
+        let out = AnyView {
+            source: self.out.sink.source(),
+            extent: self.out.extent,
+        };
+        Operands {
+            a: self.a,
+            b: self.b,
+            out,
+        }
+    }
+}
+
+/// The arguments of a launch, for looking at only.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub a: AnyView<'a>,
+    pub b: AnyView<'a>,
+    pub out: AnyView<'a>,
+}
+
+impl Operands<'_> {
     /// Checks the operands against a declaration and each other, and gives the problem's shape.
     pub(crate) fn check(&self, spec: &gemm_dsl::Spec) -> Result<Shape> {
         let (a, b, out) = (self.a.extent, self.b.extent, self.out.extent);
@@ -50,10 +73,20 @@ impl<'a> Args<'a> {
         Ok(Shape { m, n, k })
     }
 
+    /// The checked operands, for sizing a workspace.
+    pub(crate) fn problem(&self, spec: &gemm_dsl::Spec) -> Result<Problem> {
+        Ok(Problem {
+            shape: self.check(spec)?,
+            a: self.a.extent.at(self.a.source.address()),
+            b: self.b.extent.at(self.b.source.address()),
+            out: self.out.extent.at(self.out.source.address()),
+        })
+    }
+
     pub(crate) fn check_home(&self, launch: Home) -> Result<()> {
         launch.expect("a", self.a.source.home())?;
         launch.expect("b", self.b.source.home())?;
-        launch.expect("out", self.out.sink.source().home())
+        launch.expect("out", self.out.source.home())
     }
 }
 

@@ -6,11 +6,12 @@ use cudarc::driver::CudaSlice;
 
 use crate::device::Backend;
 use crate::simulator::Allocation;
-use crate::{Device, Element, Error, Result, View, ViewMut, cuda};
+use crate::{Device, Element, Error, Plain, Result, View, ViewMut, cuda};
 
 /// A dense row-major matrix on either kind of device.
 ///
-/// It is also plain [`Memory`](crate::Memory), so [`View::strided`] can take any part of it.
+/// It is also plain [`Memory`](crate::Memory), so [`View::strided`] can take any part of it, and
+/// a `Buffer<u8>` can be a workspace.
 pub struct Buffer<T> {
     rows: usize,
     cols: usize,
@@ -22,7 +23,7 @@ pub enum Storage<T> {
     Simulator(Allocation),
 }
 
-impl<T: Element> Buffer<T> {
+impl<T: Plain> Buffer<T> {
     /// A matrix of zeros.
     pub fn zeros(device: &Device, rows: usize, cols: usize) -> Result<Self> {
         let bytes = rows
@@ -30,7 +31,7 @@ impl<T: Element> Buffer<T> {
             .and_then(|len| len.checked_mul(size_of::<T>()));
         let too_large = || Error::memory(format!("a {rows}x{cols} buffer is too large to address"));
         let bytes = bytes.ok_or_else(too_large)?;
-        let storage = match &device.0 {
+        let storage = match &device.backend {
             Backend::Cuda(gpu) => Storage::Cuda(cuda::zeros(gpu.stream(), rows * cols)?),
             Backend::Simulator(machine) => Storage::Simulator(Allocation::new(machine, bytes)?),
         };
@@ -70,17 +71,6 @@ impl<T: Element> Buffer<T> {
         Ok(values)
     }
 
-    /// The whole matrix, to read.
-    pub fn view(&self) -> View<'_, T> {
-        View::whole(self, self.rows, self.cols)
-    }
-
-    /// The whole matrix, to write.
-    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
-        let (rows, cols) = (self.rows, self.cols);
-        ViewMut::whole(self, rows, cols)
-    }
-
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
@@ -110,6 +100,19 @@ impl<T: Element> Buffer<T> {
     }
 }
 
+impl<T: Element> Buffer<T> {
+    /// The whole matrix, to read.
+    pub fn view(&self) -> View<'_, T> {
+        View::whole(self, self.rows, self.cols)
+    }
+
+    /// The whole matrix, to write.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        let (rows, cols) = (self.rows, self.cols);
+        ViewMut::whole(self, rows, cols)
+    }
+}
+
 fn check_length(rows: usize, cols: usize, len: usize) -> Result<()> {
     let needed = rows as u128 * cols as u128;
     if needed == len as u128 {
@@ -120,8 +123,14 @@ fn check_length(rows: usize, cols: usize, len: usize) -> Result<()> {
     )))
 }
 
-impl<T: Element> fmt::Debug for Buffer<T> {
+impl<T: Plain> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({}x{} {})", self.rows, self.cols, T::DTYPE)
+        write!(
+            f,
+            "Buffer<{}>({}x{})",
+            std::any::type_name::<T>(),
+            self.rows,
+            self.cols
+        )
     }
 }

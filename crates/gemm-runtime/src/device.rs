@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
+use gemm_dsl::hardware;
 
 use crate::cuda::Gpu;
 use crate::simulator::Machine;
@@ -12,7 +13,10 @@ use crate::{Error, Result, Simulator};
 
 /// A stream of a GPU, or a simulated GPU. Clones are the same device. It prints what it is.
 #[derive(Clone)]
-pub struct Device(pub(crate) Backend);
+pub struct Device {
+    pub(crate) backend: Backend,
+    pub(crate) overlaps_launches: bool,
+}
 
 #[derive(Clone)]
 pub enum Backend {
@@ -30,12 +34,12 @@ pub enum Home {
 impl Device {
     /// The default stream of a GPU's primary context.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        Gpu::open(ordinal).map(|gpu| Self(Backend::Cuda(Arc::new(gpu))))
+        Gpu::open(ordinal).map(|gpu| Self::new(Backend::Cuda(Arc::new(gpu))))
     }
 
     /// Your own cudarc stream. Kernels and memory serve every stream of their context.
     pub fn from_stream(stream: Arc<CudaStream>) -> Result<Self> {
-        Gpu::adopt(stream).map(|gpu| Self(Backend::Cuda(Arc::new(gpu))))
+        Gpu::adopt(stream).map(|gpu| Self::new(Backend::Cuda(Arc::new(gpu))))
     }
 
     /// A GPU simulated on the CPU, with memory of its own. [`Simulator`] has the settings.
@@ -53,9 +57,21 @@ impl Device {
         }
     }
 
+    /// The same device, but each kernel starts only when the one before it has ended.
+    ///
+    /// Normally a kernel sets itself up and warms the L2 cache during its predecessor's last
+    /// microseconds. That never changes a result, but it blurs a profile.
+    #[must_use]
+    pub fn without_dependent_launch(&self) -> Self {
+        Self {
+            overlaps_launches: false,
+            ..self.clone()
+        }
+    }
+
     /// The stream that launches are queued on. The simulator has none.
     pub fn stream(&self) -> Option<&Arc<CudaStream>> {
-        match &self.0 {
+        match &self.backend {
             Backend::Cuda(gpu) => Some(gpu.stream()),
             Backend::Simulator(_) => None,
         }
@@ -68,14 +84,29 @@ impl Device {
 
     /// Waits for all queued work. The simulator queues none: its launches end before they return.
     pub fn synchronize(&self) -> Result<()> {
-        match &self.0 {
+        match &self.backend {
             Backend::Cuda(gpu) => gpu.synchronize(),
             Backend::Simulator(_) => Ok(()),
         }
     }
 
+    pub(crate) fn new(backend: Backend) -> Self {
+        Self {
+            backend,
+            overlaps_launches: true,
+        }
+    }
+
+    pub(crate) fn machine(&self) -> hardware::Machine {
+        let sms = match &self.backend {
+            Backend::Cuda(gpu) => gpu.sms(),
+            Backend::Simulator(machine) => machine.sms(),
+        };
+        hardware::Machine { sms }
+    }
+
     pub(crate) fn home(&self) -> Home {
-        match &self.0 {
+        match &self.backend {
             Backend::Cuda(gpu) => crate::cuda::home(gpu.stream()),
             Backend::Simulator(machine) => machine.home(),
         }
@@ -103,7 +134,7 @@ impl FromStr for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &self.backend {
             Backend::Cuda(gpu) => gpu.fmt(f),
             Backend::Simulator(machine) => machine.fmt(f),
         }

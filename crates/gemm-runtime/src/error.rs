@@ -69,13 +69,10 @@ pub enum Error {
         launch: String,
     },
 
-    /// An operand's address, pitch or row length is one that the kernel cannot take.
-    #[error("`{operand}` {problem}")]
+    /// The caller's workspace is too small.
+    #[error("the workspace has {given} bytes, and this launch needs {needed}")]
     #[non_exhaustive]
-    Unaligned {
-        operand: &'static str,
-        problem: String,
-    },
+    Workspace { given: usize, needed: usize },
 
     /// The simulator caught a fault in a kernel.
     #[error(transparent)]

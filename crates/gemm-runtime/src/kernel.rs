@@ -4,10 +4,13 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use gemm_dsl::Problem;
+use gemm_dsl::{Choice, Problem};
 
+use crate::args::Operands;
 use crate::device::{Backend, Home};
-use crate::{Args, Device, Error, Module, Result, Spec, cuda, simulator};
+use crate::selection::Selection;
+use crate::view::Sink;
+use crate::{Args, Device, Error, MemoryMut, Module, Result, Spec, cuda, simulator};
 
 /// A loaded declaration, whose operands are checked at launch. Clones share the compiled code.
 ///
@@ -34,11 +37,20 @@ struct Loaded {
     modules: Cow<'static, [Module]>,
     /// One for each module, filled when it is compiled.
     functions: Vec<OnceLock<Function>>,
+    selection: Selection,
+    /// Where a GPU takes a workspace from.
+    pool: Option<cuda::Pool>,
 }
 
 enum Function {
     Cuda(cuda::Function),
     Simulator(simulator::Function),
+}
+
+/// A workspace that lasts for one launch.
+enum Scratch<'a> {
+    Cuda(cuda::Scratch<'a>),
+    Simulator(simulator::Allocation),
 }
 
 impl Kernel {
@@ -82,10 +94,78 @@ impl Kernel {
         &self.0.spec
     }
 
-    /// Queues `out = a · b` on the device's stream. If this fails, nothing is written.
+    /// Queues `out = a · b` on the device's stream. If this is refused, nothing is written.
+    ///
+    /// If the shape needs a workspace, this takes stream-ordered memory for it.
     pub fn launch(&self, device: &Device, args: Args<'_>) -> Result<()> {
-        let (plan, home) = (self.0.spec.plan(), device.home());
-        let shape = args.check(&plan.spec)?;
+        self.run(device, args, None, None)
+    }
+
+    /// As [`launch`](Self::launch), but never allocates. The workspace may start anywhere and hold
+    /// anything, and serves one launch at a time.
+    pub fn launch_with_workspace(
+        &self,
+        device: &Device,
+        args: Args<'_>,
+        workspace: &mut impl MemoryMut<u8>,
+    ) -> Result<()> {
+        let bytes = workspace.elements();
+        self.run(device, args, Some((workspace.sink(), bytes)), None)
+    }
+
+    /// The workspace that a launch with these arguments needs. It is often 0.
+    pub fn workspace_bytes(&self, args: &Args<'_>) -> Result<usize> {
+        workspace_bytes(self, args.operands())
+    }
+
+    /// A workspace that serves these arguments, and every launch that differs only in a smaller M.
+    pub fn max_workspace_bytes(&self, args: &Args<'_>) -> Result<usize> {
+        max_workspace_bytes(self, args.operands())
+    }
+
+    /// Every way that the declaration can run a shape, for measuring them.
+    #[doc(hidden)]
+    pub fn choices(&self, shape: gemm_dsl::Shape) -> Vec<Choice> {
+        self.0
+            .spec
+            .plan()
+            .choices(shape, self.0.selection.machine)
+            .collect()
+    }
+
+    /// Launches one of [`choices`](Self::choices), in place of the cost model's.
+    #[doc(hidden)]
+    pub fn launch_choice(
+        &self,
+        device: &Device,
+        args: Args<'_>,
+        workspace: &mut impl MemoryMut<u8>,
+        choice: Choice,
+    ) -> Result<()> {
+        if !self
+            .choices(args.operands().check(&self.0.spec.plan().spec)?)
+            .contains(&choice)
+        {
+            let (got, needed) = (format!("{choice:?}"), "one of this shape's".to_owned());
+            return Err(Error::Mismatch {
+                operand: "choice",
+                got,
+                needed,
+            });
+        }
+        let bytes = workspace.elements();
+        self.run(device, args, Some((workspace.sink(), bytes)), Some(choice))
+    }
+
+    fn run(
+        &self,
+        device: &Device,
+        args: Args<'_>,
+        workspace: Option<(Sink<'_>, usize)>,
+        choice: Option<Choice>,
+    ) -> Result<()> {
+        let (plan, selection, home) = (self.0.spec.plan(), &self.0.selection, device.home());
+        let shape = args.operands().check(&plan.spec)?;
         // Simulators have separate memories, but run the same code.
         if !matches!(
             (home, self.0.home),
@@ -93,7 +173,7 @@ impl Kernel {
         ) {
             home.expect("kernel", self.0.home)?;
         }
-        args.check_home(home)?;
+        args.operands().check_home(home)?;
 
         let Args { a, b, out } = args;
         let stream = device.stream().map(|stream| &**stream);
@@ -108,17 +188,41 @@ impl Kernel {
             b: b.extent.at(leases[1].0),
             out: out.extent.at(leases[2].0),
         };
-        let launches = plan
-            .launches(&problem)
-            .map_err(|unaligned| Error::Unaligned {
-                operand: unaligned.operand.name(),
-                problem: unaligned.to_string(),
-            })?;
+        let choice = choice.unwrap_or_else(|| selection.choose(plan, shape));
+        let job = plan.job(&problem, choice, selection.machine);
+
+        let needed = job.workspace_bytes() as usize;
+        let (lease, scratch);
+        let address = match workspace {
+            Some((sink, given)) => {
+                home.expect("workspace", sink.source().home())?;
+                if given < needed {
+                    return Err(Error::Workspace { given, needed });
+                }
+                lease = (needed > 0).then(|| sink.lease(stream));
+                lease.as_ref().map_or(0, |lease| lease.0)
+            }
+            None if needed == 0 => 0,
+            None => {
+                scratch = self.scratch(device, needed)?;
+                scratch.address()
+            }
+        };
+
+        let launches = job.launches(address).map_err(|error| Error::Unsupported {
+            reason: error.to_string(),
+        })?;
+        // Everything that can be refused comes before the first write.
+        launches
+            .iter()
+            .try_for_each(|launch| self.function(device, launch.kernel).map(drop))?;
         for launch in &launches {
-            match (self.function(device, launch.kernel)?, &device.0) {
-                (Function::Cuda(function), Backend::Cuda(gpu)) => function.launch(gpu, launch),
+            match (self.function(device, launch.kernel)?, &device.backend) {
+                (Function::Cuda(function), Backend::Cuda(gpu)) => {
+                    function.launch(gpu, launch, device.overlaps_launches)
+                }
                 (Function::Simulator(function), Backend::Simulator(machine)) => {
-                    function.launch(machine, launch, &problem)
+                    function.launch(machine, launch, &problem, address..address + needed as u64)
                 }
                 _ => Err(home.refuse("kernel", self.0.home)),
             }?;
@@ -126,20 +230,32 @@ impl Kernel {
         Ok(())
     }
 
+    fn scratch<'a>(&self, device: &'a Device, bytes: usize) -> Result<Scratch<'a>> {
+        match (&device.backend, self.0.pool) {
+            (Backend::Cuda(gpu), Some(pool)) => pool.take(gpu, bytes).map(Scratch::Cuda),
+            (Backend::Cuda(_), None) => Err(device.home().refuse("kernel", self.0.home)),
+            (Backend::Simulator(machine), _) => {
+                simulator::Allocation::dirty(machine, bytes).map(Scratch::Simulator)
+            }
+        }
+    }
+
     fn new(device: &Device, spec: Spec, modules: Cow<'static, [Module]>) -> Result<Self> {
-        if let Backend::Cuda(gpu) = &device.0 {
+        let mut pool = None;
+        if let Backend::Cuda(gpu) = &device.backend {
             spec.plan()
                 .kernels
                 .iter()
                 .try_for_each(|kernel| gpu.check_arch(kernel.arch()))?;
+            pool = Some(cuda::Pool::of(gpu)?);
         }
-        let functions = modules.iter().map(|_| OnceLock::new()).collect();
-        let home = device.home();
         Ok(Self(Arc::new(Loaded {
             spec,
-            home,
+            home: device.home(),
+            functions: modules.iter().map(|_| OnceLock::new()).collect(),
             modules,
-            functions,
+            selection: Selection::new(device.machine()),
+            pool,
         })))
     }
 
@@ -164,7 +280,7 @@ impl Kernel {
         }
         let module = &self.0.modules[index];
         let resources = self.0.spec.plan().kernels[index].resources();
-        let function = match &device.0 {
+        let function = match &device.backend {
             Backend::Cuda(gpu) => Function::Cuda(cuda::Function::load(gpu, module, resources)?),
             Backend::Simulator(_) => {
                 Function::Simulator(simulator::Function::load(module, resources)?)
@@ -172,6 +288,31 @@ impl Kernel {
         };
         Ok(slot.get_or_init(|| function))
     }
+}
+
+impl Scratch<'_> {
+    fn address(&self) -> u64 {
+        match self {
+            Self::Cuda(scratch) => scratch.address,
+            Self::Simulator(allocation) => allocation.address(),
+        }
+    }
+}
+
+#[doc(hidden)]
+pub fn workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize> {
+    let (plan, selection) = (kernel.0.spec.plan(), &kernel.0.selection);
+    let problem = operands.problem(&plan.spec)?;
+    let choice = selection.choose(plan, problem.shape);
+    Ok(plan
+        .job(&problem, choice, selection.machine)
+        .workspace_bytes() as usize)
+}
+
+#[doc(hidden)]
+pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize> {
+    let (plan, machine) = (kernel.0.spec.plan(), kernel.0.selection.machine);
+    Ok(plan.max_workspace_bytes(&operands.problem(&plan.spec)?, machine) as usize)
 }
 
 #[doc(hidden)]

@@ -30,19 +30,20 @@ mod device;
 mod element;
 mod error;
 mod kernel;
+mod selection;
 mod simulator;
 mod spec;
 mod view;
 
 pub use cudarc;
 pub use gemm_dsl::SpecError;
-pub use gemm_sim::{Report, ReportKind};
+pub use gemm_sim::{Location, Report, ReportKind};
 pub use half::{bf16, f16};
 
 pub use args::Args;
 pub use buffer::Buffer;
 pub use device::Device;
-pub use element::Element;
+pub use element::{Element, Plain};
 pub use error::{Error, Result};
 pub use kernel::Kernel;
 pub use simulator::Simulator;
@@ -88,6 +89,7 @@ macro_rules! gemm_kernel {
 pub mod __private {
     pub use gemm_macros::declare;
 
-    pub use crate::kernel::load_embedded as load;
+    pub use crate::args::Operands;
+    pub use crate::kernel::{load_embedded as load, max_workspace_bytes, workspace_bytes};
     pub use crate::spec::{embedded_module as module, join};
 }

@@ -1,6 +1,7 @@
 //! The simulator as a device: its memory, and launches turned into `gemm-sim`'s terms.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -38,6 +39,12 @@ impl Simulator {
         self
     }
 
+    /// The most warp instructions that a launch may run without progress before it is called endless.
+    pub fn instruction_limit(mut self, limit: u64) -> Self {
+        self.0.instruction_limit = limit;
+        self
+    }
+
     /// A new device, with memory of its own.
     pub fn device(self) -> Device {
         self.device_because(None)
@@ -45,7 +52,7 @@ impl Simulator {
 
     pub(crate) fn device_because(self, no_gpu: Option<String>) -> Device {
         static MACHINES: AtomicU64 = AtomicU64::new(0);
-        Device(Backend::Simulator(Arc::new(Machine {
+        Device::new(Backend::Simulator(Arc::new(Machine {
             id: MACHINES.fetch_add(1, Ordering::Relaxed),
             settings: self.0,
             no_gpu,
@@ -67,6 +74,10 @@ pub struct Machine {
 impl Machine {
     pub fn home(&self) -> Home {
         Home::Simulator { id: self.id }
+    }
+
+    pub fn sms(&self) -> u32 {
+        self.settings.sm_count
     }
 
     fn memory(&self) -> MutexGuard<'_, Memory> {
@@ -96,6 +107,17 @@ impl Allocation {
             machine: Arc::clone(machine),
             address,
         })
+    }
+
+    /// Memory full of NaN, as a workspace may be.
+    pub fn dirty(machine: &Arc<Machine>, bytes: usize) -> Result<Self> {
+        let this = Self::new(machine, bytes)?;
+        machine
+            .memory()
+            .bytes_mut(this.address, bytes)
+            .map_err(Error::memory)?
+            .fill(0xff);
+        Ok(this)
     }
 
     pub fn home(&self) -> Home {
@@ -154,17 +176,27 @@ impl Function {
         }
     }
 
-    pub fn launch(&self, machine: &Machine, launch: &Launch, problem: &Problem) -> Result<()> {
+    pub fn launch(
+        &self,
+        machine: &Machine,
+        launch: &Launch,
+        problem: &Problem,
+        workspace: Range<u64>,
+    ) -> Result<()> {
         let Resources {
             threads,
-            cluster_size,
             shared_bytes,
+            ..
         } = self.resources;
+        let (cluster_size, workspace_bytes) =
+            (launch.cluster_size, workspace.end - workspace.start);
         let mut settings = machine.settings;
         settings.seed = settings
             .seed
             .wrapping_add(machine.launches.fetch_add(1, Ordering::Relaxed));
-        let clusters = launch.clusters(settings.resident_clusters(cluster_size));
+        let clusters = launch
+            .grid
+            .clusters(settings.resident_clusters(cluster_size));
         let params: Vec<_> = launch.arguments.iter().map(param).collect();
         let launch = gemm_sim::Launch {
             entry: &self.entry,
@@ -177,6 +209,14 @@ impl Function {
                 region("a", problem.a, false),
                 region("b", problem.b, false),
                 region("out", problem.out, true),
+                Region {
+                    name: "workspace",
+                    address: workspace.start,
+                    rows: 1,
+                    row_bytes: workspace_bytes,
+                    pitch_bytes: workspace_bytes,
+                    writable: true,
+                },
             ],
         };
         gemm_sim::run(&self.module, &launch, &mut machine.memory(), &settings)

@@ -53,30 +53,60 @@ impl Loader {
     }
 
     /// Loads this CTA's part of the tile that starts at `row` of M or N, and at `k`.
-    pub fn load(&self, ptx: &Ptx, vacancy: &Vacancy, row: Reg<u32>, k: Reg<u32>) {
+    pub fn load(
+        &self,
+        ptx: &Ptx,
+        vacancy: &Vacancy,
+        (row, k): (Reg<u32>, Reg<u32>),
+        policy: Option<Reg<u64>>,
+    ) {
+        let destination = ptx.mad(vacancy.stage, self.stage_bytes, self.destination);
+        self.for_each_box(ptx, row, k, |panel, corner| {
+            let to = Shared(
+                destination,
+                self.tile.offset + panel * self.tile.panel_bytes(),
+            );
+            ptx.tensor_load(
+                to,
+                (self.map, corner),
+                vacancy.barrier,
+                self.multicast,
+                policy,
+            );
+        });
+    }
+
+    /// Starts to bring the same part into L2.
+    pub fn prefetch(&self, ptx: &Ptx, (row, k): (Reg<u32>, Reg<u32>)) {
+        self.for_each_box(ptx, row, k, |_, corner| {
+            ptx.tensor_prefetch((self.map, corner))
+        });
+    }
+
+    fn for_each_box(
+        &self,
+        ptx: &Ptx,
+        row: Reg<u32>,
+        k: Reg<u32>,
+        body: impl Fn(u32, [Reg<u32>; 2]),
+    ) {
         let tile = &self.tile;
         let (along, across) = if tile.is_mn_major { (row, k) } else { (k, row) };
         let (along, across) = (
             ptx.add(along, self.corner[0]),
             ptx.add(across, self.corner[1]),
         );
-        let destination = ptx.mad(vacancy.stage, self.stage_bytes, self.destination);
-        let copy = || {
+        let boxes = || {
             for panel in 0..tile.panels / tile.panel_parts {
-                let to = Shared(destination, tile.offset + panel * tile.panel_bytes());
-                let corner = [ptx.offset(along, panel * tile.box_size()[0]), across];
-                ptx.tensor_load(
-                    to,
-                    (self.map, corner),
-                    vacancy.barrier,
-                    self.multicast,
-                    None,
+                body(
+                    panel,
+                    [ptx.offset(along, panel * tile.box_size()[0]), across],
                 );
             }
         };
         match self.takes_part {
-            Some(takes_part) => ptx.when(takes_part, copy),
-            None => copy(),
+            Some(takes_part) => ptx.when(takes_part, boxes),
+            None => boxes(),
         }
     }
 }

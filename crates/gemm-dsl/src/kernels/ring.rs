@@ -1,8 +1,8 @@
 //! The ring of stages between a producer and its consumers.
 //!
 //! Each stage has two barriers. *Full* completes when the producer has armed it and all of its
-//! bytes have landed. *Empty* completes when every consumer warp in the cluster has released the
-//! stage, since a multicast overwrites it in several CTAs at once.
+//! bytes have landed. *Empty* completes when every consumer warp of the CTAs that share loads has
+//! released the stage, since a multicast overwrites it in several of them at once.
 
 use super::thread::Thread;
 use crate::plan::SharedMap;
@@ -13,7 +13,8 @@ pub struct Ring {
     pub thread: Thread,
     pub map: SharedMap,
     pub stages: u32,
-    pub cluster_size: u32,
+    /// The CTAs that share loads.
+    pub sharers: u32,
 }
 
 /// A role's position in the ring.
@@ -28,7 +29,7 @@ pub struct Producer(Cursor);
 pub struct Consumer {
     cursor: Cursor,
     previous: Reg<u32>,
-    /// Lane `i` signals the CTA of rank `i`.
+    /// Lane `i` signals the `i`th of the CTAs that share loads.
     signals: Reg<bool>,
     signalled_cta: Reg<u32>,
 }
@@ -41,7 +42,7 @@ pub struct Vacancy {
 
 impl Ring {
     /// Sets the barriers up, and waits until every CTA of the cluster has.
-    pub fn initialise(&self, ptx: &Ptx, consumer_warps: u32) {
+    pub fn initialise(&self, ptx: &Ptx, threads: u32, consumer_warps: u32) {
         let at = |offset, stage| {
             Shared(
                 self.thread.shared,
@@ -52,14 +53,14 @@ impl Ring {
         ptx.if_then("initialised", Branch::Divergent, is_first, || {
             for stage in 0..self.stages {
                 ptx.barrier_init(at(self.map.full_barriers, stage), 1);
-                let releases = consumer_warps * self.cluster_size;
+                let releases = consumer_warps * self.sharers;
                 ptx.barrier_init(at(self.map.empty_barriers, stage), releases);
             }
             ptx.barrier_init_fence();
         });
-        match self.cluster_size {
-            1 => ptx.sync_cta(),
-            _ => ptx.sync_cluster_relaxed(),
+        match self.sharers {
+            1 => ptx.sync_threads(0, threads),
+            _ => ptx.sync_cluster(true),
         }
     }
 
@@ -68,16 +69,16 @@ impl Ring {
         Producer(Cursor::new(ptx, self, 1))
     }
 
-    pub fn consumer(self, ptx: &Ptx) -> Consumer {
+    pub fn consumer(self, ptx: &Ptx, first_sharer: Reg<u32>) -> Consumer {
         let Thread { lane, shared, .. } = self.thread;
-        let signalled_cta = match self.cluster_size {
+        let signalled_cta = match self.sharers {
             1 => shared,
-            size => ptx.map_to_peer(shared, ptx.rem_by(lane, size)),
+            size => ptx.map_to_peer(shared, ptx.add(first_sharer, ptx.rem_by(lane, size))),
         };
         Consumer {
             cursor: Cursor::new(ptx, self, 0),
             previous: ptx.variable("previous_stage", 0),
-            signals: ptx.named("signals", ptx.test(lane, Cmp::Lt, self.cluster_size)),
+            signals: ptx.named("signals", ptx.test(lane, Cmp::Lt, self.sharers)),
             signalled_cta,
         }
     }
@@ -124,7 +125,7 @@ impl Producer {
 
     /// Keeps the CTA alive until no peer can signal it any more.
     pub fn drain(&self, ptx: &Ptx) {
-        if self.0.ring.cluster_size == 1 {
+        if self.0.ring.sharers == 1 {
             return;
         }
         ptx.comment("Outlive the peers' last signals.");
@@ -164,8 +165,6 @@ impl Consumer {
         let ring = &self.cursor.ring;
         let barriers = ptx.mad(self.previous, SharedMap::BARRIER_BYTES, self.signalled_cta);
         let empty = Shared(barriers, ring.map.empty_barriers);
-        ptx.when(self.signals, || {
-            ptx.barrier_arrive(empty, ring.cluster_size > 1)
-        });
+        ptx.when(self.signals, || ptx.barrier_arrive(empty, ring.sharers > 1));
     }
 }

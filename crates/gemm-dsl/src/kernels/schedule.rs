@@ -1,79 +1,173 @@
-//! Which tiles a CTA takes, and in what order.
+//! Which tiles and K blocks a CTA takes, and in what order. `Partition` defines the terms.
 
+use super::param;
 use super::thread::Rank;
-use crate::plan::{Param, WidePlan};
+use crate::plan::{Param, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Special};
 
-/// Clusters take cluster tiles in turn. A CTA whose tile lies past the edge still runs it, on
-/// zeros, because its peers depend on its share of the loads.
+/// The CTAs that share loads take items in turn. One whose tile lies past the edge still runs it,
+/// on zeros, because its peers depend on its share of the loads.
 #[derive(Clone, Copy)]
 pub struct Schedule<'a> {
-    pub plan: &'a WidePlan,
+    pub plan: &'a TiledPlan,
     pub rank: Rank,
 }
 
+/// A run of K blocks of one tile.
 pub struct Work<'a> {
     schedule: Schedule<'a>,
-    index: Reg<u32>,
+    pub item: Reg<u32>,
+    tile: Reg<u32>,
+    begin: Reg<u32>,
+    end: Reg<u32>,
     /// The K block that comes next.
     pub block: Reg<u32>,
-    end: Reg<u32>,
 }
 
-/// The first row and column of a tile.
+/// A row and a column.
 #[derive(Clone, Copy)]
 pub struct Origin {
     pub row: Reg<u32>,
     pub column: Reg<u32>,
 }
 
-fn param(ptx: &Ptx, param: Param) -> Reg<u32> {
-    ptx.param(param.name())
-}
-
 impl Schedule<'_> {
-    /// The grid has no more clusters than there are tiles, so each has at least one.
-    pub fn for_each_tile(self, ptx: &Ptx, branch: Branch, body: impl FnOnce(&Work)) {
-        let in_clusters = |ctas| ptx.div_by(ptx.special(ctas), self.plan.cluster_size());
-        let index = ptx.named("tile", in_clusters(Special::Cta));
-        ptx.repeat("next_tile", branch, || {
+    /// The grid has no more clusters than there are items, so each has at least one.
+    pub fn for_each_item(self, ptx: &Ptx, branch: Branch, body: impl FnOnce(&Work)) {
+        let in_groups = |ctas| ptx.div_by(ptx.special(ctas), self.plan.sharing_ctas());
+        let item = ptx.named("item", in_groups(Special::Cta));
+        let run = |[tile, begin, end]: [Reg<u32>; 3]| {
+            let block = ptx.variable("block", begin);
             body(&Work {
                 schedule: self,
-                index,
-                block: ptx.variable("block", 0),
-                end: param(ptx, Param::Blocks),
+                item,
+                tile,
+                begin,
+                end,
+                block,
             });
-            ptx.increase(index, in_clusters(Special::CtaCount));
-            let tiles = ptx.mul(param(ptx, Param::TilesM), param(ptx, Param::TilesN));
-            ptx.test(index, Cmp::Lt, tiles)
+        };
+        if self.plan.scheme == Scheme::Cluster {
+            return run(even_split(ptx, item));
+        }
+        ptx.repeat("next_item", branch, || {
+            match self.plan.scheme {
+                Scheme::Whole => run([item, ptx.copy(0), param(ptx, Param::Blocks)]),
+                Scheme::StreamK => {
+                    let (exists, work) = streamed(ptx, item);
+                    ptx.if_then("no_piece", branch, exists, || run(work));
+                }
+                _ => run(even_split(ptx, item)),
+            }
+            ptx.increase(item, in_groups(Special::CtaCount));
+            ptx.test(item, Cmp::Lt, param(ptx, Param::Items))
         });
     }
 }
 
+fn divide(ptx: &Ptx, value: Reg<u32>, divisor: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
+    let quotient = ptx.div(value, divisor);
+    (quotient, ptx.sub(value, ptx.mul(quotient, divisor)))
+}
+
+/// A tile and its K blocks. The first splits take one block more, where they cannot be equal.
+fn even_split(ptx: &Ptx, item: Reg<u32>) -> [Reg<u32>; 3] {
+    let splits = param(ptx, Param::Splits);
+    let (tile, split) = divide(ptx, item, splits);
+    let (each, extra) = divide(ptx, param(ptx, Param::Blocks), splits);
+    let start = |split| ptx.mad(split, each, ptx.min(split, extra));
+    [tile, start(split), start(ptx.add(split, 1))]
+}
+
+/// Which span a stream-K item belongs to, whether it is the span's second piece, and whether it is
+/// a piece at all, and not a whole tile.
+fn span_of(ptx: &Ptx, item: Reg<u32>) -> (Reg<u32>, Reg<bool>, Reg<bool>) {
+    let (whole, spans) = (param(ptx, Param::WholeTiles), param(ptx, Param::Spans));
+    let piece = ptx.sub(item, whole);
+    let is_second = ptx.test(piece, Cmp::Ge, spans);
+    (
+        ptx.select(is_second, ptx.sub(piece, spans), piece),
+        is_second,
+        ptx.test(item, Cmp::Ge, whole),
+    )
+}
+
+/// Whether a stream-K item has anything in it, and its tile and K blocks.
+fn streamed(ptx: &Ptx, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
+    let (span, is_second, is_piece) = span_of(ptx, item);
+    let (tile_length, span_length) = (param(ptx, Param::TileLength), param(ptx, Param::SpanLength));
+    let (tile, begin) = divide(ptx, ptx.mul(span, span_length), tile_length);
+    let end = ptx.add(begin, span_length);
+    let in_first = ptx.min(end, tile_length);
+    let tile = ptx.add(
+        ptx.add(tile, param(ptx, Param::WholeTiles)),
+        ptx.select(is_second, 1, 0),
+    );
+    let begin = ptx.select(is_second, 0, begin);
+    let end = ptx.select(is_second, ptx.sub(end, in_first), in_first);
+
+    let tile = ptx.select(is_piece, tile, item);
+    let (begin, end) = (
+        ptx.select(is_piece, begin, 0),
+        ptx.select(is_piece, end, tile_length),
+    );
+    let tiles = ptx.mul(param(ptx, Param::TilesM), param(ptx, Param::TilesN));
+    let exists = ptx.and(
+        ptx.test(begin, Cmp::Lt, end),
+        ptx.test(tile, Cmp::Lt, tiles),
+    );
+    // With K = 0 a tile has a length of 1, so that it gets a piece, and no block.
+    (
+        exists,
+        [tile, begin, ptx.min(end, param(ptx, Param::Blocks))],
+    )
+}
+
+/// A tile's place, counted in tiles. They run down a band and then across it, so that a wave shares
+/// rows and columns in L2. Every other band runs backwards, from the columns that are still there.
+pub fn raster(ptx: &Ptx, tile: Reg<u32>) -> Origin {
+    let (band_height, tiles_n) = (param(ptx, Param::Band), param(ptx, Param::TilesN));
+    let (band, within) = divide(ptx, tile, ptx.mul(band_height, tiles_n));
+    let top = ptx.mul(band, band_height);
+    let height = ptx.min(ptx.sub(param(ptx, Param::TilesM), top), band_height);
+    let (across, down) = divide(ptx, within, height);
+    let forwards = ptx.test(ptx.and(band, 1), Cmp::Eq, 0);
+    Origin {
+        row: ptx.add(top, down),
+        column: ptx.select(forwards, across, ptx.sub(ptx.sub(tiles_n, 1), across)),
+    }
+}
+
 impl Work<'_> {
-    /// Tiles run down a band and then across it, so that a wave shares rows and columns in L2.
-    /// Every other band runs backwards, and so starts on the columns that are still there.
-    pub fn origin(&self, ptx: &Ptx) -> Origin {
+    /// The place of the cluster tile, counted in such tiles.
+    pub fn place(&self, ptx: &Ptx) -> Origin {
+        raster(ptx, self.tile)
+    }
+
+    /// Where this CTA's tile starts in the output.
+    pub fn origin(&self, ptx: &Ptx, Origin { row, column }: Origin) -> Origin {
         let Schedule { plan, rank } = self.schedule;
-        let (band_height, tiles_n) = (param(ptx, Param::Band), param(ptx, Param::TilesN));
-        let band_tiles = ptx.mul(band_height, tiles_n);
-        let band = ptx.div(self.index, band_tiles);
-        let within = ptx.sub(self.index, ptx.mul(band, band_tiles));
-        let top = ptx.mul(band, band_height);
-        let height = ptx.min(ptx.sub(param(ptx, Param::TilesM), top), band_height);
-        let across = ptx.div(within, height);
-        let down = ptx.add(top, ptx.sub(within, ptx.mul(across, height)));
-        let forwards = ptx.test(ptx.and(band, 1), Cmp::Eq, 0);
-        let across = ptx.select(forwards, across, ptx.sub(ptx.sub(tiles_n, 1), across));
         Origin {
-            row: ptx.mul(ptx.mad(down, plan.cluster_m, rank.m), plan.tile.m),
-            column: ptx.mul(ptx.mad(across, plan.cluster_n, rank.n), plan.tile.n),
+            row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
+            column: ptx.mul(ptx.mad(column, plan.cluster_n, rank.n), plan.tile.n),
+        }
+    }
+
+    /// The slot of the workspace that a piece's sums go to.
+    pub fn slot(&self, ptx: &Ptx) -> Reg<u32> {
+        match self.schedule.plan.scheme {
+            Scheme::Atomic => self.tile,
+            Scheme::StreamK => {
+                let tile = ptx.sub(self.tile, param(ptx, Param::WholeTiles));
+                ptx.add(span_of(ptx, self.item).0, tile)
+            }
+            _ => self.item,
         }
     }
 
     /// Whether any K block has been run yet.
     pub fn has_begun(&self, ptx: &Ptx) -> Reg<bool> {
-        ptx.test(self.block, Cmp::Ne, 0)
+        ptx.test(self.block, Cmp::Ne, self.begin)
     }
 
     /// Runs the K blocks that are left, or `at_most` of them.
@@ -92,5 +186,32 @@ impl Work<'_> {
             body();
             ptx.increase(self.block, 1);
         });
+    }
+
+    /// Deals the first `count` K blocks out among the tiles of this one's row, for `a`, and among
+    /// those of its column, for `b`. Calls each closure with the blocks that fall to this tile.
+    pub fn deal_first_blocks(
+        &self,
+        ptx: &Ptx,
+        place: Origin,
+        count: Reg<u32>,
+        of_a: &dyn Fn(Reg<u32>),
+        of_b: &dyn Fn(Reg<u32>),
+    ) {
+        let end = ptx.min(ptx.add(self.begin, count), self.end);
+        let deal = |turn, players, body: &dyn Fn(Reg<u32>)| {
+            let block = ptx.variable("dealt_block", ptx.add(self.begin, turn));
+            ptx.while_loop(
+                "next_dealt",
+                Branch::Divergent,
+                || ptx.test(block, Cmp::Lt, end),
+                || {
+                    body(block);
+                    ptx.increase(block, players);
+                },
+            );
+        };
+        deal(place.row, param(ptx, Param::TilesM), of_b);
+        deal(place.column, param(ptx, Param::TilesN), of_a);
     }
 }

@@ -4,9 +4,10 @@
 use super::accumulate::Accumulators;
 use super::schedule::Origin;
 use super::thread::Thread;
-use crate::hardware::{MMA_ROWS, TMA_ALIGNMENT};
+use super::{line_address, param};
+use crate::hardware::{MMA_ROWS, TMA_ALIGNMENT, WARP_THREADS};
 use crate::plan::{Chunk, Param, StorePlan};
-use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared};
+use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Scalar, Shared};
 use crate::{DType, Shape};
 
 /// A thread's part of a chunk, in the output's type.
@@ -71,6 +72,11 @@ impl<'a> Output<'a> {
         ptx.set(self.origin.column, tile.column);
     }
 
+    /// Notes that the deferred chunks have been stored, and that no others follow.
+    pub fn aim_nowhere(&self, ptx: &Ptx) {
+        ptx.set(self.origin.row, Shape::MAX_DIMENSION);
+    }
+
     /// Empties the accumulators: stores the immediate chunks, and holds the deferred ones.
     pub fn take(&self, ptx: &Ptx, accumulators: &Accumulators) {
         for &chunk in &self.plan.immediate {
@@ -101,11 +107,11 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Stores one chunk, unless all of it lies outside the output. TMA clips the rest.
+    /// Stores one chunk, unless all of it lies outside the output.
     pub fn store(&self, ptx: &Ptx, Rounded { chunk, values }: &Rounded) {
         let row = ptx.offset(self.origin.row, chunk.slab * MMA_ROWS);
         let column = ptx.offset(self.origin.column, chunk.column);
-        let within = |at, limit: Param| ptx.test(at, Cmp::Lt, ptx.param::<u32>(limit.name()));
+        let within = |at, limit: Param| ptx.test(at, Cmp::Lt, param(ptx, limit));
         let is_inside = ptx.and(within(row, Param::M), within(column, Param::N));
         ptx.if_then("stored", Branch::Uniform, is_inside, || {
             let is_issuer = ptx.elect();
@@ -117,16 +123,26 @@ impl<'a> Output<'a> {
             }
             ptx.async_proxy_fence();
             ptx.sync_warp();
-            let map = if chunk.is_full() {
-                Param::MapOut
-            } else {
-                Param::MapOutTail
+            let end = ptx.add(column, chunk.columns);
+            let by_tma = || {
+                let map = if chunk.is_full() {
+                    Param::MapOut
+                } else {
+                    Param::MapOutTail
+                };
+                let place = (ptx.tensor_map(map.name()), [column, row]);
+                ptx.when(is_issuer, || {
+                    ptx.tensor_store(place, Shared(self.buffer, 0))
+                });
             };
-            let place = (ptx.tensor_map(map.name()), [column, row]);
-            ptx.when(is_issuer, || {
-                ptx.tensor_store(place, Shared(self.buffer, 0), None);
-                ptx.bulk_commit();
-            });
+            let by_lanes = || match values {
+                Values::Pairs(_) => self.copy_out(ptx, chunk, Origin { row, column }, 0_u16),
+                Values::Singles(_) => self.copy_out(ptx, chunk, Origin { row, column }, 0_u32),
+            };
+            let suits_tma = ptx.test(param(ptx, Param::TmaColumns), Cmp::Ge, end);
+            ptx.if_else("edge", suits_tma, by_tma, by_lanes);
+            // Even an empty group is committed, since the waits count groups to find a free buffer.
+            ptx.when(is_issuer, || ptx.bulk_commit());
             if self.plan.buffers == 2 {
                 ptx.set(self.buffer, ptx.sub(self.both_buffers, self.buffer));
             }
@@ -139,6 +155,31 @@ impl<'a> Output<'a> {
             self.store(ptx, chunk);
         }
         ptx.when(ptx.elect(), || ptx.bulk_wait_read(0));
+    }
+
+    /// Copies a staged chunk an element at a time, to rows that TMA cannot address or would overrun.
+    /// `zero` gives the elements' size.
+    fn copy_out<T: Scalar>(&self, ptx: &Ptx, chunk: &Chunk, corner: Origin, zero: T) {
+        let size = self.plan.dtype.bytes();
+        let columns = ptx.min(ptx.sub(param(ptx, Param::N), corner.column), chunk.columns);
+        let rows = ptx.min(ptx.sub(param(ptx, Param::M), corner.row), Chunk::ROWS);
+        let first_row = line_address(ptx, [Param::Out, Param::OutPitch], corner.row);
+        let target = ptx.mad_wide(ptx.add(corner.column, self.lane), size, first_row);
+        let row = ptx.variable("edge_row", 0);
+        ptx.repeat("next_edge_row", Branch::Uniform, || {
+            for first in (0..chunk.columns).step_by(WARP_THREADS as usize) {
+                let column = ptx.offset(self.lane, first);
+                let is_inside = ptx.test(column, Cmp::Lt, columns);
+                let source = Shared(self.address(ptx, chunk, row, ptx.mul(column, size)), 0);
+                let element: [_; 1] = ptx.load_if(is_inside, source, zero);
+                ptx.when(is_inside, || {
+                    ptx.store(Global(target, first * size), &element)
+                });
+            }
+            ptx.increase(target, ptx.param::<u64>(Param::OutPitch.name()));
+            ptx.increase(row, 1);
+            ptx.test(row, Cmp::Lt, rows)
+        });
     }
 
     /// Each `stmatrix` takes 16 columns, as two 16-byte units of each row.

@@ -1,5 +1,6 @@
 //! Where a thread stands in its CTA and cluster.
 
+use crate::plan::{Scheme, TiledPlan};
 use crate::ptx::{Ptx, Reg, Special};
 
 #[derive(Clone, Copy)]
@@ -22,22 +23,31 @@ impl Thread {
     }
 }
 
-/// A CTA's place in its cluster. Ranks run along M first.
+/// A CTA's place in its cluster. Ranks run along M first, then N, and then K.
 #[derive(Clone, Copy)]
 pub struct Rank {
     pub m: Reg<u32>,
     pub n: Reg<u32>,
+    /// Its index among the CTAs that share loads, and the rank of the first of them.
+    pub sharing: Reg<u32>,
+    pub first_sharer: Reg<u32>,
 }
 
 impl Rank {
-    pub fn new(ptx: &Ptx, cluster_m: u32, cluster_size: u32) -> Self {
-        let rank = match cluster_size {
+    pub fn new(ptx: &Ptx, plan: &TiledPlan) -> Self {
+        let rank = match plan.sharing_ctas() {
             1 => ptx.copy(0),
             _ => ptx.special(Special::RankInCluster),
         };
+        let sharing = ptx.rem_by(rank, plan.sharing_ctas());
         Self {
-            m: ptx.named("rank_m", ptx.rem_by(rank, cluster_m)),
-            n: ptx.named("rank_n", ptx.div_by(rank, cluster_m)),
+            m: ptx.named("rank_m", ptx.rem_by(sharing, plan.cluster_m)),
+            n: ptx.named("rank_n", ptx.div_by(sharing, plan.cluster_m)),
+            sharing,
+            first_sharer: match plan.scheme {
+                Scheme::Cluster => ptx.sub(rank, sharing),
+                _ => ptx.copy(0),
+            },
         }
     }
 }

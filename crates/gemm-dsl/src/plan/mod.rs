@@ -1,23 +1,30 @@
 //! [`Spec`] -> [`Plan`]: every number that the emitter and the launcher need.
 
+mod cost;
 mod explain;
+mod family;
+mod helpers;
 mod operand;
 mod params;
+mod partition;
 mod refusal;
+mod select;
 mod store;
-mod tiling;
-mod wide;
+mod tiled;
 
 use std::str::FromStr;
 
+pub use cost::CostModel;
+pub use helpers::{HELPER_THREADS, ReducePlan, RepackPlan};
 pub use operand::OperandTile;
 pub use params::Param;
+pub use partition::Partition;
+pub use select::Choice;
 pub use store::{Chunk, StorePlan};
-pub use tiling::Tiling;
-pub use wide::{SharedMap, WidePlan};
+pub use tiled::{Scheme, SharedMap, TiledPlan};
 
 use crate::spec::{Declaration, Key};
-use crate::{Arch, Diagnostic, Resources, Spec, SpecError};
+use crate::{Arch, Determinism, Diagnostic, Resources, Spec, SpecError};
 
 /// The kernels of one declaration.
 #[derive(Clone, Debug)]
@@ -31,15 +38,21 @@ pub struct Plan {
 /// One kernel.
 #[derive(Clone, Debug)]
 pub enum KernelPlan {
-    /// Persistent and warp-specialised, on TMA and wgmma.
-    Wide(WidePlan),
+    /// Multiplies, on TMA and wgmma: the wide kernel, or the skinny one.
+    Tiled(Box<TiledPlan>),
+    /// Adds partial sums from the workspace, and rounds them into the output.
+    Reduce(ReducePlan),
+    /// Copies an operand that TMA cannot address into the workspace.
+    Repack(RepackPlan),
 }
 
 impl KernelPlan {
     /// The name of the module and of its entry.
     pub fn name(&self) -> String {
         match self {
-            Self::Wide(wide) => wide.name(),
+            Self::Tiled(tiled) => tiled.name(),
+            Self::Reduce(reduce) => format!("reduce_{}", reduce.out),
+            Self::Repack(_) => "repack".to_owned(),
         }
     }
 
@@ -51,8 +64,45 @@ impl KernelPlan {
     /// What each launch takes.
     pub fn resources(&self) -> Resources {
         match self {
-            Self::Wide(wide) => wide.resources(),
+            Self::Tiled(tiled) => tiled.resources(),
+            Self::Reduce(_) | Self::Repack(_) => helpers::RESOURCES,
         }
+    }
+
+    pub(crate) fn params(&self) -> &[Param] {
+        match self {
+            Self::Tiled(tiled) => &tiled.params,
+            Self::Reduce(_) => ReducePlan::PARAMS,
+            Self::Repack(_) => RepackPlan::PARAMS,
+        }
+    }
+}
+
+impl Plan {
+    fn new(mut spec: Spec, family: Vec<TiledPlan>) -> Self {
+        spec.determinism
+            .take_if(|stated| *stated == Determinism::Repeatable);
+        let reduce = KernelPlan::Reduce(ReducePlan {
+            out: spec.precision.out,
+        });
+        let reduce = family
+            .iter()
+            .any(|tiled| tiled.scheme.uses_workspace())
+            .then_some(reduce);
+        let tiled = family.into_iter().map(Box::new).map(KernelPlan::Tiled);
+        let kernels = tiled
+            .chain(reduce)
+            .chain([KernelPlan::Repack(RepackPlan)])
+            .collect();
+        Self { spec, kernels }
+    }
+
+    /// The kernels that multiply. They come first in `kernels`.
+    pub(crate) fn family(&self) -> impl Iterator<Item = &TiledPlan> {
+        self.kernels.iter().map_while(|kernel| match kernel {
+            KernelPlan::Tiled(tiled) => Some(&**tiled),
+            _ => None,
+        })
     }
 }
 
@@ -64,10 +114,7 @@ impl FromStr for Plan {
         let declaration = Declaration::parse(text);
         let mut errors = declaration.errors.clone();
         match refusal::plan_or_refuse(&declaration.spec, declaration.failed(Key::Tile)) {
-            Ok(kernels) if errors.is_empty() => {
-                let spec = declaration.spec;
-                return Ok(Self { spec, kernels });
-            }
+            Ok(family) if errors.is_empty() => return Ok(Self::new(declaration.spec, family)),
             Ok(_) => {}
             Err(refusals) => errors.extend(refusals.into_iter().map(|refusal| {
                 let span = declaration.span(refusal.key).unwrap_or(0..0);
@@ -76,9 +123,4 @@ impl FromStr for Plan {
         }
         Err(SpecError::new(text, errors))
     }
-}
-
-/// The kernels for a spec whose values are each legal on their own.
-fn family(spec: &Spec) -> Result<Vec<KernelPlan>, wide::Misfit> {
-    Ok(vec![KernelPlan::Wide(WidePlan::choose(spec)?)])
 }

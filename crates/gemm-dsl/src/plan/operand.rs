@@ -28,13 +28,7 @@ pub struct OperandTile {
 
 impl OperandTile {
     /// `rows` is the tile's M or N, and `depth` its K.
-    pub fn new(
-        dtype: DType,
-        is_mn_major: bool,
-        (rows, depth): (u32, u32),
-        sharers: u32,
-        offset: u32,
-    ) -> Self {
+    pub fn new(dtype: DType, is_mn_major: bool, (rows, depth): (u32, u32), sharers: u32) -> Self {
         let (width, lines) = if is_mn_major {
             (rows, depth)
         } else {
@@ -53,7 +47,7 @@ impl OperandTile {
         Self {
             dtype,
             is_mn_major,
-            offset,
+            offset: 0,
             swizzle_bytes,
             panels,
             lines,

@@ -1,11 +1,15 @@
 //! Why a spec cannot be built, and the nearest ones that can.
 
-use super::wide::{MIN_STAGES, Misfit};
-use super::{KernelPlan, family};
+use super::TiledPlan;
+use super::family::family;
+use super::tiled::{MIN_STAGES, Misfit, Recipe};
 use crate::hardware::{MAX_BOX_SIDE, MAX_CLUSTER_CTAS, MMA_ROWS, SHARED_BYTES};
 use crate::spec::Key;
 use crate::text::thousands;
-use crate::{Cluster, Major, Spec, Tile};
+use crate::{Cluster, Determinism, Major, Reduction, Spec, Tile};
+
+/// The most splits through the workspace: many times what fills any GPU.
+const MAX_SPLITS: u32 = 4096;
 
 pub struct Refusal {
     pub key: Key,
@@ -13,96 +17,160 @@ pub struct Refusal {
     pub help: String,
 }
 
+/// A key, what may be wrong with it given the keys before, and how to set it aside.
+type Rule = (Key, fn(&Spec) -> Option<String>, fn(&mut Spec));
+
+const RULES: [Rule; 5] = [
+    (Key::Tile, tile_fault, |spec| spec.tile = None),
+    (Key::Cluster, cluster_fault, |spec| spec.cluster = None),
+    (Key::Stages, stages_fault, |spec| spec.stages = None),
+    (Key::Reduction, reduction_fault, |spec| {
+        spec.reduction = None
+    }),
+    (Key::Determinism, determinism_fault, |spec| {
+        spec.determinism = None
+    }),
+];
+
 /// `tile_unknown` says that the stated tile could not be read, so that nothing is blamed on its stand-in.
-pub fn plan_or_refuse(spec: &Spec, tile_unknown: bool) -> Result<Vec<KernelPlan>, Vec<Refusal>> {
-    // Each key is first judged alone, and then set aside if it is wrong.
+pub fn plan_or_refuse(spec: &Spec, tile_unknown: bool) -> Result<Vec<TiledPlan>, Vec<Refusal>> {
     let mut rest = spec.clone();
     let mut faults = Vec::new();
-    if let Some(fault) = spec.tile.and_then(|tile| tile_fault(spec, tile)) {
-        faults.push((Key::Tile, fault));
-        rest.tile = None;
+    for (key, fault, set_aside) in RULES {
+        if let Some(message) = fault(&rest) {
+            faults.push((key, message, None));
+            set_aside(&mut rest);
+        }
     }
-    if let Some(fault) = spec.cluster.and_then(cluster_fault) {
-        faults.push((Key::Cluster, fault));
-        rest.cluster = None;
-    }
-    if let Some(stages) = spec.stages.filter(|&stages| stages < MIN_STAGES) {
-        let fault = format!("a pipeline needs at least {MIN_STAGES} stages, and this has {stages}");
-        faults.push((Key::Stages, fault));
-        rest.stages = None;
-    }
-    let refuse = |(key, message), also: Option<Key>| {
-        let keys = [key].into_iter().chain(also);
-        let fixes: Vec<_> = keys.filter_map(|key| fix(spec, &rest, key)).collect();
-        let help = match fixes.is_empty() {
-            true => "use `tile: auto` with `stages: auto`".to_owned(),
-            false => format!("use {}", fixes.join(", or ")),
-        };
-        Refusal { key, message, help }
-    };
-    let mut refusals: Vec<_> = faults
-        .into_iter()
-        .map(|fault| refuse(fault, None))
-        .collect();
     match family(&rest) {
-        Ok(kernels) if refusals.is_empty() => return Ok(kernels),
+        Ok(family) if faults.is_empty() => return Ok(family),
         Err(misfit) if !tile_unknown && rest.tile == spec.tile => {
             let message = misfit_message(spec, &misfit);
-            refusals.push(match (misfit, rest.stages) {
+            faults.push(match (misfit, rest.stages) {
                 (Misfit::Shared { .. }, Some(_)) => {
-                    refuse((Key::Stages, message), rest.tile.map(|_| Key::Tile))
+                    (Key::Stages, message, rest.tile.map(|_| Key::Tile))
                 }
-                _ => refuse((Key::Tile, message), None),
+                _ => (Key::Tile, message, None),
             });
         }
         _ => {}
     }
-    Err(refusals)
+    let refuse = |(key, message, also): (Key, String, Option<Key>)| {
+        let keys = [key].into_iter().chain(also);
+        let fixes: Vec<_> = keys.filter_map(|key| fix(spec, &rest, key)).collect();
+        let help = match fixes.is_empty() {
+            true => format!("use `{key}: auto`, once the other errors are mended"),
+            false => format!("use {}", fixes.join(", or ")),
+        };
+        Refusal { key, message, help }
+    };
+    Err(faults.into_iter().map(refuse).collect())
 }
 
-/// What each side of a tile must be a multiple of.
-fn tile_steps(spec: &Spec) -> [u32; 3] {
-    // The narrowest swizzle spans 16 elements of whichever dimension is contiguous.
-    let n = if spec.layout.b == Major::Row { 16 } else { 8 };
-    [MMA_ROWS, n, 16]
+/// What each side of a tile must be a multiple of. A wgmma has 64 rows, and columns in eights; but
+/// the narrowest swizzle spans 16 elements of whichever dimension is contiguous.
+fn tile_steps(spec: &Spec, is_skinny: bool) -> [u32; 3] {
+    let columns = |is_contiguous| if is_contiguous { 16 } else { 8 };
+    match is_skinny {
+        true => [columns(spec.layout.a == Major::Col), MMA_ROWS, 16],
+        false => [MMA_ROWS, columns(spec.layout.b == Major::Row), 16],
+    }
 }
 
-fn tile_fault(spec: &Spec, tile: Tile) -> Option<String> {
+fn tile_fault(spec: &Spec) -> Option<String> {
+    let tile = spec.tile?;
+    let is_skinny = Recipe::is_skinny(tile);
     let sides = [("M", tile.m), ("N", tile.n), ("K", tile.k)];
     let fault = |((name, size), step): ((&str, u32), u32)| {
-        let legal = size.is_multiple_of(step) && (step..=MAX_BOX_SIDE).contains(&size);
-        let because = if name == "N" && step > 8 {
-            " with a row-major `b`"
-        } else {
-            ""
+        let rule = match (name, is_skinny, step) {
+            ("M", true, 8) => "or of 64 up to 256",
+            ("M", true, _) => "with a column-major `a`, or of 64 up to 256",
+            ("N", true, _) => "when M is under 64",
+            ("N", false, 16) => "with a row-major `b`",
+            _ => "",
         };
-        let rule = format!("a multiple of {step} from {step} to {MAX_BOX_SIDE}{because}");
-        (!legal).then(|| format!("the tile's {name} is {size}, and must be {rule}"))
+        let most = if name == "M" && is_skinny {
+            MMA_ROWS - step
+        } else {
+            MAX_BOX_SIDE
+        };
+        let is_legal = size.is_multiple_of(step) && (step..=most).contains(&size);
+        let fault = format!(
+            "the tile's {name} is {size}, and must be a multiple of {step} from {step} to {most} {rule}"
+        );
+        (!is_legal).then(|| fault.trim_end().to_owned())
     };
     let faults: Vec<_> = sides
         .into_iter()
-        .zip(tile_steps(spec))
+        .zip(tile_steps(spec, is_skinny))
         .filter_map(fault)
         .collect();
     (!faults.is_empty()).then(|| faults.join("; "))
 }
 
-fn cluster_fault(cluster: Cluster) -> Option<String> {
-    let sides = [cluster.m, cluster.n, cluster.k.unwrap_or(1)];
-    let ctas: u128 = sides.map(u128::from).iter().product();
-    if !(1..=MAX_CLUSTER_CTAS.into()).contains(&ctas) {
-        let ctas = thousands(ctas);
-        Some(format!(
-            "a {cluster} cluster has {ctas} CTAs, and sm_90a takes 1 to {MAX_CLUSTER_CTAS}"
-        ))
-    } else if sides[2] > 1 {
-        Some(format!(
-            "splitting K over {} CTAs of a cluster is not supported yet",
-            sides[2]
-        ))
-    } else {
-        None
+fn cluster_fault(spec: &Spec) -> Option<String> {
+    size_fault(spec.cluster?)
+}
+
+fn size_fault(cluster: Cluster) -> Option<String> {
+    let ctas: u128 = [cluster.m, cluster.n, cluster.k.unwrap_or(1)]
+        .map(u128::from)
+        .iter()
+        .product();
+    let is_legal = (1..=MAX_CLUSTER_CTAS.into()).contains(&ctas);
+    let ctas = thousands(ctas);
+    (!is_legal).then(|| {
+        format!("a cluster of {cluster} has {ctas} CTAs, and sm_90a takes 1 to {MAX_CLUSTER_CTAS}")
+    })
+}
+
+fn stages_fault(spec: &Spec) -> Option<String> {
+    let stages = spec.stages.filter(|&stages| stages < MIN_STAGES)?;
+    Some(format!(
+        "a pipeline needs at least {MIN_STAGES} stages, and this has {stages}"
+    ))
+}
+
+fn reduction_fault(spec: &Spec) -> Option<String> {
+    let reduction = spec.reduction?;
+    let cluster = spec.cluster.unwrap_or(Cluster {
+        m: 1,
+        n: 1,
+        k: None,
+    });
+    match (reduction, cluster.k) {
+        (Reduction::Cluster(Some(splits)), None) => size_fault(Cluster {
+            k: Some(splits),
+            ..cluster
+        }),
+        (Reduction::Cluster(splits), depth) if splits.is_none() || splits == depth => None,
+        (Reduction::Cluster(_), Some(depth)) | (_, Some(depth @ 2..)) => Some(format!(
+            "`reduction: {reduction}` conflicts with `cluster: {cluster}`, whose K side is {depth}"
+        )),
+        _ => {
+            let splits = reduction
+                .splits()
+                .filter(|splits| !(1..=MAX_SPLITS).contains(splits))?;
+            Some(format!(
+                "K can be split 1 to {} ways, and not {}",
+                thousands(MAX_SPLITS),
+                thousands(splits)
+            ))
+        }
     }
+}
+
+fn determinism_fault(spec: &Spec) -> Option<String> {
+    let (determinism, reduction) = (spec.determinism?, spec.reduction?);
+    let why = match (determinism, reduction) {
+        (Determinism::None, _) => return None,
+        (_, Reduction::Atomic(_)) => "adds in whatever order the CTAs finish",
+        (Determinism::BatchInvariant, Reduction::StreamK) => "cuts K at places that depend on M",
+        _ => return None,
+    };
+    Some(format!(
+        "`determinism: {determinism}` conflicts with `reduction: {reduction}`, which {why}"
+    ))
 }
 
 fn misfit_message(spec: &Spec, misfit: &Misfit) -> String {
@@ -122,7 +190,7 @@ fn misfit_message(spec: &Spec, misfit: &Misfit) -> String {
         } => {
             let (bytes, with) = match stage_bytes > SHARED_BYTES.into() {
                 true => (stage_bytes, ""),
-                false => (total_bytes, ", counting the output's staging"),
+                false => (total_bytes, ", counting barriers and the output's staging"),
             };
             format!(
                 "{stages} stages of a {tile} {} tile need {} bytes of shared memory{with}, and sm_90a has {}",
@@ -136,48 +204,78 @@ fn misfit_message(spec: &Spec, misfit: &Misfit) -> String {
 
 /// The value of `key` nearest to the stated one with which the `rest` of the spec can be built.
 fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<String> {
-    let with = |change: &dyn Fn(&mut Spec)| {
-        let mut spec = rest.clone();
-        change(&mut spec);
-        family(&spec).is_ok().then_some(spec)
-    };
-    let fixed = match key {
-        Key::Tile => {
-            let mut tiles = tiles_near(rest, stated.tile?).into_iter();
-            tiles.find_map(|tile| with(&|spec| spec.tile = Some(tile)))
-        }
+    let base = || rest.clone();
+    let candidates: Box<dyn Iterator<Item = Spec>> = match key {
+        Key::Tile => Box::new(tiles_near(rest, stated.tile?).map(|tile| Spec {
+            tile: Some(tile),
+            ..base()
+        })),
         Key::Stages => {
-            let most = stated.stages?.clamp(MIN_STAGES, SHARED_BYTES / 1024);
-            let mut counts = (MIN_STAGES..=most).rev();
-            counts.find_map(|stages| with(&|spec| spec.stages = Some(stages)))
+            let counts = (MIN_STAGES..=stated.stages?.clamp(MIN_STAGES, SHARED_BYTES / 1024)).rev();
+            Box::new(counts.map(|stages| Spec {
+                stages: Some(stages),
+                ..base()
+            }))
+        }
+        Key::Cluster => {
+            let Cluster { m, n, k } = stated.cluster?;
+            let (m, n, k, one) = (m.max(1), n.max(1), k.map(|k| k.max(1)), k.map(|_| 1));
+            let clusters = [
+                (m, n, k),
+                (m, n, one),
+                (2, 1, k),
+                (2, 1, one),
+                (2, 1, None),
+                (1, 1, None),
+            ];
+            Box::new(clusters.into_iter().map(|(m, n, k)| Spec {
+                cluster: Some(Cluster { m, n, k }),
+                ..base()
+            }))
+        }
+        Key::Reduction => {
+            let reduction = stated.reduction?;
+            let counts = (0..=reduction.splits().unwrap_or(1).clamp(2, MAX_SPLITS).ilog2()).rev();
+            let fewer = counts.map(move |power| reduction.with_splits(Some(1 << power)));
+            let depth = rest
+                .cluster
+                .and_then(|cluster| cluster.k)
+                .filter(|&depth| depth > 1);
+            let reductions = depth
+                .map(|_| Reduction::Cluster(depth))
+                .into_iter()
+                .chain(fewer);
+            Box::new(reductions.map(|reduction| Spec {
+                reduction: Some(reduction),
+                ..base()
+            }))
         }
         _ => {
-            let Cluster { m, n, k } = stated.cluster?;
-            let legal = |cluster: &Cluster| cluster_fault(*cluster).is_none();
-            let k = k.map(|_| 1);
-            let near = Some(Cluster {
-                m: m.max(1),
-                n: n.max(1),
-                k,
-            })
-            .filter(legal);
-            let cluster = near.or(Some(Cluster { m: 2, n: 1, k }));
-            Some(Spec {
-                cluster,
-                ..rest.clone()
-            })
+            let levels = [Determinism::Repeatable, Determinism::None].into_iter();
+            Box::new(levels.map(|level| Spec {
+                determinism: Some(level),
+                ..base()
+            }))
         }
     };
-    Some(format!("`{key}: {}`", fixed?.stated(key)?))
+    let builds =
+        |spec: &Spec| RULES.iter().all(|rule| rule.1(spec).is_none()) && family(spec).is_ok();
+    Some(format!(
+        "`{key}: {}`",
+        { candidates }.find(builds)?.stated(key)?
+    ))
 }
 
 /// Every legal tile: those that change the fewest sides first, and then the closest.
-fn tiles_near(spec: &Spec, wanted: Tile) -> Vec<Tile> {
-    let [ms, ns, ks] = tile_steps(spec).map(|step| (step..=MAX_BOX_SIDE).step_by(step as usize));
+fn tiles_near(spec: &Spec, wanted: Tile) -> impl Iterator<Item = Tile> + use<> {
     let mut tiles = Vec::new();
-    for m in ms {
-        for n in ns.clone() {
-            tiles.extend(ks.clone().map(|k| Tile { m, n, k }));
+    for is_skinny in [false, true] {
+        let [ms, ns, ks] =
+            tile_steps(spec, is_skinny).map(|step| (step..=MAX_BOX_SIDE).step_by(step as usize));
+        for m in ms.filter(|&m| (m < MMA_ROWS) == is_skinny) {
+            for n in ns.clone() {
+                tiles.extend(ks.clone().map(|k| Tile { m, n, k }));
+            }
         }
     }
     tiles.sort_by_cached_key(|tile| {
@@ -196,5 +294,5 @@ fn tiles_near(spec: &Spec, wanted: Tile) -> Vec<Tile> {
             sides.iter().map(percent).sum::<u64>() + 50 * awkward,
         )
     });
-    tiles
+    tiles.into_iter()
 }

@@ -115,6 +115,23 @@ impl Ptx {
         self.place(after);
     }
 
+    /// Runs one of two bodies. `otherwise` names the label of the second.
+    pub fn if_else(
+        &self,
+        otherwise: &'static str,
+        condition: Reg<bool>,
+        yes: impl FnOnce(),
+        no: impl FnOnce(),
+    ) {
+        let after = self.label("joined");
+        self.if_then(otherwise, Branch::Uniform, condition, || {
+            yes();
+            self.emit(Op::Branch { uniform: true }, vec![Operand::Label(after)]);
+        });
+        no();
+        self.place(after);
+    }
+
     /// Runs `body` once, and again for as long as it returns true.
     pub fn repeat(&self, name: &'static str, branch: Branch, body: impl FnOnce() -> Reg<bool>) {
         self.repeat_while(name, branch, true, body);

@@ -15,30 +15,30 @@ pub struct Shared(pub Reg<u32>, pub u32);
 #[derive(Clone, Copy, Debug)]
 pub struct Global(pub Reg<u64>, pub u32);
 
+/// An address from [`Ptx::map_to_peer`], and a constant offset.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer(pub Reg<u32>, pub u32);
+
 /// An address that loads and stores take.
 pub trait Address: Copy + Into<Operand> {
     const SPACE: Space;
 }
 
-impl Address for Shared {
-    const SPACE: Space = Space::Shared;
+macro_rules! addresses {
+    ($($address:ident => $space:ident,)*) => {$(
+        impl Address for $address {
+            const SPACE: Space = Space::$space;
+        }
+
+        impl From<$address> for Operand {
+            fn from($address(base, offset): $address) -> Self {
+                Self::Address(base.0, offset)
+            }
+        }
+    )*};
 }
 
-impl Address for Global {
-    const SPACE: Space = Space::Global;
-}
-
-impl From<Shared> for Operand {
-    fn from(Shared(base, offset): Shared) -> Self {
-        Self::Address(base.0, offset)
-    }
-}
-
-impl From<Global> for Operand {
-    fn from(Global(base, offset): Global) -> Self {
-        Self::Address(base.0, offset)
-    }
-}
+addresses! { Shared => Shared, Global => Global, Peer => Cluster, }
 
 /// The address of a two-dimensional tensor map.
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +52,13 @@ impl TensorMap {
 
 fn vector<T>(registers: &[Reg<T>]) -> Operand {
     Operand::Vector(registers.iter().map(|register| register.0).collect())
+}
+
+fn one_or_vector<T: Scalar>(registers: &[Reg<T>]) -> Operand {
+    match registers {
+        [register] => operand(*register),
+        _ => vector(registers),
+    }
 }
 
 fn constant(value: u32) -> Operand {
@@ -109,6 +116,15 @@ impl Ptx {
     /// `a * b + c`.
     pub fn mad(&self, a: Reg<u32>, b: impl Into<Value<u32>>, c: impl Into<Value<u32>>) -> Reg<u32> {
         self.compute(Op::Mad, vec![operand(a), operand(b), operand(c)])
+    }
+
+    /// `a * b + c`, in 64 bits.
+    pub fn mad_wide(&self, a: Reg<u32>, b: impl Into<Value<u32>>, c: Reg<u64>) -> Reg<u64> {
+        self.compute(Op::MadWide, vec![operand(a), operand(b), operand(c)])
+    }
+
+    pub fn not(&self, condition: Reg<bool>) -> Reg<bool> {
+        self.compute(Op::Not, vec![operand(condition)])
     }
 
     /// `value + amount`, with no instruction for an amount of 0.
@@ -194,14 +210,29 @@ impl Ptx {
         self.compute(Op::Mov(Type::U32), vec![Operand::SharedBase])
     }
 
+    /// Loads 1, 2 or 4 adjacent values where `wanted`, and gives `otherwise` elsewhere.
+    pub fn load_if<A: Address, T: Scalar, const COUNT: usize>(
+        &self,
+        wanted: Reg<bool>,
+        from: A,
+        otherwise: T,
+    ) -> [Reg<T>; COUNT] {
+        let values = [otherwise; COUNT].map(|value| self.copy(value));
+        let operands = vec![one_or_vector(&values), from.into()];
+        self.when(wanted, || {
+            self.emit(Op::Load(A::SPACE, T::TYPE, COUNT), operands)
+        });
+        values
+    }
+
     /// Stores 1, 2 or 4 adjacent values.
     pub fn store<A: Address, T: Scalar>(&self, to: A, values: &[Reg<T>]) {
-        let source = match values {
-            [value] => operand(*value),
-            _ => vector(values),
-        };
         let op = Op::Store(A::SPACE, T::TYPE, values.len());
-        self.emit(op, vec![to.into(), source]);
+        self.emit(op, vec![to.into(), one_or_vector(values)]);
+    }
+
+    pub fn atomic_add(&self, to: Global, value: Reg<f32>) {
+        self.emit(Op::AtomicAdd, vec![to.into(), operand(value)]);
     }
 
     /// Stores 8x8 matrices of 16-bit values. Lane `8i + r` gives the address of row `r` of matrix `i`.
@@ -235,14 +266,24 @@ impl Ptx {
         self.emit(Op::SyncWarp, vec![ALL_LANES]);
     }
 
-    pub fn sync_cta(&self) {
-        self.emit(Op::SyncCta, vec![constant(0)]);
+    /// Waits until `threads` of the CTA have come to the barrier of this number.
+    pub fn sync_threads(&self, barrier: u32, threads: u32) {
+        self.emit(Op::SyncThreads, vec![constant(barrier), constant(threads)]);
     }
 
-    /// Orders no memory but what a fence before it names, which saves a flush to the whole GPU.
-    pub fn sync_cluster_relaxed(&self) {
-        self.emit(Op::ClusterArrive, vec![]);
+    /// Waits for the cluster's threads that have not exited. If `relaxed`, this orders no memory
+    /// but what a fence before it names, which saves a flush to the whole GPU.
+    pub fn sync_cluster(&self, relaxed: bool) {
+        self.emit(Op::ClusterArrive { relaxed }, vec![]);
         self.emit(Op::ClusterWait, vec![]);
+    }
+
+    /// The `value` of the lane whose number differs from this one's by `bits`.
+    pub fn exchange(&self, value: Reg<f32>, bits: Reg<u32>) -> Reg<f32> {
+        self.compute(
+            Op::ShuffleXor,
+            vec![operand(value), operand(bits), constant(31), ALL_LANES],
+        )
     }
 
     /// The same shared address in the CTA of the given rank.
@@ -314,16 +355,13 @@ impl Ptx {
         self.emit(op, operands);
     }
 
-    pub fn tensor_store(
-        &self,
-        (map, corner): (TensorMap, [Reg<u32>; 2]),
-        from: Shared,
-        policy: Option<Reg<u64>>,
-    ) {
-        let mut operands = vec![map.at(corner), from.into()];
-        operands.extend(policy.map(operand));
-        let hint = policy.is_some();
-        self.emit(Op::TensorStore { hint }, operands);
+    /// Starts to bring a box into L2.
+    pub fn tensor_prefetch(&self, (map, corner): (TensorMap, [Reg<u32>; 2])) {
+        self.emit(Op::TensorPrefetch, vec![map.at(corner)]);
+    }
+
+    pub fn tensor_store(&self, (map, corner): (TensorMap, [Reg<u32>; 2]), from: Shared) {
+        self.emit(Op::TensorStore, vec![map.at(corner), from.into()]);
     }
 
     /// Waits until at most `pending` of this thread's committed stores still read shared memory.

@@ -8,7 +8,7 @@ mod print;
 mod verify;
 
 pub use builder::{Branch, Ptx};
-pub use instructions::{Global, Shared, TensorMap};
-pub use ir::{ParamKind, Reg, Special};
+pub use instructions::{Address, Global, Peer, Shared, TensorMap};
+pub use ir::{ParamKind, Reg, Scalar, Special};
 pub use op::{Cmp, Eviction, Mma};
 pub use verify::{Violation, verify};

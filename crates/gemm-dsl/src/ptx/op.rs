@@ -32,13 +32,15 @@ pub enum Cmp {
 pub enum Space {
     Global,
     Shared,
+    /// The shared memory of any CTA in the cluster.
+    Cluster,
 }
 
 /// How soon the L2 cache should drop the lines that an access touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eviction {
     First,
-    Last,
+    Normal,
 }
 
 /// One wgmma: 64 rows by `n` columns by 32 bytes of K, summed in f32.
@@ -56,21 +58,26 @@ pub enum Op {
     Join,
     Binary(Binary, Type),
     Mad,
+    MadWide,
+    Not,
     Compare(Cmp),
     Select(Type),
     Resize { to: Type, from: Type },
     RoundPair(DType),
     LoadParam(Type),
     ParamToGeneric,
+    Load(Space, Type, usize),
     Store(Space, Type, usize),
+    AtomicAdd,
     StoreMatrices(usize),
     Branch { uniform: bool },
     Return,
     Shuffle,
+    ShuffleXor,
     Elect,
     SyncWarp,
-    SyncCta,
-    ClusterArrive,
+    SyncThreads,
+    ClusterArrive { relaxed: bool },
     ClusterWait,
     MapToPeer,
     BarrierInit,
@@ -80,8 +87,9 @@ pub enum Op {
     BarrierTryWait,
     CachePolicy(Eviction),
     PrefetchTensorMap,
+    TensorPrefetch,
     TensorLoad { multicast: bool, hint: bool },
-    TensorStore { hint: bool },
+    TensorStore,
     BulkCommit,
     BulkWaitRead,
     AsyncProxyFence,
@@ -99,6 +107,7 @@ pub enum Op {
 pub enum Slot {
     Write(Type),
     Read(Type),
+    WriteVector(Type, usize),
     ReadVector(Type, usize),
     Accumulators(usize),
     Address(Type),
@@ -138,17 +147,27 @@ impl Op {
             Self::Binary(Binary::Shl | Binary::Shr, ty) => vec![Write(ty), Read(ty), Read(U32)],
             Self::Binary(_, ty) => vec![Write(ty), Read(ty), Read(ty)],
             Self::Mad => vec![Write(U32), Read(U32), Read(U32), Read(U32)],
+            Self::MadWide => vec![Write(U64), Read(U32), Read(U32), Read(U64)],
+            Self::Not => vec![Write(Pred), Read(Pred)],
             Self::Compare(_) => vec![Write(Pred), Read(U32), Read(U32)],
             Self::Select(ty) => vec![Write(ty), Read(ty), Read(ty), Read(Pred)],
             Self::Resize { to, from } => vec![Write(to), Read(from)],
             Self::RoundPair(_) => vec![Write(U32), Read(F32), Read(F32)],
             Self::LoadParam(ty) => vec![Write(ty), Slot::Param(ty)],
             Self::ParamToGeneric => vec![Write(U64), Read(U64)],
+            Self::Load(space, ty, 1) => vec![Write(ty), Address(space.pointer())],
+            Self::Load(space, ty, count) => {
+                vec![Slot::WriteVector(ty, count), Address(space.pointer())]
+            }
+            Self::AtomicAdd => vec![Address(U64), Read(F32)],
             Self::Store(space, ty, 1) => vec![Address(space.pointer()), Read(ty)],
             Self::Store(space, ty, count) => vec![Address(space.pointer()), ReadVector(ty, count)],
             Self::StoreMatrices(count) => vec![Address(U32), ReadVector(U32, count)],
             Self::Branch { .. } => vec![Slot::Label],
             Self::Shuffle => vec![Write(U32), Read(U32), Read(U32), Constant, Constant],
+            Self::ShuffleXor => vec![Write(F32), Read(F32), Read(U32), Constant, Constant],
+            Self::SyncThreads => vec![Constant, Constant],
+            Self::TensorPrefetch => vec![Tensor],
             Self::Elect => vec![Write(Pred), Constant],
             Self::MapToPeer => vec![Write(U32), Read(U32), Read(U32)],
             Self::BarrierInit => vec![Address(U32), Read(U32)],
@@ -161,7 +180,7 @@ impl Op {
                 let slots = vec![Address(U32), Tensor, Address(U32)];
                 with(with(slots, multicast, Read(U16)), hint, Read(U64))
             }
-            Self::TensorStore { hint } => with(vec![Tensor, Address(U32)], hint, Read(U64)),
+            Self::TensorStore => vec![Tensor, Address(U32)],
             Self::Mma(mma) => {
                 let sums = Accumulators(mma.n as usize / 2);
                 [
@@ -170,13 +189,11 @@ impl Op {
                 ]
                 .concat()
             }
-            Self::SyncWarp
-            | Self::SyncCta
-            | Self::BulkWaitRead
-            | Self::MmaWait
-            | Self::SetRegisters { .. } => vec![Constant],
+            Self::SyncWarp | Self::BulkWaitRead | Self::MmaWait | Self::SetRegisters { .. } => {
+                vec![Constant]
+            }
             Self::Return
-            | Self::ClusterArrive
+            | Self::ClusterArrive { .. }
             | Self::ClusterWait
             | Self::BarrierInitFence
             | Self::BulkCommit
@@ -200,12 +217,17 @@ impl Op {
             | Self::Resize { .. }
             | Self::RoundPair(_)
             | Self::LoadParam(_)
-            | Self::Store(..)
+            | Self::MadWide
+            | Self::Not
+            | Self::Load(Space::Global | Space::Shared, ..)
+            | Self::Store(Space::Global | Space::Shared, ..)
+            | Self::AtomicAdd
+            | Self::ShuffleXor
             | Self::Branch { .. }
             | Self::Return
             | Self::Shuffle
             | Self::SyncWarp
-            | Self::SyncCta => (Arch::Sm80, Isa(7, 0)),
+            | Self::SyncThreads => (Arch::Sm80, Isa(7, 0)),
             Self::CachePolicy(_) => (Arch::Sm80, Isa(7, 4)),
             Self::ParamToGeneric => (Arch::Sm80, Isa(7, 7)),
             _ => (Arch::Sm90a, Isa(8, 0)),
@@ -217,7 +239,7 @@ impl Space {
     fn pointer(self) -> Type {
         match self {
             Self::Global => Type::U64,
-            Self::Shared => Type::U32,
+            Self::Shared | Self::Cluster => Type::U32,
         }
     }
 
@@ -225,6 +247,7 @@ impl Space {
         match self {
             Self::Global => "global",
             Self::Shared => "shared",
+            Self::Cluster => "shared::cluster",
         }
     }
 }
@@ -275,6 +298,9 @@ impl fmt::Display for Op {
             Self::Resize { to, from } => return write!(f, "cvt.{}.{}", to.number(), from.number()),
             Self::RoundPair(dtype) => return write!(f, "cvt.rn.{dtype}x2.f32"),
             Self::LoadParam(ty) => return write!(f, "ld.param.{}", ty.number()),
+            Self::Load(space, ty, count) => {
+                return write!(f, "ld.{}{}.{}", space.name(), vector(count), ty.bits());
+            }
             Self::Store(space, ty, count) => {
                 return write!(f, "st.{}{}.{}", space.name(), vector(count), ty.bits());
             }
@@ -289,13 +315,6 @@ impl fmt::Display for Op {
                     flag(hint, ".L2::cache_hint"),
                 );
             }
-            Self::TensorStore { hint } => {
-                let hint = flag(hint, ".L2::cache_hint");
-                return write!(
-                    f,
-                    "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group{hint}"
-                );
-            }
             Self::Mma(Mma { n, input, .. }) => {
                 let k = 32 / input.bytes();
                 return write!(
@@ -305,6 +324,12 @@ impl fmt::Display for Op {
             }
             Self::Join => "mov.b64",
             Self::Mad => "mad.lo.u32",
+            Self::MadWide => "mad.wide.u32",
+            Self::Not => "not.pred",
+            Self::AtomicAdd => "red.global.add.f32",
+            Self::ShuffleXor => "shfl.sync.bfly.b32",
+            Self::TensorPrefetch => "cp.async.bulk.prefetch.tensor.2d.L2.global",
+            Self::TensorStore => "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group",
             Self::ParamToGeneric => "cvta.param.u64",
             Self::Branch { uniform: true } => "bra.uni",
             Self::Branch { uniform: false } => "bra",
@@ -312,8 +337,9 @@ impl fmt::Display for Op {
             Self::Shuffle => "shfl.sync.idx.b32",
             Self::Elect => "elect.sync",
             Self::SyncWarp => "bar.warp.sync",
-            Self::SyncCta => "bar.sync",
-            Self::ClusterArrive => "barrier.cluster.arrive.relaxed.aligned",
+            Self::SyncThreads => "bar.sync",
+            Self::ClusterArrive { relaxed: true } => "barrier.cluster.arrive.relaxed.aligned",
+            Self::ClusterArrive { relaxed: false } => "barrier.cluster.arrive.aligned",
             Self::ClusterWait => "barrier.cluster.wait.aligned",
             Self::MapToPeer => "mapa.shared::cluster.u32",
             Self::BarrierInit => "mbarrier.init.shared::cta.b64",
@@ -323,7 +349,7 @@ impl fmt::Display for Op {
             Self::BarrierExpectBytes => "mbarrier.arrive.expect_tx.shared::cta.b64",
             Self::BarrierTryWait => "mbarrier.try_wait.parity.shared::cta.b64",
             Self::CachePolicy(Eviction::First) => "createpolicy.fractional.L2::evict_first.b64",
-            Self::CachePolicy(Eviction::Last) => "createpolicy.fractional.L2::evict_last.b64",
+            Self::CachePolicy(Eviction::Normal) => "createpolicy.fractional.L2::evict_normal.b64",
             Self::PrefetchTensorMap => "prefetch.tensormap",
             Self::BulkCommit => "cp.async.bulk.commit_group",
             Self::BulkWaitRead => "cp.async.bulk.wait_group.read",

@@ -14,7 +14,9 @@ pub use diagnostic::{Diagnostic, SpecError, ValueError};
 pub use lex::MAX_DECLARATION_BYTES;
 pub use names::Key;
 pub use parse::Declaration;
-pub use values::{Arch, Cluster, DType, Layout, Major, Precision, Reduction, Shape, Tile};
+pub use values::{
+    Arch, Cluster, DType, Determinism, Layout, Major, Precision, Reduction, Shape, Tile,
+};
 
 /// What a declaration says. `None` stands for `auto`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,8 @@ pub struct Spec {
     pub stages: Option<u32>,
     /// How K is split.
     pub reduction: Option<Reduction>,
+    /// `None` is `repeatable`, unless the reduction is `atomic`.
+    pub determinism: Option<Determinism>,
     /// How the operands are stored.
     pub layout: Layout,
     /// The targets, in order and with no repeats.
@@ -43,6 +47,7 @@ impl Spec {
             cluster: None,
             stages: None,
             reduction: None,
+            determinism: None,
             layout: Layout::default(),
             arch: None,
         }
@@ -56,6 +61,7 @@ impl Spec {
             Key::Cluster => self.cluster.map(|cluster| cluster.to_string()),
             Key::Stages => self.stages.map(|stages| stages.to_string()),
             Key::Reduction => self.reduction.map(|reduction| reduction.to_string()),
+            Key::Determinism => self.determinism.map(|it| it.to_string()),
             Key::Layout => (self.layout != Layout::default()).then(|| self.layout.to_string()),
             Key::Arch => self.arch.as_ref().map(|archs| match &archs[..] {
                 [arch] => arch.to_string(),
@@ -64,12 +70,7 @@ impl Spec {
                     format!("[{}]", names.join(", "))
                 }
             }),
-            Key::Scaling
-            | Key::ScaleLayout
-            | Key::Accumulate
-            | Key::Determinism
-            | Key::Epilogue
-            | Key::Batch => None,
+            Key::Scaling | Key::ScaleLayout | Key::Accumulate | Key::Epilogue | Key::Batch => None,
         }
     }
 }

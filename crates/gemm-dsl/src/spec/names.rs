@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::phrase::Phrase;
-use super::{Arch, DType, Diagnostic, Major, Reduction};
+use super::{Arch, DType, Determinism, Diagnostic, Major, Reduction};
 use crate::text::choices;
 
 /// The names that may stand in one place.
@@ -159,8 +159,21 @@ pub const ARCHS: Vocabulary<Arch> = Vocabulary {
 
 pub const REDUCTIONS: Vocabulary<Option<Reduction>> = Vocabulary {
     noun: "reduction",
-    known: &[(Some(Reduction::None), "none"), (None, "auto")],
-    planned: "cluster cluster_shared_memory two_phase atomic atomic_accumulate stream_k",
+    known: &[
+        (Some(Reduction::None), "none"),
+        (
+            Some(Reduction::Cluster(None)),
+            "cluster cluster_shared_memory dsmem",
+        ),
+        (Some(Reduction::TwoPhase(None)), "two_phase"),
+        (
+            Some(Reduction::Atomic(None)),
+            "atomic atomic_accumulate atomic_add",
+        ),
+        (Some(Reduction::StreamK), "stream_k"),
+        (None, "auto"),
+    ],
+    planned: "",
 };
 
 pub const SCALINGS: Vocabulary<()> = Vocabulary {
@@ -182,10 +195,14 @@ pub const ACCUMULATIONS: Vocabulary<()> = Vocabulary {
     planned: "fast",
 };
 
-pub const DETERMINISMS: Vocabulary<()> = Vocabulary {
+pub const DETERMINISMS: Vocabulary<Determinism> = Vocabulary {
     noun: "determinism",
-    known: &[((), "repeatable")],
-    planned: "batch_invariant none",
+    known: &[
+        (Determinism::Repeatable, "repeatable"),
+        (Determinism::BatchInvariant, "batch_invariant"),
+        (Determinism::None, "none"),
+    ],
+    planned: "",
 };
 
 pub const EPILOGUES: Vocabulary<()> = Vocabulary {

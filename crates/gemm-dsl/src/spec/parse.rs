@@ -7,7 +7,9 @@ use super::entries::{Entry, entries};
 use super::lex::lex;
 use super::names::{self, Key, Vocabulary};
 use super::phrase::Phrase;
-use super::{Arch, Cluster, DType, Diagnostic, Layout, Precision, Shape, Spec, ValueError};
+use super::{
+    Arch, Cluster, DType, Diagnostic, Layout, Precision, Reduction, Shape, Spec, ValueError,
+};
 
 const TIMES: [&str; 5] = ["*", "x", "X", "×", ","];
 
@@ -97,11 +99,11 @@ fn set(spec: &mut Spec, key: Key, value: Phrase) -> Result<(), Diagnostic> {
         Key::Stages => spec.stages = unless_auto(value, stages)?,
         Key::Layout => spec.layout = layout(value)?,
         Key::Arch => spec.arch = unless_auto(value, archs)?,
-        Key::Reduction => spec.reduction = names::REDUCTIONS.parse(value)?,
+        Key::Reduction => spec.reduction = reduction(value)?,
         Key::Scaling => per_operand(&names::SCALINGS, value).map(drop)?,
         Key::ScaleLayout => per_operand(&names::SCALE_LAYOUTS, value).map(drop)?,
         Key::Accumulate => names::ACCUMULATIONS.parse(value)?,
-        Key::Determinism => names::DETERMINISMS.parse(value)?,
+        Key::Determinism => spec.determinism = Some(names::DETERMINISMS.parse(value)?),
         Key::Epilogue => names::EPILOGUES.parse(value)?,
         Key::Batch => names::BATCHES.parse(value)?,
     }
@@ -172,6 +174,32 @@ fn cluster(value: Phrase) -> Result<Cluster, Diagnostic> {
 fn stages(value: Phrase) -> Result<u32, Diagnostic> {
     let help = "use `stages: 2`, or `stages: auto`";
     Ok(value.dimensions(&[1], "a number of stages", help)?[0])
+}
+
+fn reduction(value: Phrase) -> Result<Option<Reduction>, Diagnostic> {
+    let value = value.unwrapped();
+    let bracket = value.tokens.iter().position(|token| token.nesting() > 0);
+    let Some(bracket) = bracket else {
+        return names::REDUCTIONS.parse(value);
+    };
+    let (name, count) = (
+        value.part(0..bracket),
+        value.part(bracket..value.tokens.len()),
+    );
+    let strategy = names::REDUCTIONS.parse(name)?;
+    let example = strategy.map(|it| it.with_splits(Some(2)));
+    let help = format!(
+        "use `reduction: {}`",
+        example.map_or("auto".to_owned(), |it| it.to_string())
+    );
+    if example.and_then(Reduction::splits).is_none() {
+        return Err(count.error(format!("{} takes no number of splits", name.quoted()), help));
+    }
+    let splits = match count.is_auto() {
+        true => None,
+        false => Some(count.dimensions(&[1], "a number of splits", &help)?[0]),
+    };
+    Ok(strategy.map(|it| it.with_splits(splits)))
 }
 
 fn layout(value: Phrase) -> Result<Layout, Diagnostic> {

@@ -84,10 +84,49 @@ pub struct Cluster {
     pub k: Option<u32>,
 }
 
-/// How the sum over K is split among CTAs.
+/// How the sum over K is split among CTAs. A count of `None` is chosen by shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     /// One CTA sums all of K.
+    None,
+    /// The CTAs of a cluster add their sums through each other's shared memory.
+    Cluster(Option<u32>),
+    /// CTAs write their sums to the workspace, and a second kernel adds them.
+    TwoPhase(Option<u32>),
+    /// CTAs add their sums into the workspace in any order, and a second kernel rounds them.
+    Atomic(Option<u32>),
+    /// The tiles of the last, partial wave are cut along K so that every CTA has an equal part.
+    StreamK,
+}
+
+impl Reduction {
+    /// The stated number of CTAs that split K.
+    pub fn splits(self) -> Option<u32> {
+        match self {
+            Self::Cluster(splits) | Self::TwoPhase(splits) | Self::Atomic(splits) => splits,
+            Self::None | Self::StreamK => None,
+        }
+    }
+
+    /// The same strategy with another number of splits, if it takes one.
+    pub fn with_splits(self, splits: Option<u32>) -> Self {
+        match self {
+            Self::Cluster(_) => Self::Cluster(splits),
+            Self::TwoPhase(_) => Self::TwoPhase(splits),
+            Self::Atomic(_) => Self::Atomic(splits),
+            Self::None | Self::StreamK => self,
+        }
+    }
+}
+
+/// What the bits of a result may depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Determinism {
+    /// The inputs, the shape and the model of GPU.
+    Repeatable,
+    /// The same, except M and a row's position.
+    BatchInvariant,
+    /// Anything.
     None,
 }
 
@@ -153,9 +192,25 @@ impl fmt::Display for Cluster {
 
 impl fmt::Display for Reduction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::None => f.write_str("none"),
-        }
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Cluster(_) => "cluster",
+            Self::TwoPhase(_) => "two_phase",
+            Self::Atomic(_) => "atomic",
+            Self::StreamK => "stream_k",
+        })?;
+        self.splits()
+            .map_or(Ok(()), |splits| write!(f, "({splits})"))
+    }
+}
+
+impl fmt::Display for Determinism {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Repeatable => "repeatable",
+            Self::BatchInvariant => "batch_invariant",
+            Self::None => "none",
+        })
     }
 }
 

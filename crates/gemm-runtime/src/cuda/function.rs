@@ -10,13 +10,12 @@ use cudarc::driver::sys::{
     CUlaunchAttributeValue, CUlaunchConfig, CUtensorMap,
 };
 use cudarc::driver::{CudaContext, result};
+use gemm_dsl::hardware::PORTABLE_CLUSTER_CTAS;
 use gemm_dsl::{Argument, Launch, Resources};
 
 use super::{Gpu, failed, tensor_map};
 use crate::{Error, Module, Result};
 
-/// Larger clusters need the kernel's consent.
-const PORTABLE_CLUSTER_SIZE: u32 = 8;
 const LOG_BYTES: usize = 16 * 1024;
 
 pub struct Function {
@@ -57,7 +56,7 @@ impl Function {
             Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             resources.shared_bytes,
         )?;
-        if resources.cluster_size > PORTABLE_CLUSTER_SIZE {
+        if resources.cluster_size > PORTABLE_CLUSTER_CTAS {
             this.set(
                 Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
                 1,
@@ -67,7 +66,7 @@ impl Function {
         Ok(this)
     }
 
-    pub fn launch(&self, gpu: &Gpu, launch: &Launch) -> Result<()> {
+    pub fn launch(&self, gpu: &Gpu, launch: &Launch, may_overlap: bool) -> Result<()> {
         gpu.bind()?;
         let mut values = ArrayVec::<Value, { Launch::MAX_ARGUMENTS }>::new();
         for argument in &launch.arguments {
@@ -82,21 +81,15 @@ impl Function {
         let pointer = |value: &mut Value| std::ptr::from_mut(value).cast::<c_void>();
         let mut pointers: ArrayVec<_, { Launch::MAX_ARGUMENTS }> =
             values.iter_mut().map(pointer).collect();
-        let mut attributes = [dependent_launch(), self.cluster_shape()];
+        let mut attributes = ArrayVec::<_, 2>::new();
+        attributes.extend(may_overlap.then(dependent_launch));
         // A kernel of single CTAs starts sooner with no cluster at all.
-        let count = if self.resources.cluster_size > 1 {
-            2
-        } else {
-            1
-        };
-        let config = self.config(
-            gpu,
-            launch.clusters(self.resident),
-            &mut attributes[..count],
-        );
+        attributes.extend((launch.cluster_size > 1).then(|| cluster_shape(launch.cluster_size)));
+        let ctas = launch.grid.clusters(self.resident) * launch.cluster_size;
+        let config = self.config(gpu, ctas, &mut attributes);
         // SAFETY: one plan made both the kernel's parameters and these values, and the driver
-        // copies them before it returns. The kernel touches only the views of the launch, which
-        // were checked, and whose memory is not freed ahead of this stream.
+        // copies them before it returns. The kernel touches only the views and the workspace of
+        // the launch, which were checked, and whose memory is not freed ahead of this stream.
         let status = unsafe {
             sys::cuLaunchKernelEx(
                 &raw const config,
@@ -115,8 +108,8 @@ impl Function {
     }
 
     fn resident_clusters(&self, gpu: &Gpu) -> Result<u32> {
-        let mut attributes = [self.cluster_shape()];
-        let config = self.config(gpu, 1, &mut attributes);
+        let mut attributes = [cluster_shape(self.resources.cluster_size)];
+        let config = self.config(gpu, self.resources.cluster_size, &mut attributes);
         let mut count = 0;
         // SAFETY: the function is loaded, and the attributes outlive the call.
         let status = unsafe {
@@ -140,22 +133,9 @@ impl Function {
         Ok(count as u32)
     }
 
-    fn cluster_shape(&self) -> CUlaunchAttribute {
-        let mut attribute = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-        attribute.value.clusterDim.x = self.resources.cluster_size;
-        attribute.value.clusterDim.y = 1;
-        attribute.value.clusterDim.z = 1;
-        attribute
-    }
-
-    fn config(
-        &self,
-        gpu: &Gpu,
-        clusters: u32,
-        attributes: &mut [CUlaunchAttribute],
-    ) -> CUlaunchConfig {
+    fn config(&self, gpu: &Gpu, ctas: u32, attributes: &mut [CUlaunchAttribute]) -> CUlaunchConfig {
         CUlaunchConfig {
-            gridDimX: clusters * self.resources.cluster_size,
+            gridDimX: ctas,
             gridDimY: 1,
             gridDimZ: 1,
             blockDimX: self.resources.threads,
@@ -194,6 +174,14 @@ fn attribute(id: CUlaunchAttributeID) -> CUlaunchAttribute {
         pad: [0; 4],
         value,
     }
+}
+
+fn cluster_shape(size: u32) -> CUlaunchAttribute {
+    let mut attribute = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    attribute.value.clusterDim.x = size;
+    attribute.value.clusterDim.y = 1;
+    attribute.value.clusterDim.z = 1;
+    attribute
 }
 
 /// Lets the kernel set itself up while the one before it still runs.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::CUresult;
+use cudarc::driver::sys::{CUdevice_attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError};
 use gemm_dsl::Arch;
 use libloading::Library;
@@ -23,6 +23,7 @@ pub struct Gpu {
     stream: Arc<CudaStream>,
     name: String,
     capability: (i32, i32),
+    sms: u32,
 }
 
 impl Gpu {
@@ -46,7 +47,9 @@ impl Gpu {
     pub fn adopt(stream: Arc<CudaStream>) -> Result<Self> {
         check_driver()?;
         let context = stream.context();
+        let sms = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
         Ok(Self {
+            sms: sms.map_err(failed("cuDeviceGetAttribute"))? as u32,
             name: context.name().map_err(failed("cuDeviceGetName"))?,
             capability: context
                 .compute_capability()
@@ -57,6 +60,10 @@ impl Gpu {
 
     pub fn stream(&self) -> &Arc<CudaStream> {
         &self.stream
+    }
+
+    pub fn sms(&self) -> u32 {
+        self.sms
     }
 
     pub fn synchronize(&self) -> Result<()> {

@@ -8,10 +8,11 @@ use cudarc::driver::{
 
 use super::failed;
 use crate::device::Home;
-use crate::{Element, Result};
+use crate::{Plain, Result};
 
 pub trait Readable: Sync {
     fn home(&self) -> Home;
+    fn address(&self) -> u64;
     fn lease<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>);
 }
 
@@ -20,6 +21,13 @@ macro_rules! readable {
         impl<T: Sync> Readable for $memory {
             fn home(&self) -> Home {
                 super::home(DeviceSlice::stream(self))
+            }
+
+            fn address(&self) -> u64 {
+                let (address, record) = self.device_ptr(DeviceSlice::stream(self));
+                // Nothing is read, so there is no access to record.
+                std::mem::forget(record);
+                address
             }
 
             fn lease<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
@@ -65,7 +73,7 @@ impl<'a> Writable<'a> {
     }
 }
 
-pub fn zeros<T: Element>(stream: &Arc<CudaStream>, len: usize) -> Result<CudaSlice<T>> {
+pub fn zeros<T: Plain>(stream: &Arc<CudaStream>, len: usize) -> Result<CudaSlice<T>> {
     match len {
         0 => stream.null(),
         _ => stream.alloc_zeros(len),
@@ -73,7 +81,7 @@ pub fn zeros<T: Element>(stream: &Arc<CudaStream>, len: usize) -> Result<CudaSli
     .map_err(failed("cuMemAllocAsync"))
 }
 
-pub fn upload<T: Element>(values: &[T], slice: &mut CudaSlice<T>) -> Result<()> {
+pub fn upload<T: Plain>(values: &[T], slice: &mut CudaSlice<T>) -> Result<()> {
     if values.is_empty() {
         return Ok(());
     }
@@ -83,7 +91,7 @@ pub fn upload<T: Element>(values: &[T], slice: &mut CudaSlice<T>) -> Result<()> 
         .map_err(failed("cuMemcpyHtoDAsync"))
 }
 
-pub fn download<T: Element>(slice: &CudaSlice<T>, values: &mut [T]) -> Result<()> {
+pub fn download<T: Plain>(slice: &CudaSlice<T>, values: &mut [T]) -> Result<()> {
     let stream = slice.stream();
     if !values.is_empty() {
         stream

@@ -3,6 +3,7 @@
 mod function;
 mod gpu;
 mod memory;
+mod scratch;
 mod tensor_map;
 
 use cudarc::driver::{CudaStream, DriverError};
@@ -10,6 +11,7 @@ use cudarc::driver::{CudaStream, DriverError};
 pub use function::Function;
 pub use gpu::Gpu;
 pub use memory::{Readable, Writable, download, upload, zeros};
+pub use scratch::{Pool, Scratch};
 
 use crate::Error;
 use crate::device::Home;

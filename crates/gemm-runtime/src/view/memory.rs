@@ -5,14 +5,14 @@ use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, SyncOnDrop};
 use crate::buffer::Storage;
 use crate::cuda::{self, Readable, Writable};
 use crate::device::Home;
-use crate::{Buffer, Element};
+use crate::{Buffer, Plain};
 
 /// What a [`View`](crate::View) can borrow: a [`Buffer`], or cudarc's `CudaSlice`, `CudaView` or
 /// `CudaViewMut`.
-pub trait Memory<T: Element>: Read<T> {}
+pub trait Memory<T: Plain>: Read<T> {}
 
 /// What a [`ViewMut`](crate::ViewMut) can borrow: a [`Buffer`], `CudaSlice` or `CudaViewMut`.
-pub trait MemoryMut<T: Element>: Memory<T> + Write<T> {}
+pub trait MemoryMut<T: Plain>: Memory<T> + Write<T> {}
 
 pub trait Read<T> {
     fn elements(&self) -> usize;
@@ -42,6 +42,14 @@ impl<'a> Source<'a> {
         match *self {
             Self::Cudarc(memory) => memory.home(),
             Self::Address(home, _) => home,
+        }
+    }
+
+    /// For its alignment only: a launch takes a lease.
+    pub fn address(&self) -> u64 {
+        match *self {
+            Self::Cudarc(memory) => memory.address(),
+            Self::Address(_, address) => address,
         }
     }
 
@@ -89,9 +97,9 @@ impl<'a> Sink<'a> {
 
 macro_rules! cudarc_memory {
     ($($memory:ty),*) => {$(
-        impl<T: Element> Memory<T> for $memory {}
+        impl<T: Plain> Memory<T> for $memory {}
 
-        impl<T: Element> Read<T> for $memory {
+        impl<T: Plain> Read<T> for $memory {
             fn elements(&self) -> usize {
                 self.len()
             }
@@ -105,25 +113,25 @@ macro_rules! cudarc_memory {
 
 cudarc_memory!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
 
-impl<T: Element> MemoryMut<T> for CudaSlice<T> {}
+impl<T: Plain> MemoryMut<T> for CudaSlice<T> {}
 
-impl<T: Element> Write<T> for CudaSlice<T> {
+impl<T: Plain> Write<T> for CudaSlice<T> {
     fn sink(&mut self) -> Sink<'_> {
         Sink::Cudarc(cuda::Writable::of_slice(self))
     }
 }
 
-impl<T: Element> MemoryMut<T> for CudaViewMut<'_, T> {}
+impl<T: Plain> MemoryMut<T> for CudaViewMut<'_, T> {}
 
-impl<T: Element> Write<T> for CudaViewMut<'_, T> {
+impl<T: Plain> Write<T> for CudaViewMut<'_, T> {
     fn sink(&mut self) -> Sink<'_> {
         Sink::Cudarc(cuda::Writable::of_view(self))
     }
 }
 
-impl<T: Element> Memory<T> for Buffer<T> {}
+impl<T: Plain> Memory<T> for Buffer<T> {}
 
-impl<T: Element> Read<T> for Buffer<T> {
+impl<T: Plain> Read<T> for Buffer<T> {
     fn elements(&self) -> usize {
         self.rows() * self.cols()
     }
@@ -136,9 +144,9 @@ impl<T: Element> Read<T> for Buffer<T> {
     }
 }
 
-impl<T: Element> MemoryMut<T> for Buffer<T> {}
+impl<T: Plain> MemoryMut<T> for Buffer<T> {}
 
-impl<T: Element> Write<T> for Buffer<T> {
+impl<T: Plain> Write<T> for Buffer<T> {
     fn sink(&mut self) -> Sink<'_> {
         match &mut self.storage {
             Storage::Cuda(slice) => slice.sink(),

@@ -29,7 +29,10 @@ pub fn check(entry: &Entry) -> Result<(), Fault> {
 
 impl Slot {
     fn is_written(self) -> bool {
-        matches!(self, Self::Write(_) | Self::Accumulators(_))
+        matches!(
+            self,
+            Self::Write(_) | Self::WriteVector(..) | Self::Accumulators(_)
+        )
     }
 }
 
@@ -61,7 +64,9 @@ fn exists(op: Op) -> bool {
         Op::Binary(_, ty) => integer(ty),
         Op::Resize { to, from } => integer(to) && integer(from),
         Op::RoundPair(dtype) => dtype.bytes() == 2,
-        Op::Store(_, _, count) | Op::StoreMatrices(count) => matches!(count, 1 | 2 | 4),
+        Op::Load(_, _, count) | Op::Store(_, _, count) | Op::StoreMatrices(count) => {
+            matches!(count, 1 | 2 | 4)
+        }
         _ => true,
     }
 }
@@ -79,7 +84,9 @@ fn fits(entry: &Entry, slot: Slot, operand: &Operand) -> bool {
         }
         (Slot::Param(Type::U32), Operand::Param(index)) => kind(index) == Some(ParamKind::U32),
         (Slot::Param(Type::U64), Operand::Param(index)) => kind(index) == Some(ParamKind::U64),
-        (Slot::ReadVector(ty, count), Operand::Vector(ids)) => all(ids, ty, count),
+        (Slot::ReadVector(ty, count) | Slot::WriteVector(ty, count), Operand::Vector(ids)) => {
+            all(ids, ty, count)
+        }
         (Slot::Accumulators(count), Operand::Vector(ids)) => all(ids, Type::F32, count),
         (Slot::Tensor, Operand::Tensor(map, at)) => is(map, Type::U64) && all(at, Type::U32, 2),
         (Slot::Read(Type::F32), Operand::Float(_))

@@ -83,7 +83,7 @@ fn the_version_is_the_lowest_that_works() {
         body(&ptx);
         ptx.finish().to_string().lines().next().map(str::to_owned)
     };
-    assert_eq!(version(Ptx::sync_cta).unwrap(), ".version 7.0");
+    assert_eq!(version(Ptx::sync_warp).unwrap(), ".version 7.0");
     assert_eq!(
         version(|ptx| _ = ptx.tensor_map("map")).unwrap(),
         ".version 7.7"

@@ -1,0 +1,138 @@
+//! What a CTA does with sums that cover only part of K. Wherever they go, they lie as the output
+//! does, in rows, so that whoever adds them need not know how a wgmma held them.
+
+use super::accumulate::Accumulators;
+use super::combine::{Pieces, add_pieces, store_unit};
+use super::param;
+use super::schedule::{Origin, Schedule};
+use super::thread::Thread;
+use crate::plan::{Param, ReducePlan, Scheme, TiledPlan};
+use crate::ptx::{Branch, Cmp, Global, Peer, Ptx, Reg, Shared, Special};
+
+const SUM_BYTES: u32 = 4;
+/// Barrier 0 is the whole CTA's.
+const CONSUMER_BARRIER: u32 = 1;
+
+/// A thread's sums, and where they belong.
+pub struct Partial<'a> {
+    pub schedule: Schedule<'a>,
+    pub thread: Thread,
+    pub accumulators: &'a Accumulators<'a>,
+    /// Where the thread's first sum lies in the tile.
+    pub corner: Origin,
+    /// Where the tile lies in the output.
+    pub origin: Origin,
+}
+
+impl Partial<'_> {
+    /// Writes, or adds, the rows that the output has into a slot of the workspace.
+    pub fn write_to_slot(&self, ptx: &Ptx, slot: Reg<u32>) {
+        let Schedule { plan, rank } = self.schedule;
+        let pitch = plan.cluster_tile()[1] * SUM_BYTES;
+        let row = ptx.mad(rank.m, plan.tile.m, self.corner.row);
+        let column = ptx.mad(rank.n, plan.tile.n, self.corner.column);
+        let slot_bytes = ptx.mul(param(ptx, Param::SlotRows), pitch);
+        let slot = ptx.mad_wide(slot, slot_bytes, ptx.param(Param::Partials.name()));
+        let first = ptx.mad_wide(row, pitch, ptx.mad_wide(column, SUM_BYTES, slot));
+        let first_row = ptx.add(self.origin.row, self.corner.row);
+        self.accumulators.for_each_row(|row, runs| {
+            ptx.when(
+                ptx.test(ptx.offset(first_row, row), Cmp::Lt, param(ptx, Param::M)),
+                || {
+                    for &(column, sums) in runs {
+                        let at = |index| Global(first, row * pitch + (column + index) * SUM_BYTES);
+                        match plan.scheme {
+                            Scheme::Atomic => (0..)
+                                .zip(sums)
+                                .for_each(|(index, &sum)| ptx.atomic_add(at(index), sum)),
+                            _ => ptx.store(at(0), sums),
+                        }
+                    }
+                },
+            );
+        });
+    }
+
+    /// Puts the sums where the stages were. Each CTA of the cluster's K side then adds a share of
+    /// the tile from all of them, in the order of their ranks, and stores it.
+    pub fn reduce_in_cluster(&self, ptx: &Ptx) {
+        let plan = self.schedule.plan;
+        let pitch = plan.shared_pitch();
+        let sync_consumers = || ptx.sync_threads(CONSUMER_BARRIER, plan.consumer_threads());
+        let splits = param(ptx, Param::Splits);
+        let is_split = ptx.test(splits, Cmp::Ne, 1);
+
+        ptx.comment("Once no warp reads the stages, write the sums over them.");
+        sync_consumers();
+        let in_row = ptx.mad(self.corner.column, SUM_BYTES, self.thread.shared);
+        let first = ptx.mad(self.corner.row, pitch, in_row);
+        self.accumulators.for_each_row(|row, runs| {
+            for &(column, sums) in runs {
+                ptx.store(Shared(first, row * pitch + column * SUM_BYTES), sums);
+            }
+        });
+        ptx.if_else(
+            "alone",
+            is_split,
+            || ptx.sync_cluster(false),
+            sync_consumers,
+        );
+
+        ptx.comment("Add this CTA's share of the tile from every split, and store it.");
+        self.add_share(ptx, plan, splits);
+        ptx.comment("Stay until no peer reads this CTA's sums.");
+        ptx.if_then("unread", Branch::Uniform, is_split, || {
+            ptx.sync_cluster(true)
+        });
+    }
+
+    fn add_share(&self, ptx: &Ptx, plan: &TiledPlan, splits: Reg<u32>) {
+        let (threads, row_units) = (plan.consumer_threads(), plan.tile.n / ReducePlan::UNIT);
+        // Enough loads in flight to cover a trip to a peer: of several units if the tile has them.
+        let together = 1 << (plan.tile.m * row_units / threads / 2).clamp(1, 4).ilog2();
+        let pieces = Pieces {
+            first: ptx.copy(0),
+            step: ptx.copy(1),
+            end: splits,
+            at_once: ReducePlan::LOADS / together,
+        };
+        let m = param(ptx, Param::M);
+        let rows = ptx.min(ptx.sub(m, ptx.min(self.origin.row, m)), plan.tile.m);
+        let units = ptx.mul(rows, row_units);
+        let split = ptx.div_by(ptx.special(Special::RankInCluster), plan.sharing_ctas());
+        let next = ptx.variable("unit", ptx.mad(split, threads, self.thread.index));
+        let remains = || ptx.test(next, Cmp::Lt, units);
+        ptx.while_loop("next_units", Branch::Divergent, remains, || {
+            let (mut wanted, mut places) = (Vec::new(), Vec::new());
+            for _ in 0..together {
+                let row = ptx.div_by(next, row_units);
+                let column = ptx.mul(ptx.sub(next, ptx.mul(row, row_units)), ReducePlan::UNIT);
+                let in_row = ptx.mad(column, SUM_BYTES, self.thread.shared);
+                wanted.push(remains());
+                places.push((
+                    Origin { row, column },
+                    ptx.mad(row, plan.shared_pitch(), in_row),
+                ));
+                ptx.increase(next, ptx.mul(splits, threads));
+            }
+            let totals = add_pieces(ptx, &wanted, &pieces, |index, piece| {
+                // A piece that does not exist is not loaded, but its address must still be legal.
+                let piece = ptx.min(piece, ptx.sub(splits, 1));
+                let peer = ptx.mad(piece, plan.sharing_ctas(), self.schedule.rank.sharing);
+                Peer(ptx.map_to_peer(places[index].1, peer), 0)
+            });
+            for ((is_wanted, (place, _)), total) in wanted.into_iter().zip(places).zip(totals) {
+                let row = ptx.add(self.origin.row, place.row);
+                let column = ptx.add(self.origin.column, place.column);
+                store_unit(
+                    ptx,
+                    plan.precision.out,
+                    is_wanted,
+                    Origin { row, column },
+                    total,
+                );
+            }
+        });
+        ptx.sync_warp();
+    }
+}

@@ -1,0 +1,197 @@
+//! The wide and skinny kernels: one thread loads, and warpgroups multiply.
+//!
+//! The skinny kernel is the wide one with the operands of its wgmmas swapped, so that few rows of
+//! `a` waste little of the tensor cores, and each CTA streams its own columns of `b`.
+
+use super::accumulate::Accumulators;
+use super::cooperate::Partial;
+use super::load::{Loader, Sharers};
+use super::param;
+use super::ring::Ring;
+use super::schedule::Schedule;
+use super::store::Output;
+use super::thread::{Rank, Thread};
+use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS};
+use crate::plan::{Chunk, Param, Scheme, TiledPlan};
+use crate::ptx::{Branch, Cmp, Eviction, ParamKind, Ptx};
+
+const GROUP_WARPS: u32 = WARPGROUP_THREADS / WARP_THREADS;
+
+pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
+    ptx.comment("Set up. None of this depends on the kernel before, so it may overlap it.");
+    let thread = Thread::new(ptx);
+    let schedule = Schedule {
+        plan,
+        rank: Rank::new(ptx, plan),
+    };
+    let ring = Ring {
+        thread,
+        map: plan.shared,
+        stages: plan.stages,
+        sharers: plan.sharing_ctas(),
+    };
+    let consumer_warps = plan.consumers * GROUP_WARPS;
+    ptx.when(
+        ptx.test(thread.index, Cmp::Eq, plan.consumer_threads()),
+        || {
+            for (name, kind) in plan.params.iter().map(|param| param.declaration()) {
+                if kind == ParamKind::TensorMap {
+                    ptx.prefetch_tensor_map(ptx.tensor_map(name));
+                }
+            }
+        },
+    );
+    ring.initialise(ptx, plan.threads, consumer_warps);
+    ptx.launch_dependents();
+
+    let move_registers = |budget| {
+        if budget != plan.registers.at_entry {
+            ptx.set_register_budget(plan.registers.at_entry, budget);
+        }
+    };
+    let is_producer = ptx.test(thread.warp, Cmp::Ge, consumer_warps);
+    ptx.if_then("consumer", Branch::Uniform, is_producer, || {
+        ptx.comment("Producer: one thread loads.");
+        move_registers(plan.registers.producer);
+        let is_first_warp = ptx.test(thread.warp, Cmp::Eq, consumer_warps);
+        ptx.if_then("idle", Branch::Uniform, is_first_warp, || {
+            ptx.if_then("idle", Branch::Divergent, ptx.elect(), || {
+                produce(ptx, schedule, ring)
+            });
+        });
+        ptx.exit();
+    });
+    ptx.comment("Consumers: each warpgroup sums its own part of the tile.");
+    move_registers(plan.registers.consumer);
+    consume(ptx, schedule, ring);
+}
+
+fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
+    let Schedule { plan, rank } = schedule;
+    let same_rows = Sharers {
+        index: rank.n,
+        first_rank: ptx.add(rank.first_sharer, rank.m),
+        rank_step: plan.cluster_m,
+    };
+    let same_columns = Sharers {
+        index: rank.m,
+        first_rank: ptx.mad(rank.n, plan.cluster_m, rank.first_sharer),
+        rank_step: 1,
+    };
+    let a = Loader::new(ptx, &ring, plan.a, Param::MapA, &same_rows);
+    let b = Loader::new(ptx, &ring, plan.b, Param::MapB, &same_columns);
+    let [once, again] = [Eviction::First, Eviction::Normal].map(|it| ptx.cache_policy(it));
+    let policy_b = ptx.select(
+        ptx.test(param(ptx, Param::StreamB), Cmp::Ne, 0),
+        once,
+        again,
+    );
+    let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
+    let ring = ring.producer(ptx);
+    schedule.for_each_item(ptx, Branch::Divergent, |work| {
+        let place = work.place(ptx);
+        let origin = work.origin(ptx, place);
+        let in_a = |block| (origin.row, ptx.mul(block, plan.tile.k));
+        let in_b = |block| (origin.column, ptx.mul(block, plan.tile.k));
+        // A box that several CTAs prefetch at once costs more time than it saves.
+        ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
+        let (fetch_a, fetch_b) = (
+            |it| a.prefetch(ptx, in_a(it)),
+            |it| b.prefetch(ptx, in_b(it)),
+        );
+        work.deal_first_blocks(ptx, place, prefetch, &fetch_a, &fetch_b);
+        ptx.set(prefetch, 0);
+        ptx.wait_for_prerequisites();
+        work.for_each_k_block(ptx, Branch::Divergent, None, || {
+            ring.fill(ptx, plan.a.bytes() + plan.b.bytes(), |vacancy| {
+                b.load(ptx, vacancy, in_b(work.block), Some(policy_b));
+                a.load(ptx, vacancy, in_a(work.block), None);
+            });
+        });
+    });
+    ring.drain(ptx);
+}
+
+fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
+    let (plan, thread) = (schedule.plan, ring.thread);
+    let group = ptx.named("group", ptx.div_by(thread.warp, GROUP_WARPS));
+    let group_row = ptx.mul(group, plan.slabs * MMA_ROWS);
+    let warp_row = ptx.mad(ptx.rem_by(thread.warp, GROUP_WARPS), Chunk::ROWS, group_row);
+    let output = plan.store.as_ref().map(|store| {
+        let staging = ptx.offset(thread.shared, plan.shared.staging);
+        let buffers = ptx.mad(thread.warp, store.buffers * Chunk::BUFFER_BYTES, staging);
+        Output::new(ptx, store, thread, buffers, warp_row)
+    });
+    let accumulators = &Accumulators::new(ptx, plan, thread, group);
+    let ring = ring.consumer(ptx, schedule.rank.first_sharer);
+    ptx.wait_for_prerequisites();
+
+    schedule.for_each_item(ptx, Branch::Uniform, |work| {
+        let multiply = |at_most| {
+            work.for_each_k_block(ptx, Branch::Uniform, at_most, || {
+                let stage = ring.wait_until_full(ptx);
+                let has_begun = work.has_begun(ptx);
+                accumulators.multiply(ptx, stage, has_begun);
+                ptx.mma_wait(1);
+                ptx.when(has_begun, || ring.release_previous(ptx));
+                ring.advance(ptx);
+            });
+        };
+        if let Some(output) = &output {
+            for chunk in &output.deferred {
+                ptx.comment("Multiply a few K blocks, then store a chunk of the tile before.");
+                multiply(Some(param(ptx, Param::StoreSpacing)));
+                output.store(ptx, chunk);
+            }
+        }
+        ptx.comment("Multiply the remaining K blocks.");
+        multiply(None);
+        ptx.comment("Find the tile's place while its last wgmmas run.");
+        let origin = work.origin(ptx, work.place(ptx));
+        ptx.mma_wait(0);
+        ptx.when(work.has_begun(ptx), || ring.release_previous(ptx));
+
+        let partial = || {
+            let corner = accumulators.corner(ptx, thread.lane, warp_row);
+            Partial {
+                schedule,
+                thread,
+                accumulators,
+                corner,
+                origin,
+            }
+        };
+        let store_whole = |output: &Output| {
+            ptx.comment(
+                "Round the sums, and store the chunks that no registers are spare to hold.",
+            );
+            output.aim(ptx, origin);
+            output.take(ptx, accumulators);
+        };
+        let write_piece = || {
+            ptx.comment("Leave the sums in the workspace, for the reduce kernel.");
+            partial().write_to_slot(ptx, work.slot(ptx));
+        };
+        match (&output, plan.scheme) {
+            (Some(output), Scheme::StreamK) => {
+                let is_whole = ptx.test(work.item, Cmp::Lt, param(ptx, Param::WholeTiles));
+                ptx.if_else(
+                    "piece",
+                    is_whole,
+                    || store_whole(output),
+                    || {
+                        output.aim_nowhere(ptx);
+                        write_piece();
+                    },
+                );
+            }
+            (Some(output), _) => store_whole(output),
+            (None, Scheme::Cluster) => partial().reduce_in_cluster(ptx),
+            (None, _) => write_piece(),
+        }
+    });
+    if let Some(output) = &output {
+        ptx.comment("Store what is held of the last tile.");
+        output.finish(ptx);
+    }
+}

@@ -1,0 +1,110 @@
+//! Matrices in device memory, and what TMA can make of them.
+
+use crate::DType;
+use crate::hardware::{TMA_ALIGNMENT, TMA_PITCH_LIMIT};
+use crate::plan::RepackPlan;
+
+/// A matrix as it is stored: contiguous lines, a pitch apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Matrix {
+    /// The type of an element.
+    pub dtype: DType,
+    /// The address of the first element.
+    pub address: u64,
+    /// The rows of a row-major matrix, or the columns of a column-major one.
+    pub lines: u32,
+    /// The elements of a line.
+    pub line_length: u32,
+    /// The bytes from one line to the next. It means nothing unless there are two.
+    pub pitch_bytes: u64,
+}
+
+/// What TMA needs to copy boxes of a matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    /// The matrix, which TMA can address.
+    pub matrix: Matrix,
+    /// A box in elements, the contiguous side first.
+    pub box_size: [u32; 2],
+    /// The span of the swizzle in shared memory, or 0 for none.
+    pub swizzle_bytes: u32,
+}
+
+impl Matrix {
+    /// Lines with nothing between them.
+    pub fn dense(dtype: DType, address: u64, lines: u32, line_length: u32) -> Self {
+        let pitch_bytes = u64::from(line_length) * u64::from(dtype.bytes());
+        Self {
+            dtype,
+            address,
+            lines,
+            line_length,
+            pitch_bytes,
+        }
+    }
+
+    /// The bytes of a line.
+    pub fn line_bytes(&self) -> u64 {
+        u64::from(self.line_length) * u64::from(self.dtype.bytes())
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.lines == 0 || self.line_length == 0
+    }
+
+    /// Whether every line starts at a multiple of `bytes`.
+    pub(super) fn is_aligned(&self, bytes: u32) -> bool {
+        let pitch = if self.lines > 1 { self.pitch_bytes } else { 0 };
+        (self.address | pitch).is_multiple_of(bytes.into())
+    }
+
+    pub(super) fn suits_tma(&self) -> bool {
+        self.is_aligned(TMA_ALIGNMENT) && (self.lines <= 1 || self.pitch_bytes < TMA_PITCH_LIMIT)
+    }
+
+    /// The bytes of workspace for the copy of an input that TMA cannot read in place, or else 0.
+    pub(crate) fn copy_bytes(&self) -> u64 {
+        if self.suits_tma() {
+            0
+        } else {
+            self.packed_bytes()
+        }
+    }
+
+    pub(super) fn packed_bytes(&self) -> u64 {
+        self.packed(0).pitch_bytes.saturating_mul(self.lines.into())
+    }
+
+    /// Its copy at `address`.
+    pub(super) fn packed(self, address: u64) -> Self {
+        Self {
+            address,
+            pitch_bytes: RepackPlan::pitch_bytes(self.line_bytes()),
+            ..self
+        }
+    }
+
+    /// A map of this matrix. One that is empty or does not suit TMA is never copied by it, and gets
+    /// a legal map of nothing in particular, near the address `somewhere`.
+    pub(super) fn tensor_map(
+        self,
+        box_size: [u32; 2],
+        swizzle_bytes: u32,
+        somewhere: u64,
+    ) -> TensorMap {
+        let unit = u64::from(TMA_ALIGNMENT);
+        let mut matrix = match self.suits_tma() && !self.is_empty() {
+            true => self,
+            false => Self::dense(self.dtype, somewhere / unit * unit, 1, 1),
+        };
+        if matrix.lines == 1 {
+            matrix.pitch_bytes = matrix.line_bytes().next_multiple_of(unit);
+        }
+        TensorMap {
+            matrix,
+            box_size,
+            swizzle_bytes,
+        }
+    }
+}

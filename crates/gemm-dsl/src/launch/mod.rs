@@ -1,0 +1,79 @@
+//! A launch as plain data, which the driver or the simulator runs.
+
+mod arguments;
+mod job;
+mod matrix;
+
+use arrayvec::ArrayVec;
+
+pub use job::{Job, TooLarge};
+pub use matrix::{Matrix, TensorMap};
+
+use crate::Shape;
+
+/// The matrices of one multiplication, whose shapes and types have been checked against the plan.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the fields are named for the operands")]
+pub struct Problem {
+    pub shape: Shape,
+    pub a: Matrix,
+    pub b: Matrix,
+    pub out: Matrix,
+}
+
+/// The value of one kernel parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the variants are named for their types")]
+pub enum Argument {
+    U32(u32),
+    U64(u64),
+    TensorMap(TensorMap),
+}
+
+/// What every launch of a kernel takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resources {
+    /// The threads of a CTA.
+    pub threads: u32,
+    /// The CTAs of a cluster, or the fewest if each launch chooses.
+    pub cluster_size: u32,
+    /// The dynamic shared memory of a CTA.
+    pub shared_bytes: u32,
+}
+
+/// The clusters of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grid {
+    /// Each does one item of work.
+    Exactly(u32),
+    /// Each does one item after another, so fewer will do. None ever waits for another.
+    AtMost(u32),
+}
+
+impl Grid {
+    /// The clusters to launch, when `resident` of them can run at once.
+    pub fn clusters(self, resident: u32) -> u32 {
+        match self {
+            Self::Exactly(clusters) => clusters,
+            Self::AtMost(clusters) => clusters.min(resident),
+        }
+    }
+}
+
+/// One launch of one kernel.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// An index into [`Plan::kernels`](crate::Plan::kernels).
+    pub kernel: usize,
+    /// The clusters.
+    pub grid: Grid,
+    /// The CTAs of each.
+    pub cluster_size: u32,
+    /// The values of the kernel's parameters, in order.
+    pub arguments: ArrayVec<Argument, { Launch::MAX_ARGUMENTS }>,
+}
+
+impl Launch {
+    /// The most parameters that a kernel has.
+    pub const MAX_ARGUMENTS: usize = 24;
+}

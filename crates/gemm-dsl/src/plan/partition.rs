@@ -1,0 +1,122 @@
+//! How a shape is cut into items of work.
+
+use super::{Scheme, TiledPlan};
+use crate::Shape;
+use crate::hardware::Machine;
+
+/// The rows of the output that one band of the raster spans. A wave of 128x256 tiles then covers
+/// a square, which needs the least of `a` and `b` from memory.
+const BAND_ROWS: u32 = 2048;
+/// A shorter span of stream-K would cost more to write out than to sum.
+const SHORTEST_SPAN: u32 = 4;
+
+/// A tile here is a *cluster tile*: the tiles of the CTAs that share loads, side by side.
+///
+/// The first `whole_tiles` are summed in one go. The rest are laid end to end, each `tile_length`
+/// long, and cut every `span_length`. Where a span meets a tile is a *piece*, whose sums go to a
+/// *slot* of the workspace. Stream-K measures lengths in K blocks, and an even split in pieces.
+#[derive(Clone, Copy, Debug)]
+pub struct Partition {
+    pub tiles_m: u32,
+    pub tiles_n: u32,
+    /// The raster runs down this many tiles before it moves across.
+    pub band: u32,
+    /// The steps along K.
+    pub blocks: u32,
+    /// The parts into which an even split cuts K.
+    pub splits: u32,
+    /// What clusters take in turn.
+    pub items: u64,
+    pub whole_tiles: u64,
+    pub tile_length: u32,
+    pub span_length: u32,
+    pub spans: u64,
+    pub slots: u64,
+    /// A slot has no rows past the output's.
+    pub slot_rows: u32,
+}
+
+impl Partition {
+    pub fn new(plan: &TiledPlan, shape: Shape, splits: u32, machine: Machine) -> Self {
+        let [rows, columns] = plan.cluster_tile();
+        let (tiles_m, tiles_n) = (shape.m.div_ceil(rows), shape.n.div_ceil(columns));
+        let tiles = u64::from(tiles_m) * u64::from(tiles_n);
+        let blocks = shape.k.div_ceil(plan.tile.k);
+        // Through the workspace, a split with no K blocks would only add a slot of zeros.
+        let splits = if plan.scheme.uses_workspace() {
+            splits.min(blocks).max(1)
+        } else {
+            splits
+        };
+        let even = Self {
+            tiles_m,
+            tiles_n,
+            band: (BAND_ROWS / rows).min(tiles_m).max(1),
+            blocks,
+            splits,
+            items: tiles.saturating_mul(splits.into()),
+            whole_tiles: 0,
+            tile_length: 1,
+            span_length: 1,
+            spans: 0,
+            slots: 0,
+            slot_rows: rows.min(shape.m),
+        };
+        match plan.scheme {
+            Scheme::Whole | Scheme::Cluster => Self {
+                whole_tiles: tiles,
+                ..even
+            },
+            Scheme::TwoPhase => Self {
+                tile_length: splits,
+                slots: even.items,
+                ..even
+            },
+            Scheme::Atomic => Self {
+                slots: tiles,
+                ..even
+            },
+            Scheme::StreamK => even.streamed(plan, machine),
+        }
+    }
+
+    /// No span is longer than a tile, so each has two pieces at most, and those are its items.
+    fn streamed(self, plan: &TiledPlan, machine: Machine) -> Self {
+        let wave = u64::from(machine.resident_clusters(plan.sharing_ctas()));
+        // The skinny kernel has no way to the output but through slots.
+        let rest = if plan.is_swapped {
+            self.tiles()
+        } else {
+            self.tiles() % wave
+        };
+        let spans = rest.next_multiple_of(wave);
+        let tile_length = self.blocks.max(1);
+        let length = u128::from(rest) * u128::from(tile_length);
+        let equal = length.div_ceil(spans.max(1).into()) as u32;
+        let span_length = equal.max(SHORTEST_SPAN).min(tile_length);
+        let whole_tiles = self.tiles() - rest;
+        Self {
+            items: whole_tiles + 2 * spans,
+            whole_tiles,
+            tile_length,
+            span_length,
+            spans,
+            slots: length.div_ceil(span_length.into()) as u64 + rest,
+            ..self
+        }
+    }
+
+    pub fn tiles(&self) -> u64 {
+        u64::from(self.tiles_m) * u64::from(self.tiles_n)
+    }
+
+    /// The tiles that the reduce kernel finishes.
+    pub fn split_tiles(&self) -> u64 {
+        self.tiles() - self.whole_tiles
+    }
+
+    /// About how many pieces each of those has.
+    pub fn pieces(&self) -> u32 {
+        self.tile_length.div_ceil(self.span_length)
+    }
+}

@@ -1,0 +1,174 @@
+//! Picks a kernel and a split for a shape: a pure function of the shape and the GPU.
+
+use super::{CostModel, KernelPlan, Partition, Plan, Scheme, TiledPlan};
+use crate::hardware::{Machine, PORTABLE_CLUSTER_CTAS};
+use crate::{Determinism, Shape};
+
+/// A batch-invariant split may not depend on M, so it is chosen as if M were this.
+const INVARIANT_M: u32 = 64;
+/// `auto` gives a split through the workspace at most this many waves of items.
+const MOST_WAVES: u64 = 2;
+
+/// One way to run a shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub(crate) kernel: usize,
+    pub(crate) splits: u32,
+}
+
+impl Choice {
+    /// An index into [`Plan::kernels`].
+    pub fn kernel(self) -> usize {
+        self.kernel
+    }
+
+    /// The parts into which K is cut evenly.
+    pub fn splits(self) -> u32 {
+        self.splits
+    }
+}
+
+impl Plan {
+    /// The way that the cost model expects to be fastest.
+    pub fn select(&self, shape: Shape, machine: Machine) -> Choice {
+        self.cheapest(shape, machine, self.choices(shape, machine))
+    }
+
+    /// Every way to run a shape that the declaration allows. There is at least one.
+    pub fn choices(&self, shape: Shape, machine: Machine) -> impl Iterator<Item = Choice> {
+        let invariant = self.invariant_splits(shape, machine);
+        self.choices_with(shape, machine, invariant)
+    }
+
+    /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
+    pub fn estimate(
+        &self,
+        shape: Shape,
+        choice: Choice,
+        machine: Machine,
+        model: &CostModel,
+    ) -> f64 {
+        let tiled = self.tiled(choice);
+        model.time(
+            tiled,
+            shape,
+            &Partition::new(tiled, shape, choice.splits, machine),
+            machine,
+        )
+    }
+
+    /// The most slots that any M up to this shape's can need, in bytes.
+    pub(crate) fn most_slot_bytes(&self, shape: Shape, machine: Machine) -> u64 {
+        let invariant = self.invariant_splits(shape, machine);
+        let bytes = |tiled: &TiledPlan| {
+            let fixed = tiled.splits.or(invariant);
+            let partition = Partition::new(tiled, shape, fixed.unwrap_or(1), machine);
+            let wave = u64::from(machine.resident_clusters(tiled.sharing_ctas()));
+            let slots = match tiled.scheme {
+                Scheme::Whole | Scheme::Cluster => 0,
+                Scheme::StreamK if tiled.is_swapped => partition.spans + partition.tiles(),
+                Scheme::StreamK => wave + partition.tiles().min(wave),
+                Scheme::TwoPhase if !tiled.serves_any_shape(&self.spec) => MOST_WAVES * wave,
+                Scheme::TwoPhase if fixed.is_none() => partition.slots.max(MOST_WAVES * wave),
+                Scheme::TwoPhase | Scheme::Atomic => partition.slots,
+            };
+            slots.saturating_mul(tiled.slot_bytes(&partition))
+        };
+        let is_usable = |tiled: &&TiledPlan| !self.streams_every_tile(tiled);
+        self.family()
+            .filter(is_usable)
+            .map(bytes)
+            .max()
+            .unwrap_or(0)
+    }
+
+    pub(crate) fn tiled(&self, choice: Choice) -> &TiledPlan {
+        match &self.kernels[choice.kernel] {
+            KernelPlan::Tiled(tiled) => tiled,
+            _ => unreachable!("a choice is of a kernel that multiplies"),
+        }
+    }
+
+    pub(crate) fn cheapest(
+        &self,
+        shape: Shape,
+        machine: Machine,
+        choices: impl Iterator<Item = Choice>,
+    ) -> Choice {
+        let timed = choices.map(|it| (self.estimate(shape, it, machine, &CostModel::H100), it));
+        let best = timed.min_by(|x, y| x.0.total_cmp(&y.0));
+        best.expect("a family has a kernel that serves any shape").1
+    }
+
+    /// Whether `auto` must leave a kernel alone because its workspace would grow with the output.
+    fn streams_every_tile(&self, tiled: &TiledPlan) -> bool {
+        tiled.scheme == Scheme::StreamK && tiled.is_swapped && self.spec.reduction.is_none()
+    }
+
+    fn invariant_splits(&self, shape: Shape, machine: Machine) -> Option<u32> {
+        let shape = Shape {
+            m: INVARIANT_M,
+            ..shape
+        };
+        let choose = || {
+            self.cheapest(shape, machine, self.choices_with(shape, machine, None))
+                .splits
+        };
+        (self.spec.determinism == Some(Determinism::BatchInvariant)).then(choose)
+    }
+
+    fn choices_with(
+        &self,
+        shape: Shape,
+        machine: Machine,
+        only: Option<u32>,
+    ) -> impl Iterator<Item = Choice> {
+        self.family().enumerate().flat_map(move |(kernel, tiled)| {
+            let counts = self.split_counts(tiled, shape, machine, only);
+            counts
+                .into_iter()
+                .map(move |splits| Choice { kernel, splits })
+        })
+    }
+
+    fn split_counts(
+        &self,
+        tiled: &TiledPlan,
+        shape: Shape,
+        machine: Machine,
+        only: Option<u32>,
+    ) -> arrayvec::ArrayVec<u32, 8> {
+        let unsplit = Partition::new(tiled, shape, 1, machine);
+        let wave = u64::from(machine.resident_clusters(tiled.sharing_ctas()));
+        let most_in_cluster = (PORTABLE_CLUSTER_CTAS / tiled.sharing_ctas()).max(1);
+        let is_optional = !tiled.serves_any_shape(&self.spec);
+        let mut counts = arrayvec::ArrayVec::new();
+        match (tiled.scheme, tiled.splits.or(only)) {
+            (Scheme::StreamK, _) if is_optional && unsplit.split_tiles() == 0 => {}
+            _ if self.streams_every_tile(tiled) => {}
+            (Scheme::Cluster, Some(count)) if tiled.splits.is_none() && count > most_in_cluster => {
+            }
+            (_, Some(count)) => counts.push(count),
+            (Scheme::Cluster, None) => {
+                counts.extend(1..=most_in_cluster.min(unsplit.blocks).max(1))
+            }
+            (_, None) => {
+                // As many splits as fill a quarter of the GPU, half of it, all of it, or two waves.
+                for quarters in [1, 2, 4, 4 * MOST_WAVES] {
+                    let filling = wave * quarters / 4 / unsplit.tiles().max(1);
+                    let count = (filling as u32).min(unsplit.blocks).max(1);
+                    if !counts.contains(&count) && (count > 1 || !is_optional) {
+                        counts.push(count);
+                    }
+                }
+            }
+        }
+        counts
+    }
+}
+
+impl TiledPlan {
+    pub(crate) fn slot_bytes(&self, partition: &Partition) -> u64 {
+        4 * u64::from(partition.slot_rows) * u64::from(self.cluster_tile()[1])
+    }
+}
