@@ -73,6 +73,11 @@ impl Case {
         Self { seed, ..self }
     }
 
+    /// Places all three matrices alike. [`Placement::default`] makes them dense.
+    pub fn all(self, placement: Placement) -> Self {
+        self.a(placement).b(placement).out(placement)
+    }
+
     /// Places `a`.
     pub fn a(self, placement: Placement) -> Self {
         Self {

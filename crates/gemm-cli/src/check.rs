@@ -1,7 +1,7 @@
 //! `gemm check`.
 
 use anyhow::{Context, Result};
-use gemm_check::{Case, Cpu, Data, Reference, Shape, Signature, Trial};
+use gemm_check::{Case, Cpu, Data, Placement, Reference, Shape, Signature, Trial};
 use gemm_runtime::Kernel;
 
 use crate::DeviceOption;
@@ -48,7 +48,10 @@ impl Check {
             .map_or(&Cpu as &dyn Reference, |cublas| cublas);
 
         for data in DATA {
-            let case = Case::new(self.shape).data(data).seed(self.seed);
+            let case = Case::new(self.shape)
+                .all(Placement::default())
+                .data(data)
+                .seed(self.seed);
             let outcome = Trial::new(&device, Signature::of(&spec), &case)
                 .and_then(|trial| trial.check(&kernel, reference))
                 .with_context(|| format!("{} on {data} data", self.shape))?;

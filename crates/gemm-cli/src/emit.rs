@@ -24,9 +24,6 @@ pub struct Emit {
 impl Emit {
     pub fn execute(self) -> Result<()> {
         let spec = self.declaration.parse()?;
-        if self.arch.is_none() && self.out_dir.is_none() {
-            return print(spec.ptx()?);
-        }
         let mut modules = spec.modules()?;
         if let Some(arch) = self.arch {
             modules.retain(|module| module.arch() == arch.name());
@@ -36,7 +33,7 @@ impl Emit {
             );
         }
         let Some(directory) = self.out_dir else {
-            return modules.iter().try_for_each(|module| print(module.ptx()));
+            return print(gemm_runtime::__private::join(&modules));
         };
 
         fs::create_dir_all(&directory)

@@ -11,6 +11,8 @@ use crate::check::DATA;
 use crate::cuda::{CublasLt, Matmul, capturable_device};
 use crate::output::note;
 
+/// Up to this M a launch is so short that its overlap with the one before is much of its speed.
+const MAX_DECODE_ROWS: u32 = 64;
 const PEER_ALGORITHMS: u8 = 8;
 const PEER_TRIALS: Rounds = Rounds {
     warm_up: 1,
@@ -25,6 +27,9 @@ const FINAL: Rounds = Rounds {
 #[derive(Clone, Copy, Serialize)]
 pub struct Timing {
     pub ours_us: f64,
+    /// Ours with dependent launch off, for a small M.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial_us: Option<f64>,
     /// cuBLASLt's first heuristic choice.
     pub peer_us: f64,
     /// The fastest of cuBLASLt's first eight choices.
@@ -81,21 +86,28 @@ impl Track {
             self.check(&mut standing, shape)?;
         }
 
+        let serial_device = self.device.without_dependent_launch();
         let mut field = Field::default();
         let entries: Vec<_> = standing
             .into_iter()
             .map(|kernel| {
                 let kernel = kernel?;
-                let ours = self.enter_ours(&mut field, kernel, shape, checking)?;
+                let mut enter =
+                    |device| self.enter_ours(&mut field, kernel, device, shape, checking);
+                let ours = enter(&self.device)?;
+                let serial = (shape.m <= MAX_DECODE_ROWS)
+                    .then(|| enter(&serial_device))
+                    .transpose()?;
                 let peers = self.enter_peers(&mut field, peer_signature(kernel), shape);
-                Ok((ours, peers.context("the cuBLASLt peer")?))
+                Ok((ours, serial, peers.context("the cuBLASLt peer")?))
             })
             .collect();
 
         let contenders: Vec<_> = field.contenders.iter().collect();
         let times_us = race(self.cublas.stream(), &contenders, FINAL)?;
-        let timing = |(ours, peers): (usize, Peers)| Timing {
+        let timing = |(ours, serial, peers): (usize, Option<usize>, Peers)| Timing {
             ours_us: times_us[ours],
+            serial_us: serial.map(|serial| times_us[serial]),
             peer_us: times_us[peers.first],
             // The first choice is one of the eight, and the trials were short.
             tuned_peer_us: times_us[peers.tuned].min(times_us[peers.first]),
@@ -129,8 +141,8 @@ impl Track {
             if kernels.is_empty() {
                 continue;
             }
-            // The output has no padding, as in the race.
-            let case = Case::new(shape).data(data).out(Placement::default());
+            // No matrix has padding, as in the race.
+            let case = Case::new(shape).data(data).all(Placement::default());
             let trial = Trial::new(&self.device, signature, &case)?;
             for (place, verdict) in places
                 .into_iter()
@@ -148,11 +160,12 @@ impl Track {
         &self,
         field: &mut Field,
         kernel: &Kernel,
+        device: &Device,
         shape: Shape,
         checking: Checking,
     ) -> Result<usize> {
         let workload = self.workload(field, Signature::of(kernel.spec()), shape)?;
-        let contender = workload.enter(Entrant::Ours(kernel))?;
+        let contender = workload.enter(Entrant::Ours { kernel, device })?;
         if checking == Checking::EveryElement {
             workload.spot_check(&contender)?;
         }

@@ -32,6 +32,7 @@ struct Json<'a> {
 pub fn table_heading() -> String {
     let figures = [
         "ours µs",
+        "serial µs",
         "TFLOP/s",
         "peer µs",
         "tuned µs",
@@ -57,12 +58,13 @@ impl Row<'_> {
         let shape = self.shape.to_string();
         let Timing {
             ours_us,
+            serial_us,
             peer_us,
             tuned_peer_us,
         } = match &self.result {
             Ok(timing) => *timing,
             Err(why) => {
-                let line = table_line(&shape, ["-"; 6].map(String::from), "-", self.declaration);
+                let line = table_line(&shape, ["-"; 7].map(String::from), "-", self.declaration);
                 return format!("{line}\n    {}", why.replace('\n', "\n    "));
             }
         };
@@ -71,6 +73,7 @@ impl Row<'_> {
         let speed = peer_us / ours_us;
         let figures = [
             format!("{ours_us:.2}"),
+            serial_us.map_or("-".to_owned(), |us| format!("{us:.2}")),
             format!("{:.1}", flops / ours_us / 1e6),
             format!("{peer_us:.2}"),
             format!("{tuned_peer_us:.2}"),
@@ -86,7 +89,7 @@ impl Row<'_> {
     }
 }
 
-fn table_line(shape: &str, figures: [String; 6], floor: &str, declaration: &str) -> String {
+fn table_line(shape: &str, figures: [String; 7], floor: &str, declaration: &str) -> String {
     let figures = figures.map(|figure| format!("{figure:>9}")).join(" ");
     format!("{shape:<17} {figures}  {floor:<11}  {declaration}")
 }
@@ -97,6 +100,7 @@ mod tests {
 
     const TIMING: Timing = Timing {
         ours_us: 10.0,
+        serial_us: None,
         peer_us: 12.5,
         tuned_peer_us: 11.0,
     };
@@ -130,6 +134,20 @@ mod tests {
     }
 
     #[test]
+    fn a_serial_time_is_reported_where_there_is_one() {
+        let serial_us = Some(11.5);
+        let row = row(
+            None,
+            Ok(Timing {
+                serial_us,
+                ..TIMING
+            }),
+        );
+        assert!(row.json().unwrap().contains(r#""serial_us":11.5,"#));
+        assert_eq!(row.table().split_whitespace().nth(2), Some("11.50"));
+    }
+
+    #[test]
     fn the_table_gives_rates_ratios_and_the_floor() {
         let words = |floor| {
             row(Some(floor), Ok(TIMING))
@@ -140,7 +158,7 @@ mod tests {
         };
         assert_eq!(
             words(1.25),
-            "1000x2000x500 10.00 200.0 12.50 11.00 1.250 1.100 1.25 met precision: bf16"
+            "1000x2000x500 10.00 - 200.0 12.50 11.00 1.250 1.100 1.25 met precision: bf16"
         );
         assert!(words(1.26).contains("1.26 MISSED"));
     }

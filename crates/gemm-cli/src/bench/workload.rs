@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use gemm_check::{DType, DeviceMemory, Distribution, Frame, HostMemory, Major, Shape, Signature};
-use gemm_runtime::{Args, Device, Kernel};
+use gemm_runtime::{Args, Buffer, Device, Kernel};
 
 use super::race::{Contender, Rounds, race};
 use crate::cuda::{ALIGNMENT_BYTES, Layout, Matmul, memory_bytes, with_memory_bytes_mut};
@@ -26,7 +26,10 @@ const SPOT_CHECKS: usize = 32;
 /// Something that can multiply a workload's matrices.
 #[derive(Clone, Copy)]
 pub enum Entrant<'a> {
-    Ours(&'a Kernel),
+    Ours {
+        kernel: &'a Kernel,
+        device: &'a Device,
+    },
     Peer {
         matmul: &'a Matmul<'a>,
         algorithm: usize,
@@ -35,7 +38,6 @@ pub enum Entrant<'a> {
 
 /// N(0,1) inputs and outputs for one signature and shape, none of whose sizes is 0.
 pub struct Workload {
-    device: Device,
     stream: Arc<CudaStream>,
     a: Copies,
     b: Copies,
@@ -43,6 +45,8 @@ pub struct Workload {
     a_memory: DeviceMemory,
     b_memory: DeviceMemory,
     out_memory: DeviceMemory,
+    /// The last serves new launches. Graphs that were captured earlier still use the others.
+    workspaces: Vec<Buffer<u8>>,
     spots: Vec<Spot>,
     /// Set by the first contender, so that all the graphs do the same work.
     launches_per_graph: Option<usize>,
@@ -75,7 +79,6 @@ impl Workload {
             Spot { row, col, exact }
         });
         Ok(Self {
-            device: device.clone(),
             stream: stream.clone(),
             a,
             b,
@@ -83,6 +86,7 @@ impl Workload {
             a_memory: a_host.upload(device)?,
             b_memory: b_host.upload(device)?,
             out_memory: DeviceMemory::zeros(device, out.dtype, out.len())?,
+            workspaces: Vec::new(),
             spots: spots.collect(),
             launches_per_graph: None,
         })
@@ -94,6 +98,9 @@ impl Workload {
 
     /// Captures a graph of a few milliseconds that passes over every input equally often.
     pub fn enter(&mut self, entrant: Entrant<'_>) -> Result<Contender> {
+        if let Entrant::Ours { kernel, device } = entrant {
+            self.add_workspace(kernel, device)?;
+        }
         // A first launch may load code, which is no part of a graph.
         self.launch(entrant, 0)?;
         let stream = self.stream.clone();
@@ -140,6 +147,17 @@ impl Workload {
         Ok(())
     }
 
+    /// All copies are aligned alike, so what serves the first serves them all.
+    fn add_workspace(&mut self, kernel: &Kernel, device: &Device) -> Result<()> {
+        let bytes = kernel.workspace_bytes(&Args::new(
+            self.a_memory.view(self.a.frame)?,
+            self.b_memory.view(self.b.frame)?,
+            self.out_memory.view_mut(self.out.frame)?,
+        ))?;
+        self.workspaces.push(Buffer::zeros(device, 1, bytes)?);
+        Ok(())
+    }
+
     fn launch(&mut self, entrant: Entrant<'_>, turn: usize) -> Result<()> {
         let Self {
             a,
@@ -148,6 +166,7 @@ impl Workload {
             a_memory,
             b_memory,
             out_memory,
+            workspaces,
             ..
         } = self;
         let set = turn % a.count;
@@ -158,10 +177,11 @@ impl Workload {
             1 + (set - 1) % (out.count - 1)
         };
         match entrant {
-            Entrant::Ours(kernel) => {
+            Entrant::Ours { kernel, device } => {
                 let (a, b) = (a_memory.view(a.nth(set))?, b_memory.view(b.nth(set))?);
                 let args = Args::new(a, b, out_memory.view_mut(out.nth(out_set))?);
-                Ok(kernel.launch(&self.device, args)?)
+                let workspace = workspaces.last_mut().context("no workspace was added")?;
+                Ok(kernel.launch_with_workspace(device, args, workspace)?)
             }
             Entrant::Peer { matmul, algorithm } => {
                 with_memory_bytes_mut(out_memory, |mut out_bytes| {
@@ -194,15 +214,8 @@ impl Copies {
             frame,
             count: 1,
         };
-        // The runtime refuses other input pitches. The peer gets the same padding.
-        let a = one(
-            signature.a,
-            Frame::aligned(m, k, signature.a_major, signature.a),
-        );
-        let b = one(
-            signature.b,
-            Frame::aligned(k, n, signature.b_major, signature.b),
-        );
+        let a = one(signature.a, Frame::dense(m, k, signature.a_major));
+        let b = one(signature.b, Frame::dense(k, n, signature.b_major));
         let out = one(signature.out, Frame::dense(m, n, Major::Row));
 
         let input_bytes = a.stride_bytes().saturating_add(b.stride_bytes());
@@ -276,6 +289,12 @@ mod tests {
         ] {
             assert_eq!(plan(shape).map(|copies| copies.count), counts, "{shape}");
         }
+    }
+
+    #[test]
+    fn odd_sizes_keep_their_odd_pitches() {
+        let pitches = plan("33x41x77").map(|copies| copies.frame.pitch);
+        assert_eq!(pitches, [77, 77, 41]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use gemm_check::{DType, Frame, HostMemory};
+use gemm_check::{DType, HostMemory};
 use safetensors::tensor::{Metadata, TensorInfo};
 
 /// The format's own limit.
@@ -127,22 +127,15 @@ impl Shard {
 }
 
 impl Tensor<'_> {
-    /// Reads a matrix of `dtype` whose stored rows are the lines of `frame`.
-    pub fn read(&self, dtype: DType, frame: Frame) -> Result<HostMemory> {
-        let mut memory = HostMemory::poisoned(dtype, frame.end())?;
-        let element_bytes = dtype.bytes() as usize;
-        let mut reader = BufReader::with_capacity(1 << 20, &self.shard.file);
-        reader.seek(SeekFrom::Start(
+    /// Reads the elements, which are of `dtype`.
+    pub fn read(&self, dtype: DType) -> Result<HostMemory> {
+        let mut memory = HostMemory::poisoned(dtype, self.info.shape.iter().product())?;
+        let mut file = &self.shard.file;
+        file.seek(SeekFrom::Start(
             self.shard.data_start + self.info.data_offsets.0 as u64,
         ))?;
-        for line in memory
-            .bytes_mut()
-            .chunks_mut((frame.pitch * element_bytes).max(1))
-        {
-            reader
-                .read_exact(&mut line[..frame.line_len() * element_bytes])
-                .with_context(|| format!("cannot read {self}"))?;
-        }
+        file.read_exact(memory.bytes_mut())
+            .with_context(|| format!("cannot read {self}"))?;
         Ok(memory)
     }
 }

@@ -88,8 +88,8 @@ impl Run {
         let device = self.device.open()?;
         print(format_args!("device: {device}"))?;
         let kernel = Kernel::load(&device, &spec)?;
-        let a_memory = a.tensor.read(a.dtype, a.frame)?.upload(&device)?;
-        let b_memory = b.tensor.read(b.dtype, b.frame)?.upload(&device)?;
+        let a_memory = a.tensor.read(a.dtype)?.upload(&device)?;
+        let b_memory = b.tensor.read(b.dtype)?.upload(&device)?;
         let frame = Frame::dense(a.frame.rows, b.frame.cols, Major::Row);
         let mut out = HostMemory::poisoned(signature.out, frame.end())?.upload(&device)?;
         let args = Args::new(
@@ -160,7 +160,7 @@ impl Run {
             "`{operand}` is {tensor}, and no dimension may exceed {}",
             Shape::MAX_DIMENSION
         );
-        let stored = Frame::aligned(lines, line_len, Major::Row, dtype);
+        let stored = Frame::dense(lines, line_len, Major::Row);
         let frame = if major == Major::Row {
             stored
         } else {

@@ -6,7 +6,7 @@ use crate::{BF16, Sandbox};
 fn both_kinds_of_data_pass_on_a_ragged_shape() {
     let spec = "precision: f16 -> f32, layout: col * row";
     let report =
-        Sandbox::new().succeeds(&["check", spec, "--shape", "131x44x77", "--device", "sim"]);
+        Sandbox::new().succeeds(&["check", spec, "--shape", "131x45x77", "--device", "sim"]);
     let lines: Vec<_> = report.lines().collect();
     assert!(
         lines[0].starts_with("device: ") && lines[0].contains("simulator"),
@@ -46,7 +46,6 @@ fn cuda_does_not_fall_back_to_the_simulator() {
 #[test]
 fn refusals_give_their_cause() {
     let sandbox = Sandbox::new();
-    sandbox.fails(&["check", BF16, "--shape", "8x9x8"], &["8x9x8", "16"]);
     sandbox.fails(
         &["check", BF16, "--shape", "8x8x8", "--device", "tpu"],
         &["tpu"],

@@ -15,6 +15,14 @@ fn emit_prints_the_ptx_of_the_library() {
     let ptx = Sandbox::new().succeeds(&["emit", BF16]);
     assert_eq!(ptx.trim_end(), spec().ptx().unwrap().trim_end());
     assert!(ptx.contains("wgmma.mma_async"));
+    assert_eq!(
+        ptx.matches(".entry").count(),
+        spec().modules().unwrap().len()
+    );
+    assert_eq!(
+        Sandbox::new().succeeds(&["emit", BF16, "--arch", "sm_90a"]),
+        ptx
+    );
 }
 
 #[test]

@@ -174,10 +174,20 @@ fn damaged_files_are_refused() {
 }
 
 #[test]
-fn a_refused_launch_leaves_the_old_output() {
-    let sandbox = sandbox_with(&[("a", &[2, 3], &A), ("b", &[2, 3], &A)]);
+fn odd_sizes_work() {
+    let sandbox = sandbox_with(&[("a", &[2, 3], &A), ("b", &[3, 3], &B[..9])]);
+    sandbox.succeeds(&args(SPEC, &[]));
+    assert_eq!(
+        output(&sandbox),
+        (vec![2, 3], vec![1.0, 2.0, 6.0, 4.0, 5.0, 15.0])
+    );
+}
+
+#[test]
+fn a_refused_run_leaves_the_old_output() {
+    let sandbox = sandbox_with(&[("a", &[2, 3], &A), ("b", &[3, 2], &A)]);
     sandbox.write("out", "precious");
-    sandbox.fails(&args(SPEC, &[]), &["16"]);
+    sandbox.fails(&args(SPEC, &[]), &["disagree on K"]);
     assert_eq!(sandbox.read("out"), b"precious");
 }
 
