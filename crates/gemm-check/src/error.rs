@@ -39,6 +39,18 @@ pub enum CheckError {
         /// The first few, in address order.
         first: Vec<StrayWrite>,
     },
+    /// The kernel wrote to the guards around its workspace.
+    #[error(
+        "{before} bytes before the workspace of {bytes} bytes, and {after} after it, were overwritten"
+    )]
+    WorkspaceOverrun {
+        /// The size that the kernel asked for.
+        bytes: usize,
+        /// How many bytes changed before its start.
+        before: usize,
+        /// How many bytes changed after its end.
+        after: usize,
+    },
     /// The matrices do not make a product.
     #[error(
         "a is {a:?}, b is {b:?} and out is {out:?}, but they must be [M, K], [K, N] and [M, N]"

@@ -1,8 +1,9 @@
 //! Checks a GEMM kernel's output, element by element, against an f64 reference.
 //!
-//! [`check`] runs a kernel on seeded inputs that lie in NaN padding, over a poisoned output, and
-//! finds wrong elements, unwritten elements and writes outside the output. [`compare()`] judges
-//! matrices that you already have. Neither shares any arithmetic with the compiler.
+//! [`check`] runs a kernel on seeded inputs that lie in NaN padding, over a poisoned output and a
+//! workspace full of NaN. It finds wrong elements, unwritten elements, and writes outside the output
+//! or the workspace. [`compare()`] judges matrices that you already have. Neither shares any
+//! arithmetic with the compiler.
 //!
 //! ```
 //! use gemm_check::{Case, Data, Shape, check};
@@ -27,6 +28,7 @@ mod reference;
 mod scalar;
 mod tolerance;
 mod trial;
+mod workspace;
 
 pub use case::{Case, Data, Placement, Signature};
 pub use compare::{Outcome, compare};

@@ -11,6 +11,7 @@ use crate::memory::{DeviceMemory, HostMemory};
 use crate::random::{Distribution, EXACT_IN_F32};
 use crate::reference::{Cpu, Reference};
 use crate::tolerance::Tolerance;
+use crate::workspace::Workspace;
 
 /// The poisoned elements before and after each matrix. A multiple of 256 bytes keeps the alignment.
 const GUARD_LEN: usize = 1024;
@@ -81,25 +82,31 @@ impl Trial {
         kernels: &[&Kernel],
         reference: &dyn Reference,
     ) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
-        let runs = kernels.iter().map(|kernel| {
-            self.run(|out| {
-                let (a, b) = (
-                    self.a.device.view(self.a.frame)?,
-                    self.b.device.view(self.b.frame)?,
-                );
-                kernel.launch(&self.device, Args::new(a, b, out.view_mut(self.out)?))
-            })
-        });
+        let runs = kernels.iter().map(|kernel| self.run_kernel(kernel));
         self.judge(runs.collect(), reference)
     }
 
-    /// Launches over a poisoned output, and returns it if nothing around it has changed.
-    fn run(
-        &self,
-        launch: impl FnOnce(&mut DeviceMemory) -> gemm_runtime::Result<()>,
-    ) -> Result<HostMemory, CheckError> {
+    fn run_kernel(&self, kernel: &Kernel) -> Result<HostMemory, CheckError> {
         let mut out = guarded(self.out_type, self.out)?.upload(&self.device)?;
-        if let Err(refusal) = launch(&mut out) {
+        let args = Args::new(
+            self.a.device.view(self.a.frame)?,
+            self.b.device.view(self.b.frame)?,
+            out.view_mut(self.out)?,
+        );
+        let bytes = kernel.workspace_bytes(&args).map_err(CheckError::Launch)?;
+        let mut workspace = Workspace::new(&self.device, bytes)?;
+        let launched = workspace.launch(&self.device, kernel, args);
+        let out = self.inspect(&out, launched)?;
+        workspace.check_guards().map(|()| out)
+    }
+
+    /// Returns the output of a launch, if nothing around it has changed.
+    fn inspect(
+        &self,
+        out: &DeviceMemory,
+        launched: gemm_runtime::Result<()>,
+    ) -> Result<HostMemory, CheckError> {
+        if let Err(refusal) = launched {
             let untouched = out.download()?.bytes() == guarded(self.out_type, self.out)?.bytes();
             let failure = if untouched {
                 CheckError::Launch

@@ -52,10 +52,8 @@ fn verdict(
     memory: &[bf16],
     launched: gemm_runtime::Result<()>,
 ) -> Result<Outcome, CheckError> {
-    let run = trial.run(|out| {
-        *out = HostMemory::Bf16(memory.to_vec()).upload(&trial.device)?;
-        launched
-    });
+    let out = HostMemory::Bf16(memory.to_vec()).upload(&trial.device)?;
+    let run = trial.inspect(&out, launched);
     trial.judge(vec![run], &Cpu)?.remove(0)
 }
 
