@@ -2,12 +2,13 @@
 
 use gemm_runtime::{Args, Buffer, Device, Error, Kernel, Module, Spec, View, bf16, f16};
 
-use crate::harness::{Linear, Sample, device, poisoned};
+use crate::harness::{Linear, device};
+use crate::sample::{Sample, poisoned};
 
 #[test]
 fn mismatched_operands() {
     let device = device();
-    let linear = Linear::load(&device).unwrap();
+    let linear = Linear::load_lazy(&device).unwrap();
     let zeros = |rows, cols| Buffer::<bf16>::zeros(&device, rows, cols).unwrap();
     let (x, w, short, wide) = (zeros(4, 16), zeros(8, 16), zeros(8, 8), zeros(24, 16));
     let halves = Buffer::<f16>::zeros(&device, 4, 16).unwrap();
@@ -50,7 +51,7 @@ fn memory_of_another_device() {
         Sample::new(&other, 8, 16, 2),
     );
     let mut y = poisoned(&device, 4, 8);
-    let error = Linear::load(&device)
+    let error = Linear::load_lazy(&device)
         .unwrap()
         .apply(&device, &x.buffer, &w.buffer, &mut y)
         .unwrap_err();
@@ -105,7 +106,7 @@ fn one_kernel_serves_many_threads() {
         for seed in 1..=4 {
             let (device, linear, w) = (&device, &linear, &w);
             scope.spawn(move || {
-                let x = Sample::new(device, 30 * seed, 136, seed);
+                let x = Sample::new(device, 30 * seed, 136, seed as u64);
                 let mut y = poisoned(device, 30 * seed, 72);
                 linear.apply(device, &x.buffer, &w.buffer, &mut y).unwrap();
                 x.assert_product(w, &y.to_vec().unwrap());

@@ -1,15 +1,15 @@
 //! Every kernel and split that a declaration may choose is right, and not just the one that it does.
 
 use gemm_check::Shape;
-use gemm_runtime::{Args, Buffer, Kernel};
+use gemm_runtime::{Args, Kernel};
 use rayon::prelude::*;
 
-use crate::harness::{Sample, device, poisoned, shape};
+use crate::harness::{device, load, shape};
+use crate::sample::{Sample, garbage, poisoned};
 
-fn verify_every_choice(declaration: &str, shapes: &[Shape]) {
-    let device = device();
-    let kernel = Kernel::load(&device, &declaration.parse().unwrap()).unwrap();
-    for &shape in shapes {
+fn verify_every_choice(kernel: &Kernel, shapes: &[Shape]) {
+    shapes.par_iter().for_each(|&shape| {
+        let device = device();
         let [m, n, k] = [shape.m, shape.n, shape.k].map(|side| side as usize);
         let (x, w) = (Sample::new(&device, m, k, 1), Sample::new(&device, n, k, 2));
         let (a, b) = (x.buffer.view(), w.buffer.view().t());
@@ -17,9 +17,9 @@ fn verify_every_choice(declaration: &str, shapes: &[Shape]) {
             .max_workspace_bytes(&Args::new(a, b, poisoned(&device, m, n).view_mut()))
             .unwrap();
         for choice in kernel.choices(shape) {
-            eprintln!("{declaration}, {shape}, {choice:?}");
+            eprintln!("{kernel:?}, {shape}, {choice:?}");
             let mut y = poisoned(&device, m, n);
-            let mut workspace = Buffer::from_slice(&device, 1, most, &vec![0xff; most]).unwrap();
+            let mut workspace = garbage(&device, most);
             kernel
                 .launch_choice(
                     &device,
@@ -30,7 +30,7 @@ fn verify_every_choice(declaration: &str, shapes: &[Shape]) {
                 .unwrap();
             x.assert_product(&w, &y.to_vec().unwrap());
         }
-    }
+    });
 }
 
 #[test]
@@ -41,9 +41,8 @@ fn every_choice_of_auto() {
         shape(530, 300, 330),
         shape(9, 9, 0),
     ];
-    shapes
-        .par_iter()
-        .for_each(|&shape| verify_every_choice("precision: bf16 -> f32", &[shape]));
+    let spec = "precision: bf16 -> f32".parse().unwrap();
+    verify_every_choice(&Kernel::load(&device(), &spec).unwrap(), &shapes);
 }
 
 #[test]
@@ -55,7 +54,7 @@ fn every_choice_of_each_open_reduction() {
                 let declaration =
                     format!("precision: bf16 -> f32, tile: {tile}, reduction: {reduction}");
                 verify_every_choice(
-                    &declaration,
+                    &load(&device(), &declaration),
                     &[shape(20, 135, 700), shape(290, 520, 410), shape(9, 9, 0)],
                 );
             });

@@ -12,7 +12,7 @@ fn the_sweep() {
     support::sweep().par_bridge().for_each(|spec| {
         let subject = Subject::of(&spec);
         subject.verify(Case::new(shape(300, 264, 700)));
-        subject.verify_exactly(Case::new(subject.busy_shape(136)).data(Data::Integers));
+        subject.run(Case::new(subject.busy_shape(136)).data(Data::Integers));
     });
 }
 

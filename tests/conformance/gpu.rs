@@ -1,47 +1,17 @@
-//! What only a GPU has: cudarc's memory, streams, graphs, real races and gigabytes.
+//! What only a GPU has: cudarc's memory, streams and gigabytes.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use cudarc::driver::DevicePtr;
+use gemm_runtime::{Args, Buffer, Device, Error, View, ViewMut, bf16, cudarc};
 
-use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaContext, CudaGraph, DevicePtr};
-use gemm_runtime::{Args, Buffer, Device, Error, Kernel, View, ViewMut, bf16, cudarc};
-
-use crate::harness::{Linear, LinearArgs, Sample, device, poisoned};
-
-fn context() -> Arc<CudaContext> {
-    let device = device();
-    Arc::clone(device.stream().expect("this test needs a GPU").context())
-}
-
-fn new_stream(context: &Arc<CudaContext>) -> Device {
-    Device::from_stream(context.new_stream().unwrap()).unwrap()
-}
-
-/// A stream whose work can be captured.
-fn untracked_stream() -> Device {
-    let context = context();
-    // SAFETY: this handle's memory is used on one stream only.
-    unsafe { context.disable_event_tracking() };
-    new_stream(&context)
-}
-
-fn capture(device: &Device, work: impl FnOnce()) -> CudaGraph {
-    let stream = device.stream().unwrap();
-    stream
-        .begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        .unwrap();
-    work();
-    stream
-        .end_capture(CUgraphInstantiate_flags(0))
-        .unwrap()
-        .unwrap()
-}
+use crate::devices::{sibling, tracked_stream};
+use crate::harness::{Linear, LinearArgs, REDUCTIONS, load, split_declarations};
+use crate::sample::{Sample, download_rows, garbage, poisoned, same_bits};
 
 #[test]
 #[ignore = "needs a GPU"]
 fn cudarc_slices_views_and_raw_parts() {
-    let device = new_stream(&context());
+    let device = tracked_stream();
     let stream = device.stream().unwrap();
     let (x, w) = (
         Sample::new(&device, 40, 64, 1),
@@ -51,7 +21,7 @@ fn cudarc_slices_views_and_raw_parts() {
         .clone_htod(&[&x.values[..], &w.values[..]].concat())
         .unwrap();
     let mut y = stream.clone_htod(&[f32::NAN; 8 + 2 * 40 * 24]).unwrap();
-    let linear = Linear::load(&device).unwrap();
+    let linear = Linear::load_lazy(&device).unwrap();
 
     let (weights, mut first) = (both.slice(40 * 64..), y.slice_mut(8..));
     let (a, b) = (
@@ -84,9 +54,9 @@ fn cudarc_slices_views_and_raw_parts() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_kernel_belongs_to_its_device() {
-    let (gpu, simulator) = (new_stream(&context()), Device::simulator());
+    let (gpu, simulator) = (tracked_stream(), Device::simulator());
     let (x, mut y) = (Sample::new(&gpu, 8, 8, 1), poisoned(&gpu, 8, 8));
-    let error = Linear::load(&simulator)
+    let error = Linear::load_lazy(&simulator)
         .unwrap()
         .apply(&gpu, &x.buffer, &x.buffer, &mut y)
         .unwrap_err();
@@ -106,10 +76,12 @@ fn a_kernel_belongs_to_its_device() {
 /// a stream that did not wait, reads stale values.
 #[test]
 #[ignore = "needs a GPU"]
-fn each_launch_sees_the_one_before() {
-    let context = context();
-    let devices = [new_stream(&context), new_stream(&context)];
-    let kernel = Kernel::load(&devices[0], &"precision: bf16".parse().unwrap()).unwrap();
+fn heavy_each_launch_sees_the_one_before() {
+    let first = tracked_stream();
+    let devices = [sibling(&first), first];
+    let split = split_declarations("bf16", &REDUCTIONS);
+    let declarations = split.iter().map(String::as_str).chain(["precision: bf16"]);
+    let kernels: Vec<_> = declarations.map(|it| load(&devices[0], it)).collect();
     let side = 1024;
     let is_antidiagonal = |index: usize| index / side + index % side == side - 1;
     let reversal: Vec<_> = (0..side * side)
@@ -120,14 +92,18 @@ fn each_launch_sees_the_one_before() {
         let Sample { values, buffer } = Sample::new(&devices[0], rows, side, 1);
         let zeros = || Buffer::zeros(&devices[0], rows, side).unwrap();
         let mut buffers = [buffer, zeros(), zeros()];
-        for step in 0..60 {
+        // Each kernel follows each, and an even number of reversals changes nothing.
+        let pairs = kernels
+            .iter()
+            .flat_map(|x| kernels.iter().flat_map(move |y| [x, y]));
+        for (step, kernel) in pairs.enumerate() {
             let [from, to, _] = &mut buffers;
             let args = Args::new(from.view(), reversal.view().t(), to.view_mut());
             kernel.launch(&devices[step % streams], args).unwrap();
             buffers.rotate_left(1);
         }
         assert!(
-            buffers[0].to_vec().unwrap() == values,
+            same_bits(&buffers[0].to_vec().unwrap(), &values),
             "{rows} rows on {streams} streams"
         );
     }
@@ -135,64 +111,72 @@ fn each_launch_sees_the_one_before() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_thousand_launches_give_the_same_bits() {
-    let device = new_stream(&context());
-    let linear = Linear::load(&device).unwrap();
-    let fractions = |rows: usize| {
-        let values: Vec<_> = (0..rows * 1000)
-            .map(|it| bf16::from_f32((it as f32).sin()))
+fn many_threads_on_many_streams() {
+    let first = tracked_stream();
+    let declarations = split_declarations("bf16 -> f32", &REDUCTIONS);
+    let kernels: Vec<_> = declarations.iter().map(|it| load(&first, it)).collect();
+    // An odd K sends both inputs through the workspace too.
+    let w = Sample::new(&first, 264, 1001, 0);
+    let serve = |thread: usize| {
+        let (device, m) = (sibling(&first), 5 + 19 * thread);
+        let x = Sample::new(&device, m, 1001, 1 + thread as u64);
+        let mut workspace = garbage(&device, 16 << 20);
+        let mut outputs: Vec<_> = (0..4 * kernels.len())
+            .map(|_| poisoned(&device, m, 264))
             .collect();
-        Buffer::from_slice(&device, rows, 1000, &values).unwrap()
+        for (turn, y) in outputs.iter_mut().enumerate() {
+            let (kernel, args) = (
+                &kernels[(thread + turn / 2) % kernels.len()],
+                x.times(&w, y),
+            );
+            match turn % 2 {
+                0 => kernel.launch(&device, args),
+                _ => kernel.launch_with_workspace(&device, args, &mut workspace),
+            }
+            .unwrap();
+        }
+        let product = outputs[0].to_vec().unwrap();
+        x.assert_product(&w, &product);
+        for (turn, y) in outputs.iter().enumerate() {
+            assert!(
+                y.to_vec().unwrap() == product,
+                "thread {thread}, turn {turn}"
+            );
+        }
     };
-    let (x, w, mut y) = (fractions(300), fractions(520), poisoned(&device, 300, 520));
-    let mut launch = || {
-        linear.apply(&device, &x, &w, &mut y).unwrap();
-        y.to_vec().unwrap()
-    };
-    let first = launch();
-    assert!((1..1000).all(|_| launch() == first));
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            scope.spawn(move || serve(thread));
+        }
+    });
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn a_graph_replays_with_new_inputs_after_another_is_destroyed() {
-    let device = untracked_stream();
-    let linear = Linear::load(&device).unwrap();
-    let (mut x, w) = (
-        Sample::new(&device, 200, 136, 1),
-        Sample::new(&device, 264, 136, 2),
-    );
-    let mut y = poisoned(&device, 200, 264);
-    let mut graph = || {
-        capture(&device, || {
-            linear.apply(&device, &x.buffer, &w.buffer, &mut y).unwrap()
-        })
-    };
-    let (first, second) = (graph(), graph());
-    drop(first);
-    for seed in 3..6 {
-        x.values = Sample::new(&device, 200, 136, seed).values;
-        x.buffer.copy_from_slice(&x.values).unwrap();
-        second.launch().unwrap();
-        x.assert_product(&w, &y.to_vec().unwrap());
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn offsets_past_two_to_the_31() {
-    let device = new_stream(&context());
+fn heavy_offsets_past_two_to_the_31() {
+    // The rows of `a` repeat, so that one reference serves all. An offset that wraps moves a row by
+    // a power of two, which is no multiple of this.
+    const PERIOD: usize = 61;
+    let (device, [m, n, k]) = (tracked_stream(), [32_769_usize, 65_536, 16]);
     let (x, w) = (
-        Sample::new(&device, 32_769, 16, 1),
-        Sample::new(&device, 65_536, 16, 2),
+        Sample::new(&device, PERIOD, k, 1),
+        Sample::new(&device, n, k, 2),
     );
-    let kernel = Kernel::load(&device, &"precision: bf16".parse().unwrap()).unwrap();
-    let mut y = Buffer::<bf16>::zeros(&device, 32_769, 65_536).unwrap();
-    kernel
-        .launch(
-            &device,
-            Args::new(x.buffer.view(), w.buffer.view().t(), y.view_mut()),
-        )
+    let repeated = x.values.repeat(m.div_ceil(PERIOD));
+    let a = Buffer::from_slice(&device, m, k, &repeated[..m * k]).unwrap();
+    let mut y = Buffer::<bf16>::zeros(&device, m, n).unwrap();
+    let args = Args::new(a.view(), w.buffer.view().t(), y.view_mut());
+    load(&device, "precision: bf16")
+        .launch(&device, args)
         .unwrap();
-    x.assert_product(&w, &y.to_vec().unwrap());
+
+    let period = download_rows(&y, 0..PERIOD);
+    x.assert_product(&w, &period);
+    for first in (PERIOD..m).step_by(PERIOD) {
+        let rows = download_rows(&y, first..m.min(first + PERIOD));
+        assert!(
+            same_bits(&rows, &period[..rows.len()]),
+            "the rows from {first}"
+        );
+    }
 }

@@ -1,19 +1,54 @@
 //! The device under test, and checks on it.
 
-use gemm_check::{Case, Data, Matrix, Scalar, Shape, Tolerance, check, compare};
-use gemm_runtime::{Buffer, Device, Element, Kernel, Simulator, Spec};
+use gemm_check::{Case, Data, Shape, check};
+use gemm_runtime::{Buffer, Device, Kernel, Simulator, Spec};
+
+use crate::devices;
 
 /// So few that a small problem gives each CTA several tiles.
 const SIMULATED_SMS: u32 = 4;
 
+pub const WIDE: &str = "tile: 128x128x64";
+pub const SKINNY: &str = "tile: 16x64x64";
+/// One of each kind that splits K. The last is not repeatable.
+pub const REDUCTIONS: [&str; 4] = ["cluster(4)", "two_phase(4)", "stream_k", "atomic(4)"];
+
 pub fn device() -> Device {
-    let name = std::env::var("GEMM_DEVICE").unwrap_or_else(|_| "auto".to_owned());
-    let device: Device = name.parse().unwrap();
+    let device = devices::named();
     if device.is_simulator() {
         simulator()
     } else {
         device
     }
+}
+
+/// The device under test, with no other test's work queued on it.
+pub fn private_device() -> Device {
+    let device = device();
+    if device.is_simulator() {
+        device
+    } else {
+        devices::untracked_stream()
+    }
+}
+
+pub fn sm_count(device: &Device) -> u32 {
+    device
+        .stream()
+        .map_or(SIMULATED_SMS, |stream| devices::sm_count(stream))
+}
+
+/// Most tests launch few of a declaration's modules, and compiling is most of their time.
+pub fn load(device: &Device, declaration: &str) -> Kernel {
+    Kernel::load_lazy(device, &declaration.parse().unwrap()).unwrap()
+}
+
+/// A declaration for each of the reductions, with a wide tile and with a skinny one.
+pub fn split_declarations(precision: &str, reductions: &[&str]) -> Vec<String> {
+    let with_each_tile = |reduction| {
+        [WIDE, SKINNY].map(|tile| format!("precision: {precision}, {tile}, reduction: {reduction}"))
+    };
+    reductions.iter().flat_map(with_each_tile).collect()
 }
 
 fn simulator() -> Device {
@@ -40,7 +75,7 @@ impl Subject {
     pub fn of(spec: &Spec) -> Self {
         let load = |device: Device| {
             let kernel =
-                Kernel::load(&device, spec).unwrap_or_else(|error| panic!("{spec}: {error}"));
+                Kernel::load_lazy(&device, spec).unwrap_or_else(|error| panic!("{spec}: {error}"));
             (device, kernel)
         };
         let (device, kernel) = load(device());
@@ -90,43 +125,6 @@ fn run(device: &Device, kernel: &Kernel, case: Case) -> u64 {
     outcome
         .unwrap_or_else(|error| panic!("{kernel:?} on {device}\n{case:?}\n{error}"))
         .hash
-}
-
-/// A matrix of small integers, on the host and on a device.
-pub struct Sample<T> {
-    pub values: Vec<T>,
-    pub buffer: Buffer<T>,
-}
-
-impl Sample<gemm_runtime::bf16> {
-    pub fn new(device: &Device, rows: usize, cols: usize, seed: usize) -> Self {
-        let value = |index: usize| ((index + seed) * 2_654_435_761 >> 11) % 7;
-        let values: Vec<_> = (0..rows * cols)
-            .map(|index| gemm_runtime::bf16::from_f32(value(index) as f32 - 3.0))
-            .collect();
-        let buffer = Buffer::from_slice(device, rows, cols, &values).unwrap();
-        Self { values, buffer }
-    }
-}
-
-impl<T: Element + Scalar> Sample<T> {
-    pub fn matrix(&self) -> Matrix<'_> {
-        Matrix::new(&self.values, self.buffer.rows(), self.buffer.cols()).unwrap()
-    }
-
-    /// Asserts that `out` is exactly this matrix times the transpose of `weights`.
-    #[track_caller]
-    pub fn assert_product<Out: Scalar>(&self, weights: &Self, out: &[Out]) {
-        let out = Matrix::new(out, self.buffer.rows(), weights.buffer.rows()).unwrap();
-        if let Err(error) = compare(self.matrix(), weights.matrix().t(), out, Tolerance::Exact) {
-            panic!("{error}");
-        }
-    }
-}
-
-/// An output full of NaN.
-pub fn poisoned(device: &Device, rows: usize, cols: usize) -> Buffer<f32> {
-    Buffer::from_slice(device, rows, cols, &vec![f32::NAN; rows * cols]).unwrap()
 }
 
 gemm_runtime::gemm_kernel! {

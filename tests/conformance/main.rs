@@ -1,14 +1,23 @@
 //! One suite for every device. `GEMM_DEVICE` is `auto` (the default), `cuda`, `cuda:N` or `sim`.
 //!
-//! Tests of what only a GPU has are ignored unless `--include-ignored` is given.
+//! Tests of what only a GPU has are ignored unless `--include-ignored` is given. `--skip heavy`
+//! leaves out those that would take too long under compute-sanitizer.
 
 mod arguments;
 mod choices;
 mod declarations;
+mod determinism;
+#[path = "../support/devices.rs"]
+mod devices;
 mod gpu;
+mod graphs;
 mod harness;
 mod numerics;
+mod reductions;
+#[path = "../support/sample.rs"]
+mod sample;
 mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
 mod views;
+mod workspace;

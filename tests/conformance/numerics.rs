@@ -1,14 +1,13 @@
-//! Rounding, special values and repeatability.
+//! Rounding and special values.
 
-use gemm_check::Case;
-use gemm_runtime::{Args, Buffer, Kernel, bf16, f16};
+use gemm_runtime::{Args, Buffer, bf16, f16};
 
-use crate::harness::{Subject, device};
+use crate::harness::{device, load};
 
 /// The dot product of each row with ones.
 fn row_sums(rows: &[[f32; 8]]) -> Vec<f32> {
     let device = device();
-    let kernel = Kernel::load(&device, &"precision: bf16 -> f16".parse().unwrap()).unwrap();
+    let kernel = load(&device, "precision: bf16 -> f16");
     let values: Vec<_> = rows
         .iter()
         .flatten()
@@ -63,14 +62,4 @@ fn overflow_is_infinite_and_nan_stays_in_its_row() {
         [infinite, -infinite, 2.0, 5.0]
     );
     assert!(sums[3].is_nan() && sums[4].is_nan());
-}
-
-#[test]
-fn the_same_inputs_give_the_same_bits() {
-    let subject = Subject::new("precision: bf16 -> f32");
-    let case = Case::new(subject.busy_shape(200));
-    let first = subject.run(case);
-    for _ in 0..3 {
-        assert_eq!(subject.run(case), first);
-    }
 }

@@ -39,7 +39,7 @@ fn sides_around_a_tile() {
 #[test]
 fn fewer_k_blocks_than_deferred_stores() {
     for declaration in WIDE {
-        let subject = Subject::new(declaration);
+        let subject = Subject::new(&format!("{declaration}, reduction: none"));
         for k in [8, 128, 192, 328] {
             subject.run(Case::new(subject.busy_shape(k)).data(Data::Integers));
         }
@@ -50,7 +50,7 @@ fn fewer_k_blocks_than_deferred_stores() {
 fn an_odd_number_of_tiles_in_pairs() {
     for cluster in ["2x1x1", "1x2x1"] {
         let subject = Subject::new(&format!(
-            "precision: bf16, tile: 128x128x64, cluster: {cluster}"
+            "precision: bf16, tile: 128x128x64, cluster: {cluster}, reduction: none"
         ));
         subject.verify(Case::new(shape(3 * 128, 3 * 128, 200)));
     }
@@ -58,7 +58,7 @@ fn an_odd_number_of_tiles_in_pairs() {
 
 #[test]
 fn several_bands_of_the_raster_and_a_short_one() {
-    let subject = Subject::new("precision: bf16, tile: 128x16x16, cluster: 2x1x1");
+    let subject = Subject::new("precision: bf16, tile: 128x16x16, cluster: 2x1x1, reduction: none");
     subject.verify(Case::new(shape(2 * 2048 + 300, 56, 20)));
 }
 

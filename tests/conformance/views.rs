@@ -2,8 +2,10 @@
 
 use gemm_check::{Case, Placement};
 use gemm_runtime::{Buffer, Error, View, ViewMut, bf16};
+use rayon::prelude::*;
 
-use crate::harness::{Linear, LinearArgs, Sample, Subject, device, poisoned, shape};
+use crate::harness::{Linear, LinearArgs, SKINNY, Subject, WIDE, device, shape};
+use crate::sample::{Sample, poisoned};
 
 #[test]
 fn offsets_and_pitches() {
@@ -14,13 +16,31 @@ fn offsets_and_pitches() {
 }
 
 #[test]
+fn odd_pitches_and_offsets_in_every_layout() {
+    let at = |offset, padding| Placement { offset, padding };
+    let layouts = ["row * col", "row * row", "col * col", "col * row"];
+    layouts.par_iter().for_each(|layout| {
+        for tile in [WIDE, SKINNY] {
+            let subject = Subject::new(&format!(
+                "precision: bf16, {tile}, reduction: none, layout: {layout}"
+            ));
+            let (odd, even) = (shape(131, 77, 203), shape(40, 136, 72));
+            subject.verify(Case::new(odd).all(Placement::default()));
+            subject.verify(Case::new(odd).a(at(1, 2)).b(at(7, 1)).out(at(3, 4)));
+            subject.verify(Case::new(even).all(at(1, 0)));
+            subject.verify(Case::new(even).all(at(0, 1)));
+        }
+    });
+}
+
+#[test]
 fn the_pitch_of_a_single_row_does_not_matter() {
     let device = device();
     let (x, w) = (
         Sample::new(&device, 1, 2048, 1),
         Sample::new(&device, 16, 2048, 2),
     );
-    let linear = Linear::load(&device).unwrap();
+    let linear = Linear::load_lazy(&device).unwrap();
     for pitch in [16_384, 1, 0, usize::MAX] {
         let mut y = poisoned(&device, 1, 16);
         let a = View::strided(&x.buffer, 0, 1, 2048, pitch).unwrap();
@@ -46,7 +66,7 @@ fn the_rows_of_an_input_may_overlap() {
         Sample::new(&device, 1, 512, 1),
         Sample::new(&device, 8, 64, 2),
     );
-    let linear = Linear::load(&device).unwrap();
+    let linear = Linear::load_lazy(&device).unwrap();
     for pitch in [0, 8] {
         let mut y = poisoned(&device, 20, 8);
         let a = View::strided(&signal.buffer, 0, 20, 64, pitch).unwrap();
@@ -107,7 +127,7 @@ fn a_column_major_output_is_the_transposed_product() {
         b: a.t(),
         out: y.t(),
     };
-    Linear::load(&device)
+    Linear::load_lazy(&device)
         .unwrap()
         .launch(&device, args)
         .unwrap();
@@ -131,17 +151,21 @@ fn alignment_is_decided_at_each_launch() {
 /// TMA would clip its stores to 16 bytes, and so overwrite up to seven columns of padding.
 #[test]
 fn the_output_is_some_columns_of_a_wider_matrix() {
-    for reduction in ["none", "cluster(2)", "two_phase(2)"] {
+    let kernels = [
+        "tile: 128x96x64, reduction: none",
+        "tile: 128x96x64, reduction: cluster(2)",
+        "tile: 128x96x64, reduction: two_phase(2)",
+        "tile: 16x64x64, reduction: cluster(2)",
+    ];
+    kernels.par_iter().for_each(|kernel| {
         for out in ["bf16", "f32"] {
-            let subject = Subject::new(&format!(
-                "precision: bf16 -> {out}, tile: 128x96x64, reduction: {reduction}"
-            ));
+            let subject = Subject::new(&format!("precision: bf16 -> {out}, {kernel}"));
             for n in [1, 63, 100, 129, 190] {
                 let padding = 256 - n as usize;
                 subject.verify(Case::new(shape(35, n, 130)).out(Placement { offset: 0, padding }));
             }
         }
-    }
+    });
 }
 
 #[test]

@@ -1,0 +1,191 @@
+//! What the bits of a result may depend on. The data are N(0,1), so any other order of sums shows.
+
+use std::ops::Range;
+
+use gemm_check::{Distribution, Matrix, Scalar, Shape, Tolerance, compare};
+use gemm_dsl::Choice;
+use gemm_runtime::{Args, Buffer, Device, Element, Kernel, bf16};
+use rayon::prelude::*;
+
+use crate::devices::untracked_stream;
+use crate::harness::{REDUCTIONS, load, private_device, shape, split_declarations};
+use crate::sample::{Sample, download_rows, same_bits};
+
+const INVARIANT_REDUCTIONS: [&str; 3] = ["auto", "cluster", "two_phase"];
+
+/// A kernel, and inputs of which it multiplies some rows at a time.
+struct Batch {
+    device: Device,
+    kernel: Kernel,
+    x: Sample,
+    w: Sample,
+    workspace: Buffer<u8>,
+}
+
+impl Batch {
+    fn new<Out: Element>(device: Device, declaration: &str, [m, n, k]: [usize; 3]) -> Self {
+        let kernel = load(&device, declaration);
+        let x = Sample::of(Distribution::Normal, &device, [m, k], 1);
+        let w = Sample::of(Distribution::Normal, &device, [n, k], 2);
+        let mut y = Buffer::<Out>::zeros(&device, m, n).unwrap();
+        let bytes = kernel.max_workspace_bytes(&x.times(&w, &mut y)).unwrap();
+        let workspace = Buffer::zeros(&device, 1, bytes).unwrap();
+        Self {
+            device,
+            kernel,
+            x,
+            w,
+            workspace,
+        }
+    }
+
+    fn invariant<Out: Element>(device: Device, out: &str, reduction: &str) -> Self {
+        let sides = if device.is_simulator() {
+            [300, 72, 1100]
+        } else {
+            [4096, 2048, 2048]
+        };
+        let declaration = format!(
+            "precision: bf16 -> {out}, reduction: {reduction}, determinism: batch_invariant"
+        );
+        Self::new::<Out>(device, &declaration, sides)
+    }
+
+    fn shape(&self, m: usize) -> Shape {
+        shape(
+            m as u32,
+            self.w.buffer.rows() as u32,
+            self.w.buffer.cols() as u32,
+        )
+    }
+
+    /// `m` rows, whose first differs from one `m` to the next.
+    fn window(&self, m: usize) -> Range<usize> {
+        let first = m * 37 % (self.x.buffer.rows() - m + 1);
+        first..first + m
+    }
+
+    fn multiply<Out: Element>(
+        &mut self,
+        rows: Range<usize>,
+        choice: Option<Choice>,
+    ) -> Buffer<Out> {
+        let Self {
+            device,
+            kernel,
+            x,
+            w,
+            workspace,
+        } = self;
+        let mut y = Buffer::zeros(device, rows.len(), w.buffer.rows()).unwrap();
+        let a = x.buffer.view().slice(rows, ..).unwrap();
+        let args = Args::new(a, w.buffer.view().t(), y.view_mut());
+        match choice {
+            Some(choice) => kernel.launch_choice(device, args, workspace, choice),
+            None => kernel.launch_with_workspace(device, args, workspace),
+        }
+        .unwrap();
+        y
+    }
+
+    /// The product of all the rows, of which the first few are held to the reference.
+    fn whole<Out: Element + Scalar>(&mut self) -> Vec<Out> {
+        let whole = self
+            .multiply(0..self.x.buffer.rows(), None)
+            .to_vec()
+            .unwrap();
+        let a = Matrix::new(&self.x.values, 4, self.x.buffer.cols()).unwrap();
+        let out = Matrix::new(&whole, 4, self.w.buffer.rows()).unwrap();
+        compare(a, self.w.matrix().t(), out, Tolerance::Bound).unwrap();
+        whole
+    }
+}
+
+#[test]
+fn heavy_repeated_launches_give_the_same_bits() {
+    let mut declarations = split_declarations("bf16 -> f32", &REDUCTIONS[..3]);
+    declarations
+        .extend(["auto", "none"].map(|it| format!("precision: bf16 -> f32, reduction: {it}")));
+    declarations.par_iter().for_each(|declaration| {
+        let device = private_device();
+        // Each launch on the simulator has a seed of its own.
+        let (launches, m, n) = if device.is_simulator() {
+            (6, 20, 136)
+        } else {
+            (1000, 70, 520)
+        };
+        let mut batch = Batch::new::<f32>(device, declaration, [2 * m, n, 2000]);
+        // Two inputs take turns, so that what the last launch left in the workspace is wrong.
+        let outputs: Vec<Buffer<f32>> = (0..launches)
+            .map(|turn| batch.multiply(turn % 2 * m..(turn % 2 + 1) * m, None))
+            .collect();
+        let first = [0, 1].map(|turn| outputs[turn].to_vec().unwrap());
+        assert!(!same_bits(&first[0], &first[1]));
+        for (turn, y) in outputs.iter().enumerate() {
+            assert!(
+                same_bits(&y.to_vec().unwrap(), &first[turn % 2]),
+                "{declaration}: launch {turn}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_row_has_the_same_bits_from_every_batch_invariant_choice() {
+    INVARIANT_REDUCTIONS.par_iter().for_each(|reduction| {
+        let mut batch = Batch::invariant::<f32>(private_device(), "f32", reduction);
+        let (whole, n) = (batch.whole::<f32>(), batch.w.buffer.rows());
+        for m in [1, 17, 65, 259] {
+            let rows = batch.window(m);
+            for choice in batch.kernel.choices(batch.shape(m)) {
+                let y = batch.multiply(rows.clone(), Some(choice)).to_vec().unwrap();
+                assert!(
+                    same_bits(&y, &whole[rows.start * n..rows.end * n]),
+                    "{:?}: rows {rows:?}, {choice:?}",
+                    batch.kernel
+                );
+            }
+        }
+    });
+}
+
+/// Compares the last rows of each batch, and so every position in some batch.
+fn verify_every_batch_size<Out: Element + Scalar>(out: &str, reduction: &str) {
+    let mut batch = Batch::invariant::<Out>(untracked_stream(), out, reduction);
+    let (whole, n) = (batch.whole::<Out>(), batch.w.buffer.rows());
+    let mut y = Buffer::<Out>::zeros(&batch.device, batch.x.buffer.rows(), n).unwrap();
+    for m in 1..=y.rows() {
+        let (rows, compared) = (batch.window(m), m.min(8));
+        let Batch {
+            device,
+            kernel,
+            x,
+            w,
+            workspace,
+        } = &mut batch;
+        let args = Args::new(
+            x.buffer.view().slice(rows.clone(), ..).unwrap(),
+            w.buffer.view().t(),
+            y.view_mut().slice(..m, ..).unwrap(),
+        );
+        kernel
+            .launch_with_workspace(device, args, workspace)
+            .unwrap();
+        let expected = &whole[(rows.end - compared) * n..rows.end * n];
+        assert!(
+            same_bits(&download_rows(&y, m - compared..m), expected),
+            "{kernel:?}: rows {rows:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn heavy_a_row_has_the_same_bits_at_every_m_up_to_4096() {
+    std::thread::scope(|scope| {
+        scope.spawn(|| verify_every_batch_size::<bf16>("bf16", "auto"));
+        for reduction in INVARIANT_REDUCTIONS {
+            scope.spawn(move || verify_every_batch_size::<f32>("f32", reduction));
+        }
+    });
+}

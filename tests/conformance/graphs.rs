@@ -1,0 +1,127 @@
+//! Launches that are captured in CUDA graphs, and replayed.
+#![allow(unsafe_code)]
+
+use gemm_runtime::cudarc::driver::CudaGraph;
+use gemm_runtime::cudarc::driver::sys::{
+    self, CUgraphInstantiate_flags, CUgraphNodeType, CUstreamCaptureMode,
+};
+use gemm_runtime::{Buffer, Device, Kernel};
+use rayon::prelude::*;
+
+use crate::devices::untracked_stream;
+use crate::harness::{Linear, REDUCTIONS, split_declarations};
+use crate::sample::{Sample, garbage, poisoned};
+
+fn capture(device: &Device, work: impl FnOnce() -> gemm_runtime::Result<()>) -> CudaGraph {
+    let stream = device.stream().unwrap();
+    stream
+        .begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        .unwrap();
+    let launched = work();
+    let graph = stream.end_capture(CUgraphInstantiate_flags(0));
+    launched.unwrap();
+    graph.unwrap().unwrap()
+}
+
+fn allocates(graph: &CudaGraph) -> bool {
+    let mut nodes = [std::ptr::null_mut(); 32];
+    let mut count = nodes.len();
+    // SAFETY: the graph is alive, and there is room for `count` nodes.
+    unsafe { sys::cuGraphGetNodes(graph.cu_graph(), nodes.as_mut_ptr(), &raw mut count) }
+        .result()
+        .unwrap();
+    nodes[..count].iter().any(|&node| {
+        let mut kind = CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY;
+        // SAFETY: the node belongs to that graph.
+        unsafe { sys::cuGraphNodeGetType(node, &raw mut kind) }
+            .result()
+            .unwrap();
+        kind == CUgraphNodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC
+    })
+}
+
+struct Operands {
+    x: Sample,
+    w: Sample,
+    y: Buffer<f32>,
+}
+
+impl Operands {
+    fn new(device: &Device, k: usize) -> Self {
+        Self {
+            x: Sample::new(device, 70, k, 1),
+            w: Sample::new(device, 264, k, 2),
+            y: poisoned(device, 70, 264),
+        }
+    }
+
+    fn verify_replay(&mut self, device: &Device, graph: &CudaGraph, seed: u64) {
+        let Self { x, w, y } = self;
+        x.values = Sample::new(device, x.buffer.rows(), x.buffer.cols(), seed).values;
+        x.buffer.copy_from_slice(&x.values).unwrap();
+        graph.launch().unwrap();
+        x.assert_product(w, &y.to_vec().unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_replays_with_new_inputs_after_another_is_destroyed() {
+    let device = untracked_stream();
+    let linear = Linear::load(&device).unwrap();
+    let mut operands = Operands::new(&device, 136);
+    let Operands { x, w, y } = &mut operands;
+    let mut graph = || capture(&device, || linear.apply(&device, &x.buffer, &w.buffer, y));
+    let (first, second) = (graph(), graph());
+    drop(first);
+    for seed in 3..6 {
+        operands.verify_replay(&device, &second, seed);
+    }
+}
+
+/// With an odd K, the graph repacks its inputs too.
+fn for_each_split(verify: impl Fn(&Device, &Kernel, Operands) + Sync) {
+    split_declarations("bf16 -> f32", &REDUCTIONS)
+        .par_iter()
+        .for_each(|declaration| {
+            let device = untracked_stream();
+            let kernel = Kernel::load(&device, &declaration.parse().unwrap()).unwrap();
+            for k in [1000, 1001] {
+                eprintln!("{declaration}, K = {k}");
+                verify(&device, &kernel, Operands::new(&device, k));
+            }
+        });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn split_k_replays_over_a_dirty_workspace() {
+    for_each_split(|device, kernel, mut operands| {
+        let args = operands.x.times(&operands.w, &mut operands.y);
+        let bytes = kernel.workspace_bytes(&args).unwrap();
+        let mut workspace = garbage(device, bytes);
+        let graph = capture(device, || {
+            kernel.launch_with_workspace(device, args, &mut workspace)
+        });
+        assert!(!allocates(&graph));
+        for (seed, dirt) in [(3, 0xff), (5, 0x41)] {
+            workspace.copy_from_slice(&vec![dirt; bytes]).unwrap();
+            operands.verify_replay(device, &graph, seed);
+            operands.verify_replay(device, &graph, seed + 1);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn split_k_is_captured_with_no_workspace() {
+    for_each_split(|device, kernel, mut operands| {
+        let args = operands.x.times(&operands.w, &mut operands.y);
+        let needs_one = kernel.workspace_bytes(&args).unwrap() > 0;
+        let graph = capture(device, || kernel.launch(device, args));
+        assert_eq!(allocates(&graph), needs_one);
+        for seed in 3..6 {
+            operands.verify_replay(device, &graph, seed);
+        }
+    });
+}

@@ -1,0 +1,122 @@
+//! What can be seen only with the GPU to oneself: its free memory, and which of its SMs are held.
+//!
+//! These tests have a process of their own, and take turns in it.
+
+#[expect(
+    dead_code,
+    reason = "this test needs only some of what the others share"
+)]
+#[path = "support/devices.rs"]
+mod devices;
+#[path = "support/occupier.rs"]
+mod occupier;
+#[expect(
+    dead_code,
+    reason = "this test needs only some of what the others share"
+)]
+#[path = "support/sample.rs"]
+mod sample;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gemm_runtime::{Device, Kernel};
+use rayon::prelude::*;
+
+use self::devices::{sm_count, untracked_stream};
+use self::occupier::Occupier;
+use self::sample::{Sample, garbage, poisoned};
+
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn load(device: &Device, keys: &str) -> Kernel {
+    Kernel::load(
+        device,
+        &format!("precision: bf16 -> f32, {keys}").parse().unwrap(),
+    )
+    .unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn heavy_memory_is_flat_over_100_000_launches() {
+    /// The driver takes memory for itself in pages of this size. It is 21 bytes a launch.
+    const PAGE_BYTES: usize = 2 << 20;
+    let (_turn, device) = (take_turn(), untracked_stream());
+    let kernel = load(&device, "tile: 16x64x64, reduction: two_phase(4)");
+    let (x, w) = (
+        Sample::new(&device, 16, 512, 1),
+        Sample::new(&device, 512, 512, 2),
+    );
+    for has_workspace in [true, false] {
+        let mut y = poisoned(&device, 16, 512);
+        let mut workspace = garbage(
+            &device,
+            kernel.workspace_bytes(&x.times(&w, &mut y)).unwrap(),
+        );
+        let mut free_after_1000_launches = || {
+            for _ in 0..1000 {
+                let args = x.times(&w, &mut y);
+                match has_workspace {
+                    true => kernel.launch_with_workspace(&device, args, &mut workspace),
+                    false => kernel.launch(&device, args),
+                }
+                .unwrap();
+            }
+            device.synchronize().unwrap();
+            device.stream().unwrap().context().mem_get_info().unwrap().0
+        };
+        let before = free_after_1000_launches();
+        let least = (0..100).map(|_| free_after_1000_launches()).min().unwrap();
+        assert!(
+            least + PAGE_BYTES >= before,
+            "free memory fell from {before} to {least}; workspace: {has_workspace}"
+        );
+        x.assert_product(&w, &y.to_vec().unwrap());
+    }
+}
+
+/// A kernel whose CTAs waited for others that are not resident would end only after the occupier.
+#[test]
+#[ignore = "needs a GPU"]
+fn heavy_reductions_finish_while_another_stream_holds_most_sms() {
+    let (_turn, device) = (take_turn(), untracked_stream());
+    // A larger cluster could find no group of SMs with room for it, and would rightly wait.
+    let declarations = [
+        "tile: 128x128x64, cluster: 2x1, reduction: none",
+        "tile: 128x128x64, cluster: 1x1x4",
+        "tile: 128x128x64, cluster: 2x1, reduction: two_phase(4)",
+        "tile: 128x128x64, cluster: 2x1, reduction: atomic(4)",
+        "tile: 128x128x64, cluster: 2x1, reduction: stream_k",
+        "tile: 16x64x64, cluster: 1x1x2",
+        "tile: 16x64x64, cluster: 1x1, reduction: stream_k",
+    ];
+    let kernels: Vec<_> = declarations
+        .par_iter()
+        .map(|keys| load(&device, keys))
+        .collect();
+    let (m, n, k) = (1100, 2100, 600);
+    let (x, w) = (Sample::new(&device, m, k, 1), Sample::new(&device, n, k, 2));
+    for kernel in &kernels {
+        // Allocation and a first launch may wait for the whole GPU, so both come first.
+        let [mut alone, mut crowded] = [(); 2].map(|()| poisoned(&device, m, n));
+        let args = x.times(&w, &mut alone);
+        let mut workspace = garbage(&device, kernel.workspace_bytes(&args).unwrap());
+        kernel
+            .launch_with_workspace(&device, args, &mut workspace)
+            .unwrap();
+        workspace
+            .copy_from_slice(&vec![0xff; workspace.cols()])
+            .unwrap();
+
+        let occupier = Occupier::start(&device, sm_count(device.stream().unwrap()) * 2 / 3);
+        kernel
+            .launch_with_workspace(&device, x.times(&w, &mut crowded), &mut workspace)
+            .unwrap();
+        device.synchronize().unwrap();
+        assert!(occupier.release(), "{kernel:?} waited for the other stream");
+        x.assert_product(&w, &crowded.to_vec().unwrap());
+    }
+}

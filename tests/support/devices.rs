@@ -1,0 +1,40 @@
+//! The device that `GEMM_DEVICE` names, and streams of it.
+#![allow(unsafe_code)]
+
+use gemm_runtime::Device;
+use gemm_runtime::cudarc::driver::CudaStream;
+use gemm_runtime::cudarc::driver::sys::CUdevice_attribute;
+
+pub fn named() -> Device {
+    let name = std::env::var("GEMM_DEVICE").unwrap_or_else(|_| "auto".to_owned());
+    name.parse().unwrap()
+}
+
+/// A stream whose work can be captured, and never waits for another stream's.
+pub fn untracked_stream() -> Device {
+    let device = named();
+    let stream = device.stream().expect("this test needs a GPU");
+    // SAFETY: this handle to the context is new, and the caller orders the uses of its memory.
+    unsafe { stream.context().disable_event_tracking() };
+    sibling(&device)
+}
+
+/// A stream whose memory cudarc orders against its siblings.
+pub fn tracked_stream() -> Device {
+    // With tracking on, making the first stream synchronises the context. That would break a
+    // capture in another test.
+    let device = untracked_stream();
+    // SAFETY: nothing has been allocated through this handle.
+    unsafe { device.stream().unwrap().context().enable_event_tracking() };
+    device
+}
+
+/// Another stream of the same context.
+pub fn sibling(device: &Device) -> Device {
+    Device::from_stream(device.stream().unwrap().context().new_stream().unwrap()).unwrap()
+}
+
+pub fn sm_count(stream: &CudaStream) -> u32 {
+    let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+    stream.context().attribute(attribute).unwrap() as u32
+}
