@@ -3,6 +3,7 @@
 //! `calibrate measure [DECLARATION | MxNxK]...` times, on a GPU, every way in which each declaration
 //! can run each shape, and prints a line for each. `calibrate fit FILE` fits the model to those lines.
 
+mod fit;
 mod measure;
 
 use std::error::Error;
@@ -17,6 +18,7 @@ fn main() -> Result<()> {
         .collect();
     match &words[..] {
         [verb, rest @ ..] if verb == "measure" => measure::run(rest),
+        [verb, file] if verb == "fit" => fit::run(&std::fs::read_to_string(file)?),
         _ => Err("usage: calibrate measure [DECLARATION | MxNxK]... | calibrate fit FILE".into()),
     }
 }

@@ -5,13 +5,11 @@ use super::accumulate::Accumulators;
 use super::combine::{Pieces, add_pieces, store_unit};
 use super::param;
 use super::schedule::{Origin, Schedule};
-use super::thread::Thread;
+use super::thread::{Thread, sync_consumers};
 use crate::plan::{Param, ReducePlan, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Global, Peer, Ptx, Reg, Shared, Special};
 
 const SUM_BYTES: u32 = 4;
-/// Barrier 0 is the whole CTA's.
-const CONSUMER_BARRIER: u32 = 1;
 
 /// A thread's sums, and where they belong.
 pub struct Partial<'a> {
@@ -58,12 +56,12 @@ impl Partial<'_> {
     pub fn reduce_in_cluster(&self, ptx: &Ptx) {
         let plan = self.schedule.plan;
         let pitch = plan.shared_pitch();
-        let sync_consumers = || ptx.sync_threads(CONSUMER_BARRIER, plan.consumer_threads());
+
         let splits = param(ptx, Param::Splits);
         let is_split = ptx.test(splits, Cmp::Ne, 1);
 
         ptx.comment("Once no warp reads the stages, write the sums over them.");
-        sync_consumers();
+        sync_consumers(ptx, plan);
         let in_row = ptx.mad(self.corner.column, SUM_BYTES, self.thread.shared);
         let first = ptx.mad(self.corner.row, pitch, in_row);
         self.accumulators.for_each_row(|row, runs| {
@@ -75,7 +73,7 @@ impl Partial<'_> {
             "alone",
             is_split,
             || ptx.sync_cluster(false),
-            sync_consumers,
+            || sync_consumers(ptx, plan),
         );
 
         ptx.comment("Add this CTA's share of the tile from every split, and store it.");
@@ -108,7 +106,10 @@ impl Partial<'_> {
                 let row = ptx.div_by(next, row_units);
                 let column = ptx.mul(ptx.sub(next, ptx.mul(row, row_units)), ReducePlan::UNIT);
                 let in_row = ptx.mad(column, SUM_BYTES, self.thread.shared);
-                wanted.push(remains());
+                wanted.push(ptx.and(
+                    remains(),
+                    ptx.test(column, Cmp::Lt, self.schedule.tile_columns(ptx)),
+                ));
                 places.push((
                     Origin { row, column },
                     ptx.mad(row, plan.shared_pitch(), in_row),

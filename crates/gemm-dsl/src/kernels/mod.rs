@@ -70,3 +70,9 @@ fn line_address(ptx: &Ptx, [address, pitch]: [Param; 2], line: Reg<u32>) -> Reg<
     let offset = ptx.mul(ptx.resize::<u64, u32>(line), ptx.param::<u64>(pitch.name()));
     ptx.add(offset, ptx.param::<u64>(address.name()))
 }
+
+/// The quotient and the remainder.
+fn divide(ptx: &Ptx, value: Reg<u32>, divisor: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
+    let quotient = ptx.div(value, divisor);
+    (quotient, ptx.sub(value, ptx.mul(quotient, divisor)))
+}

@@ -1,8 +1,8 @@
 //! The reduce kernel: adds the slots of each split tile, and rounds the totals into the output.
 
 use super::combine::{Pieces, add_pieces, store_unit};
-use super::param;
 use super::schedule::{Origin, raster};
+use super::{divide, param};
 use crate::hardware::WARP_THREADS;
 use crate::plan::{HELPER_THREADS, Param, ReducePlan};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Special};
@@ -11,42 +11,38 @@ const UNIT_BYTES: u32 = 4 * ReducePlan::UNIT;
 
 pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
     ptx.launch_dependents();
-    ptx.comment(
-        "Find this thread's unit. The lanes that share one lie a warp's worth of units apart.",
-    );
+    ptx.comment("Find this thread's units. Lanes that share one lie a warp's units apart.");
     let (cta, per_tile) = (ptx.special(Special::Cta), param(ptx, Param::CtasPerTile));
-    let tile = ptx.named("split_tile", ptx.div(cta, per_tile));
-    let thread = ptx.mad(
-        ptx.sub(cta, ptx.mul(tile, per_tile)),
-        HELPER_THREADS,
-        ptx.special(Special::Thread),
-    );
+    let (tile, in_tile) = divide(ptx, cta, per_tile);
+    let thread = ptx.mad(in_tile, HELPER_THREADS, ptx.special(Special::Thread));
     let (warp, lane) = (
         ptx.div_by(thread, WARP_THREADS),
         ptx.rem_by(thread, WARP_THREADS),
     );
     let sharers = param(ptx, Param::Sharers);
     let warp_units = ptx.div(ptx.copy(WARP_THREADS), sharers);
-    let share = ptx.named("share", ptx.div(lane, warp_units));
-    let unit = ptx.named(
-        "unit",
-        ptx.mad(warp, warp_units, ptx.and(lane, ptx.sub(warp_units, 1))),
-    );
-
+    let (share, in_warp) = divide(ptx, lane, warp_units);
     let (columns, slot_rows) = (param(ptx, Param::TileColumns), param(ptx, Param::SlotRows));
     let row_units = ptx.div_by(columns, ReducePlan::UNIT);
-    let row = ptx.div(unit, row_units);
-    let column = ptx.mul(ptx.sub(unit, ptx.mul(row, row_units)), ReducePlan::UNIT);
     let place = raster(ptx, ptx.add(tile, param(ptx, Param::WholeTiles)));
-    let at = Origin {
-        row: ptx.mad(place.row, param(ptx, Param::TileRows), row),
-        column: ptx.mad(place.column, columns, column),
-    };
-    let in_output = ptx.and(
-        ptx.test(at.row, Cmp::Lt, param(ptx, Param::M)),
-        ptx.test(at.column, Cmp::Lt, param(ptx, Param::N)),
-    );
-    let is_wanted = ptx.and(in_output, ptx.test(row, Cmp::Lt, slot_rows));
+    let (mut wanted, mut places, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
+    for turn in 0..ReducePlan::UNITS_A_THREAD {
+        let unit = ptx.mad(
+            ptx.mad(warp, ReducePlan::UNITS_A_THREAD, turn),
+            warp_units,
+            in_warp,
+        );
+        let (row, in_row) = divide(ptx, unit, row_units);
+        let at = Origin {
+            row: ptx.mad(place.row, param(ptx, Param::TileRows), row),
+            column: ptx.mad(place.column, columns, ptx.mul(in_row, ReducePlan::UNIT)),
+        };
+        let within = |value, limit| ptx.test(value, Cmp::Lt, param(ptx, limit));
+        let in_output = ptx.and(within(at.row, Param::M), within(at.column, Param::N));
+        wanted.push(ptx.and(in_output, within(row, Param::SlotRows)));
+        places.push(at);
+        addresses.push(ptx.mad_wide(unit, UNIT_BYTES, ptx.param(Param::Partials.name())));
+    }
 
     ptx.comment("The tile has a piece in each span that it meets.");
     let (tile_length, span_length) = (param(ptx, Param::TileLength), param(ptx, Param::SpanLength));
@@ -62,28 +58,24 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
         first: ptx.add(slot_at(start), share),
         step: sharers,
         end: ptx.add(slot_at(ptx.sub(ptx.add(start, tile_length), 1)), 1),
-        at_once: ReducePlan::LOADS,
+        at_once: ReducePlan::PIECES_AT_ONCE,
     };
     let slot_bytes = ptx.mul(ptx.mul(slot_rows, row_units), UNIT_BYTES);
-    let in_first_slot = ptx.mad_wide(unit, UNIT_BYTES, ptx.param(Param::Partials.name()));
     ptx.wait_for_prerequisites();
-    let locate = |_, slot| Global(ptx.mad_wide(slot, slot_bytes, in_first_slot), 0);
-    let total = add_pieces(ptx, &[is_wanted], &pieces, locate)[0];
+    let locate = |unit: usize, slot| Global(ptx.mad_wide(slot, slot_bytes, addresses[unit]), 0);
+    let totals = add_pieces(ptx, &wanted, &pieces, locate);
 
     ptx.comment("Add the lanes' shares as a tree.");
     let distance = ptx.variable("distance", warp_units);
     let remains = || ptx.test(distance, Cmp::Lt, WARP_THREADS);
     ptx.while_loop("next_level", Branch::Uniform, remains, || {
-        for sum in total {
+        for &sum in totals.as_flattened() {
             ptx.increase(sum, ptx.exchange(sum, distance));
         }
         ptx.increase(distance, distance);
     });
-    store_unit(
-        ptx,
-        plan.out,
-        ptx.and(is_wanted, ptx.test(share, Cmp::Eq, 0)),
-        at,
-        total,
-    );
+    let is_first = ptx.test(share, Cmp::Eq, 0);
+    for ((is_wanted, at), total) in wanted.into_iter().zip(places).zip(totals) {
+        store_unit(ptx, plan.out, ptx.and(is_wanted, is_first), at, total);
+    }
 }

@@ -1,6 +1,6 @@
 //! The repack kernel: copies lines of 16-bit elements from any address and pitch to aligned ones.
 
-use super::{line_address, param};
+use super::{divide, line_address, param};
 use crate::hardware::WARP_THREADS;
 use crate::plan::{HELPER_THREADS, Param, RepackPlan};
 use crate::ptx::{Cmp, Global, Ptx, Reg, Special};
@@ -20,13 +20,9 @@ pub fn emit(ptx: &Ptx) {
         in_cta,
     );
     let segments = param(ptx, Param::Segments);
-    let line = ptx.named("line", ptx.div(warp, segments));
+    let (line, segment) = divide(ptx, warp, segments);
     let in_segment = ptx.mul(ptx.rem_by(thread, WARP_THREADS), 2);
-    let first = ptx.mad(
-        ptx.sub(warp, ptx.mul(line, segments)),
-        RepackPlan::SEGMENT,
-        in_segment,
-    );
+    let first = ptx.mad(segment, RepackPlan::SEGMENT, in_segment);
     let line_exists = ptx.test(line, Cmp::Lt, param(ptx, Param::Lines));
     let side = |matrix, length| {
         let address = ptx.mad_wide(first, ELEMENT_BYTES, line_address(ptx, matrix, line));

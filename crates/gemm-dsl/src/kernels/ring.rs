@@ -113,7 +113,7 @@ impl Cursor {
 
 impl Producer {
     /// Waits for the next stage to be empty, and has `load` start copies of `bytes` into it.
-    pub fn fill(&self, ptx: &Ptx, bytes: u32, load: impl FnOnce(&Vacancy)) {
+    pub fn fill(&self, ptx: &Ptx, bytes: Reg<u32>, load: impl FnOnce(&Vacancy)) {
         let barrier = Shared(self.wait_until_empty(ptx), self.0.ring.map.full_barriers);
         ptx.barrier_expect_bytes(barrier, bytes);
         load(&Vacancy {

@@ -1,7 +1,7 @@
 //! Which tiles and K blocks a CTA takes, and in what order. `Partition` defines the terms.
 
-use super::param;
 use super::thread::Rank;
+use super::{divide, param};
 use crate::plan::{Param, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Special};
 
@@ -32,6 +32,15 @@ pub struct Origin {
 }
 
 impl Schedule<'_> {
+    /// The columns of a CTA's tile in this launch.
+    pub fn tile_columns(&self, ptx: &Ptx) -> Reg<u32> {
+        if self.plan.narrows {
+            param(ptx, Param::TileColumns)
+        } else {
+            ptx.copy(self.plan.tile.n)
+        }
+    }
+
     /// The grid has no more clusters than there are items, so each has at least one.
     pub fn for_each_item(self, ptx: &Ptx, branch: Branch, body: impl FnOnce(&Work)) {
         let in_groups = |ctas| ptx.div_by(ptx.special(ctas), self.plan.sharing_ctas());
@@ -63,11 +72,6 @@ impl Schedule<'_> {
             ptx.test(item, Cmp::Lt, param(ptx, Param::Items))
         });
     }
-}
-
-fn divide(ptx: &Ptx, value: Reg<u32>, divisor: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
-    let quotient = ptx.div(value, divisor);
-    (quotient, ptx.sub(value, ptx.mul(quotient, divisor)))
 }
 
 /// A tile and its K blocks. The first splits take one block more, where they cannot be equal.
@@ -139,17 +143,16 @@ pub fn raster(ptx: &Ptx, tile: Reg<u32>) -> Origin {
 }
 
 impl Work<'_> {
-    /// The place of the cluster tile, counted in such tiles.
-    pub fn place(&self, ptx: &Ptx) -> Origin {
-        raster(ptx, self.tile)
-    }
-
     /// Where this CTA's tile starts in the output.
-    pub fn origin(&self, ptx: &Ptx, Origin { row, column }: Origin) -> Origin {
+    pub fn origin(&self, ptx: &Ptx) -> Origin {
         let Schedule { plan, rank } = self.schedule;
+        let Origin { row, column } = raster(ptx, self.tile);
         Origin {
             row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
-            column: ptx.mul(ptx.mad(column, plan.cluster_n, rank.n), plan.tile.n),
+            column: ptx.mul(
+                ptx.mad(column, plan.cluster_n, rank.n),
+                self.schedule.tile_columns(ptx),
+            ),
         }
     }
 
@@ -188,30 +191,8 @@ impl Work<'_> {
         });
     }
 
-    /// Deals the first `count` K blocks out among the tiles of this one's row, for `a`, and among
-    /// those of its column, for `b`. Calls each closure with the blocks that fall to this tile.
-    pub fn deal_first_blocks(
-        &self,
-        ptx: &Ptx,
-        place: Origin,
-        count: Reg<u32>,
-        of_a: &dyn Fn(Reg<u32>),
-        of_b: &dyn Fn(Reg<u32>),
-    ) {
-        let end = ptx.min(ptx.add(self.begin, count), self.end);
-        let deal = |turn, players, body: &dyn Fn(Reg<u32>)| {
-            let block = ptx.variable("dealt_block", ptx.add(self.begin, turn));
-            ptx.while_loop(
-                "next_dealt",
-                Branch::Divergent,
-                || ptx.test(block, Cmp::Lt, end),
-                || {
-                    body(block);
-                    ptx.increase(block, players);
-                },
-            );
-        };
-        deal(place.row, param(ptx, Param::TilesM), of_b);
-        deal(place.column, param(ptx, Param::TilesN), of_a);
+    /// Goes back to the first K block.
+    pub fn rewind(&self, ptx: &Ptx) {
+        ptx.set(self.block, self.begin);
     }
 }

@@ -51,3 +51,8 @@ impl Rank {
         }
     }
 }
+
+/// Waits for the CTA's other consumers. Barrier 0 is the whole CTA's.
+pub fn sync_consumers(ptx: &Ptx, plan: &TiledPlan) {
+    ptx.sync_threads(1, plan.consumer_threads());
+}

@@ -10,10 +10,10 @@ use super::param;
 use super::ring::Ring;
 use super::schedule::Schedule;
 use super::store::Output;
-use super::thread::{Rank, Thread};
+use super::thread::{Rank, Thread, sync_consumers};
 use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS};
 use crate::plan::{Chunk, Param, Scheme, TiledPlan};
-use crate::ptx::{Branch, Cmp, Eviction, ParamKind, Ptx};
+use crate::ptx::{Branch, Cmp, Eviction, ParamKind, Ptx, Shared};
 
 const GROUP_WARPS: u32 = WARPGROUP_THREADS / WARP_THREADS;
 
@@ -80,32 +80,34 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     };
     let a = Loader::new(ptx, &ring, plan.a, Param::MapA, &same_rows);
     let b = Loader::new(ptx, &ring, plan.b, Param::MapB, &same_columns);
+    // An operand is read just once if all of the other's rows lie in one tile.
+    let [a_is_streamed, b_is_streamed] =
+        [Param::TilesN, Param::TilesM].map(|tiles| ptx.test(param(ptx, tiles), Cmp::Eq, 1));
     let [once, again] = [Eviction::First, Eviction::Normal].map(|it| ptx.cache_policy(it));
-    let policy_b = ptx.select(
-        ptx.test(param(ptx, Param::StreamB), Cmp::Ne, 0),
-        once,
-        again,
-    );
+    let policy_b = ptx.select(b_is_streamed, once, again);
     let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
+    let stage_bytes = ptx.mad(
+        schedule.tile_columns(ptx),
+        plan.b.bytes() / plan.tile.n,
+        plan.a.bytes(),
+    );
     let ring = ring.producer(ptx);
     schedule.for_each_item(ptx, Branch::Divergent, |work| {
-        let place = work.place(ptx);
-        let origin = work.origin(ptx, place);
-        let in_a = |block| (origin.row, ptx.mul(block, plan.tile.k));
-        let in_b = |block| (origin.column, ptx.mul(block, plan.tile.k));
+        let origin = work.origin(ptx);
+        let corner = |row| (row, ptx.mul(work.block, plan.tile.k));
         // A box that several CTAs prefetch at once costs more time than it saves.
         ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
-        let (fetch_a, fetch_b) = (
-            |it| a.prefetch(ptx, in_a(it)),
-            |it| b.prefetch(ptx, in_b(it)),
-        );
-        work.deal_first_blocks(ptx, place, prefetch, &fetch_a, &fetch_b);
+        work.for_each_k_block(ptx, Branch::Divergent, Some(prefetch), || {
+            ptx.when(b_is_streamed, || b.prefetch(ptx, corner(origin.column)));
+            ptx.when(a_is_streamed, || a.prefetch(ptx, corner(origin.row)));
+        });
+        work.rewind(ptx);
         ptx.set(prefetch, 0);
         ptx.wait_for_prerequisites();
         work.for_each_k_block(ptx, Branch::Divergent, None, || {
-            ring.fill(ptx, plan.a.bytes() + plan.b.bytes(), |vacancy| {
-                b.load(ptx, vacancy, in_b(work.block), Some(policy_b));
-                a.load(ptx, vacancy, in_a(work.block), None);
+            ring.fill(ptx, stage_bytes, |vacancy| {
+                b.load(ptx, vacancy, corner(origin.column), Some(policy_b));
+                a.load(ptx, vacancy, corner(origin.row), None);
             });
         });
     });
@@ -124,6 +126,9 @@ fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     });
     let accumulators = &Accumulators::new(ptx, plan, thread, group);
     let ring = ring.consumer(ptx, schedule.rank.first_sharer);
+    if plan.narrows {
+        clear_unloaded_rows(ptx, schedule, thread);
+    }
     ptx.wait_for_prerequisites();
 
     schedule.for_each_item(ptx, Branch::Uniform, |work| {
@@ -147,7 +152,7 @@ fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         ptx.comment("Multiply the remaining K blocks.");
         multiply(None);
         ptx.comment("Find the tile's place while its last wgmmas run.");
-        let origin = work.origin(ptx, work.place(ptx));
+        let origin = work.origin(ptx);
         ptx.mma_wait(0);
         ptx.when(work.has_begun(ptx), || ring.release_previous(ptx));
 
@@ -194,4 +199,39 @@ fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         ptx.comment("Store what is held of the last tile.");
         output.finish(ptx);
     }
+}
+
+/// A narrowed tile leaves rows of each stage that no load writes and every wgmma reads.
+fn clear_unloaded_rows(ptx: &Ptx, schedule: Schedule, thread: Thread) {
+    const VECTOR_BYTES: u32 = 16;
+    let TiledPlan {
+        b, stages, shared, ..
+    } = schedule.plan;
+    ptx.comment("Clear the rows of b that this launch's narrower tile leaves out.");
+    let loaded_bytes = ptx.mul(schedule.tile_columns(ptx), b.swizzle_bytes);
+    let next = ptx.variable("cleared", ptx.mad(thread.index, VECTOR_BYTES, loaded_bytes));
+    let zeros = [ptx.copy(0_u32); 4];
+    ptx.while_loop(
+        "clear",
+        Branch::Divergent,
+        || ptx.test(next, Cmp::Lt, b.panel_bytes()),
+        || {
+            let address = ptx.add(thread.shared, next);
+            for stage in 0..*stages {
+                for panel in 0..b.panels {
+                    ptx.store(
+                        Shared(
+                            address,
+                            stage * shared.stage_bytes + b.offset + panel * b.panel_bytes(),
+                        ),
+                        &zeros,
+                    );
+                }
+            }
+            ptx.increase(next, schedule.plan.consumer_threads() * VECTOR_BYTES);
+        },
+    );
+    ptx.async_proxy_fence();
+    ptx.sync_warp();
+    sync_consumers(ptx, schedule.plan);
 }

@@ -10,11 +10,7 @@ use crate::{Plan, Shape};
 /// Deferred stores further apart than this many K blocks disturb the loads no less.
 const WIDEST_STORE_SPACING: u32 = 4;
 /// How much of the operands a launch brings into L2 before the one before it has ended.
-const PREFETCH_BYTES: u64 = 4 << 20;
-
-pub fn knob(name: &str) -> Option<u64> {
-    std::env::var(name).ok()?.parse().ok()
-}
+const PREFETCH_BYTES: u64 = 6 << 20;
 
 /// Kernels add such counts in 32 bits.
 fn count(value: u64) -> Option<u32> {
@@ -106,14 +102,15 @@ impl Context<'_> {
 
     fn ctas_per_tile(&self) -> u32 {
         let units = self.partition.slot_rows * self.tiled.cluster_tile()[1] / ReducePlan::UNIT;
-        (units * ReducePlan::sharers(self.partition.pieces())).div_ceil(HELPER_THREADS)
+        (units * ReducePlan::sharers(self.partition.pieces()))
+            .div_ceil(HELPER_THREADS * ReducePlan::UNITS_A_THREAD)
     }
 
     fn value(&self, param: Param) -> Argument {
         let Problem { shape, a, b, out } = *self.problem;
         let (tiled, partition) = (self.tiled, self.partition);
-        let input = |matrix: Matrix, tile: &OperandTile| {
-            Argument::TensorMap(matrix.tensor_map(tile.box_size(), tile.swizzle_bytes, out.address))
+        let input = |matrix: Matrix, tile: &OperandTile, box_size| {
+            Argument::TensorMap(matrix.tensor_map(box_size, tile.swizzle_bytes, out.address))
         };
         let output = |is_full| {
             let chunk = tiled.store.as_ref().and_then(|store| store.chunk(is_full));
@@ -122,8 +119,11 @@ impl Context<'_> {
             Argument::TensorMap(out.tensor_map(box_size, swizzle_bytes, out.address))
         };
         Argument::U32(match param {
-            Param::MapA => return input(a, &tiled.a),
-            Param::MapB => return input(b, &tiled.b),
+            Param::MapA => return input(a, &tiled.a, tiled.a.box_size()),
+            Param::MapB if tiled.narrows => {
+                return input(b, &tiled.b, [tiled.b.box_size()[0], partition.tile_columns]);
+            }
+            Param::MapB => return input(b, &tiled.b, tiled.b.box_size()),
             Param::MapOut => return output(true),
             Param::MapOutTail => return output(false),
             Param::Out => return Argument::U64(out.address),
@@ -145,9 +145,6 @@ impl Context<'_> {
                 (partition.blocks / (deferred + 1)).clamp(1, WIDEST_STORE_SPACING)
             }
             Param::Prefetch => self.prefetch_blocks(),
-            Param::StreamB => {
-                knob("X_STREAM").map_or((partition.tiles_m == 1).into(), |it| it as u32)
-            }
             Param::TilesM => partition.tiles_m,
             Param::TilesN => partition.tiles_n,
             Param::Band => partition.band,
@@ -160,7 +157,7 @@ impl Context<'_> {
             Param::Spans => partition.spans as u32,
             Param::SlotRows => partition.slot_rows,
             Param::TileRows => tiled.cluster_tile()[0],
-            Param::TileColumns => tiled.cluster_tile()[1],
+            Param::TileColumns => partition.tile_columns,
             Param::SlotSkew => (tiled.scheme == Scheme::StreamK).into(),
             Param::Sharers => ReducePlan::sharers(partition.pieces()),
             Param::CtasPerTile => self.ctas_per_tile(),
@@ -168,14 +165,16 @@ impl Context<'_> {
         })
     }
 
-    /// Each CTA prefetches this many of its K blocks.
+    /// Each CTA prefetches this many of its K blocks, of the operands that only it reads.
     fn prefetch_blocks(&self) -> u32 {
-        let (Shape { m, n, .. }, tiled) = (self.problem.shape, self.tiled);
-        let block_bytes =
-            (u64::from(m) + u64::from(n)) * u64::from(tiled.tile.k * tiled.a.dtype.bytes());
-        let blocks = knob("X_PREFETCH").map_or(PREFETCH_BYTES, |it| it << 20)
-            / block_bytes
-            / u64::from(self.partition.splits);
-        blocks.min((4 * tiled.stages).into()) as u32
+        let (Shape { m, n, .. }, tiled, partition) =
+            (self.problem.shape, self.tiled, self.partition);
+        let streamed = |rows, other_tiles| if other_tiles == 1 { u64::from(rows) } else { 0 };
+        let rows = streamed(m, partition.tiles_n) + streamed(n, partition.tiles_m);
+        let block_bytes = rows * u64::from(tiled.tile.k * tiled.a.dtype.bytes());
+        let blocks = (PREFETCH_BYTES / u64::from(partition.splits))
+            .checked_div(block_bytes)
+            .unwrap_or(0);
+        blocks.min(tiled.stages.into()) as u32
     }
 }

@@ -127,7 +127,7 @@ impl Job<'_> {
             partials,
         };
         launches.push(context.multiply(self.choice.kernel)?);
-        if partition.split_tiles() > 0 && arguments::knob("X_NOREDUCE").is_none() {
+        if partition.split_tiles() > 0 {
             let reduce = plan.helper(|kernel| matches!(kernel, KernelPlan::Reduce(_)));
             launches.push(context.reduce(reduce)?);
         }

@@ -1,7 +1,323 @@
-use super::Plan;
+//! A plan in words, for `gemm explain` and for the docs of generated items.
+
+use std::fmt;
+
+use super::{Choice, CostModel, KernelPlan, Partition, Plan, Scheme, TiledPlan};
+use crate::hardware::{Machine, SHARED_BYTES};
+use crate::text::thousands;
+use crate::{Major, Matrix, Problem, Shape};
+
+/// The dense 16-bit operations a microsecond that a rested H100 sustains.
+const PEAK_FLOPS: f64 = 800e6;
+/// The bytes a microsecond that its memory sustains.
+const PEAK_BYTES: f64 = 3.1e6;
+const MACHINE: Machine = Machine::H100;
+
+struct Explanation<'a> {
+    plan: &'a Plan,
+    shape: Option<Shape>,
+}
+
 impl Plan {
-    /// x
-    pub fn explain(&self, _: Option<crate::Shape>) -> impl std::fmt::Display {
-        ""
+    /// Describes the kernels, or the one that an H100 would take for dense matrices of a shape.
+    pub fn explain(&self, shape: Option<Shape>) -> impl fmt::Display {
+        Explanation { plan: self, shape }
     }
+}
+
+fn line(f: &mut fmt::Formatter<'_>, label: &str, text: impl fmt::Display) -> fmt::Result {
+    writeln!(f, "{label:<15}{text}")
+}
+
+impl fmt::Display for Explanation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        line(f, "declaration", &self.plan.spec)?;
+        match self.shape {
+            None => list_kernels(f, self.plan),
+            Some(shape) => describe_launch(f, self.plan, shape),
+        }
+    }
+}
+
+fn list_kernels(f: &mut fmt::Formatter<'_>, plan: &Plan) -> fmt::Result {
+    line(f, "arch", plan.kernels[0].arch())?;
+    let width = plan
+        .kernels
+        .iter()
+        .map(|kernel| kernel.name().len())
+        .max()
+        .unwrap_or(0);
+    writeln!(
+        f,
+        "\n{:width$}  stages  threads  registers  shared memory  K splits",
+        "kernel"
+    )?;
+    for kernel in &plan.kernels {
+        write!(f, "{:width$}", kernel.name())?;
+        match kernel {
+            KernelPlan::Tiled(tiled) => {
+                let TiledPlan {
+                    stages,
+                    threads,
+                    registers,
+                    shared,
+                    ..
+                } = &**tiled;
+                let splits = match (tiled.scheme, tiled.splits) {
+                    (Scheme::StreamK, _) | (_, None) => "by shape".to_owned(),
+                    (_, Some(splits)) => splits.to_string(),
+                };
+                let (registers, shared) = (registers.consumer, thousands(shared.total));
+                writeln!(
+                    f,
+                    "  {stages:6}  {threads:7}  {registers:9}  {shared:>13}  {splits:>8}"
+                )
+            }
+            KernelPlan::Reduce(_) => writeln!(f, "  adds partial sums from the workspace"),
+            KernelPlan::Repack(_) => writeln!(f, "  copies an operand that TMA cannot address"),
+        }?;
+    }
+    Ok(())
+}
+
+fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, shape: Shape) -> fmt::Result {
+    line(
+        f,
+        "shape",
+        format!("{shape}, dense, on an H100 SXM with {} SMs", MACHINE.sms),
+    )?;
+    if shape.m == 0 || shape.n == 0 {
+        return line(f, "kernel", "none: the output is empty");
+    }
+    let choice = plan.select(shape, MACHINE);
+    let (kernel, tiled) = (&plan.kernels[choice.kernel], plan.tiled(choice));
+    let partition = Partition::new(tiled, shape, choice.splits, MACHINE);
+    let estimate = |choice| plan.estimate(shape, choice, MACHINE, &CostModel::H100);
+    let best_of = |is_wanted: &dyn Fn(Choice) -> bool| {
+        let times = plan
+            .choices(shape, MACHINE)
+            .filter(|&it| is_wanted(it))
+            .map(estimate);
+        times.min_by(f64::total_cmp)
+    };
+    let time = estimate(choice);
+
+    line(
+        f,
+        "kernel",
+        format!("{} for {}", kernel.name(), kernel.arch()),
+    )?;
+    let ways = plan.choices(shape, MACHINE).count();
+    let why = match best_of(&|other| other != choice) {
+        None => "it is the only way that the declaration allows".to_owned(),
+        Some(next) => {
+            format!("the fastest estimate of {ways} ways: {time:.1} µs, and the next {next:.1} µs")
+        }
+    };
+    line(f, "why", why)?;
+    describe_kernel(f, tiled, &partition)?;
+    describe_grid(f, tiled, &partition)?;
+
+    let splits_k =
+        |choice: Choice| choice.splits > 1 || plan.tiled(choice).scheme == Scheme::StreamK;
+    let cooperation = match (best_of(&splits_k), best_of(&|it| !splits_k(it))) {
+        (None, _) => "none that the declaration allows applies to this shape".to_owned(),
+        (Some(split), alone) => {
+            let alone = alone.unwrap_or_else(|| {
+                estimate(Choice {
+                    splits: 1,
+                    ..choice
+                })
+            });
+            let verdict = if split < alone {
+                "pays"
+            } else {
+                "does not pay"
+            };
+            let times = format!("{split:.1} µs with K split, {alone:.1} µs without");
+            format!(
+                "{verdict}: an estimated gain of {:.2}x ({times})",
+                alone / split
+            )
+        }
+    };
+    line(f, "cooperation", cooperation)?;
+    describe_memory(f, plan, shape, choice)
+}
+
+fn describe_kernel(
+    f: &mut fmt::Formatter<'_>,
+    plan: &TiledPlan,
+    partition: &Partition,
+) -> fmt::Result {
+    let TiledPlan {
+        tile,
+        registers,
+        shared,
+        ..
+    } = plan;
+    match partition.tile_columns {
+        columns if plan.narrows && columns < tile.n => line(
+            f,
+            "tile",
+            format!("{tile}, narrowed to {columns} columns to fill the SMs"),
+        ),
+        _ => line(f, "tile", tile),
+    }?;
+    let depth = plan.cluster_size(partition.splits) / plan.sharing_ctas();
+    line(
+        f,
+        "cluster",
+        format!("{}x{}x{depth}", plan.cluster_m, plan.cluster_n),
+    )?;
+    line(
+        f,
+        "stages",
+        format!("{} of {} bytes", plan.stages, thousands(shared.stage_bytes)),
+    )?;
+    line(
+        f,
+        "shared memory",
+        format!(
+            "{} of {} bytes",
+            thousands(shared.total),
+            thousands(SHARED_BYTES)
+        ),
+    )?;
+    line(
+        f,
+        "threads",
+        format!(
+            "{}, of which {} multiply",
+            plan.threads,
+            plan.consumer_threads()
+        ),
+    )?;
+    let (producer, consumer) = (registers.producer, registers.consumer);
+    line(
+        f,
+        "registers",
+        format!("at most {producer} a producer thread, {consumer} a consumer"),
+    )?;
+    plan.store.iter().try_for_each(|store| {
+        let (deferred, all) = (
+            store.deferred.len(),
+            store.deferred.len() + store.immediate.len(),
+        );
+        line(
+            f,
+            "stores",
+            format!("{deferred} of a warp's {all} are deferred into the next tile"),
+        )
+    })
+}
+
+fn describe_grid(
+    f: &mut fmt::Formatter<'_>,
+    plan: &TiledPlan,
+    partition: &Partition,
+) -> fmt::Result {
+    let size = plan.cluster_size(partition.splits);
+    let (wave, clusters) = (
+        u64::from(MACHINE.resident_clusters(size)),
+        partition.cluster_turns(plan),
+    );
+    let launched = if plan.scheme == Scheme::Cluster {
+        clusters
+    } else {
+        clusters.min(wave)
+    };
+    let ctas = thousands(u128::from(launched) * u128::from(size));
+    line(f, "grid", format!("{ctas} CTAs in clusters of {size}"))?;
+    let tiles = |count: u64| thousands(u128::from(count) * u128::from(plan.sharing_ctas()));
+    line(
+        f,
+        "waves",
+        format!(
+            "{:.2}, over {} tiles",
+            clusters as f64 / wave as f64,
+            tiles(partition.tiles())
+        ),
+    )?;
+
+    let blocks = format!("{} blocks of {}", thousands(partition.blocks), plan.tile.k);
+    let (splits, each) = (
+        partition.splits,
+        thousands(partition.blocks.div_ceil(partition.splits)),
+    );
+    let even = |how| format!("{blocks} in {splits} splits of at most {each}, added {how}");
+    let text = match plan.scheme {
+        Scheme::StreamK if partition.split_tiles() > 0 => format!(
+            "{blocks}; the last {} tiles are cut into spans of {}, added by the reduce kernel",
+            tiles(partition.split_tiles()),
+            thousands(partition.span_length),
+        ),
+        Scheme::TwoPhase => even("by the reduce kernel"),
+        Scheme::Atomic => even("atomically in the workspace"),
+        Scheme::Cluster if splits > 1 => even("through the cluster's shared memory"),
+        _ => format!("none: one CTA sums all {blocks}"),
+    };
+    line(f, "K partition", text)
+}
+
+fn describe_memory(
+    f: &mut fmt::Formatter<'_>,
+    plan: &Plan,
+    shape: Shape,
+    choice: Choice,
+) -> fmt::Result {
+    let (Shape { m, n, k }, types, layout) = (shape, plan.spec.precision, plan.spec.layout);
+    let dense = |dtype, major, rows, cols| match major {
+        Major::Row => Matrix::dense(dtype, 0, rows, cols),
+        Major::Col => Matrix::dense(dtype, 0, cols, rows),
+    };
+    let (a, b, out) = (
+        dense(types.a, layout.a, m, k),
+        dense(types.b, layout.b, k, n),
+        dense(types.out, Major::Row, m, n),
+    );
+    for (name, matrix) in [("a", a), ("b", b)]
+        .into_iter()
+        .filter(|(_, it)| it.copy_bytes() > 0)
+    {
+        let (pitch, time) = (
+            thousands(matrix.pitch_bytes),
+            CostModel::H100.repack_time(matrix.copy_bytes()),
+        );
+        line(
+            f,
+            "repack",
+            format!(
+                "`{name}`, as its pitch of {pitch} bytes is no multiple of 16: about {time:.1} µs more"
+            ),
+        )?;
+    }
+    let problem = Problem { shape, a, b, out };
+    line(
+        f,
+        "workspace",
+        format!(
+            "{} bytes",
+            thousands(plan.job(&problem, choice, MACHINE).workspace_bytes())
+        ),
+    )?;
+
+    let bytes: f64 = [a, b, out]
+        .iter()
+        .map(|it| it.line_bytes() as f64 * f64::from(it.lines))
+        .sum();
+    let arithmetic = 2.0 * f64::from(m) * f64::from(n) * f64::from(k) / PEAK_FLOPS;
+    let memory = bytes / PEAK_BYTES;
+    let bound = if arithmetic > memory {
+        "arithmetic"
+    } else {
+        "memory"
+    };
+    line(
+        f,
+        "roofline",
+        format!(
+            "bound by {bound}: {arithmetic:.1} µs of arithmetic, {memory:.1} µs of memory traffic"
+        ),
+    )
 }

@@ -22,13 +22,18 @@ const fn usual(
 /// What `auto` chooses from. Each kernel costs load time, so each must win somewhere.
 const AUTO: &[Recipe] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole, None),
-    usual((128, 256, 64), (2, 1), Scheme::StreamK, None),
     usual((192, 192, 64), (2, 1), Scheme::Whole, None),
+    usual((128, 192, 64), (2, 1), Scheme::Whole, None),
+    usual((128, 160, 64), (2, 1), Scheme::Whole, None),
     usual((128, 128, 64), (2, 1), Scheme::Whole, None),
-    usual((128, 128, 64), (1, 1), Scheme::Cluster, None),
-    usual((128, 128, 64), (1, 1), Scheme::TwoPhase, None),
-    usual((64, 64, 64), (1, 1), Scheme::Cluster, None),
-    usual((16, 64, 64), (1, 1), Scheme::Cluster, None),
+    usual((64, 128, 64), (2, 1), Scheme::Whole, None),
+    usual((64, 64, 128), (2, 1), Scheme::Whole, None),
+    usual((64, 64, 128), (1, 1), Scheme::Cluster, None),
+    usual((128, 256, 64), (2, 1), Scheme::TwoPhase, None),
+    usual((128, 128, 64), (2, 2), Scheme::TwoPhase, None),
+    usual((64, 128, 64), (2, 1), Scheme::TwoPhase, None),
+    usual((32, 64, 128), (1, 1), Scheme::Cluster, None),
+    usual((16, 64, 128), (1, 1), Scheme::Cluster, None),
 ];
 
 /// For a stated number of stages that none of the usual tiles has room for.
@@ -63,7 +68,7 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
         family.insert(0, TiledPlan::new(spec, as_declared(spec, SMALLEST))?);
     }
     if spec.determinism == Some(Determinism::BatchInvariant) {
-        // The ends of the splits, and the zeros that pad the last block, follow the tile's K.
+        // Only `SMALLEST` can differ from the others.
         let depth = family[0].tile.k;
         family.retain(|plan| plan.tile.k == depth);
     }
@@ -107,8 +112,14 @@ fn as_declared(spec: &Spec, recipe: Recipe) -> Recipe {
     let is_crowded =
         scheme == Scheme::Cluster && m * n * splits.unwrap_or(2) > PORTABLE_CLUSTER_CTAS;
     let sharing = if is_crowded { (1, 1) } else { recipe.sharing };
+    // Where the splits end, and which zeros pad the last block, must not differ between kernels.
+    let k = if is_invariant && spec.tile.is_none() {
+        recipe.tile.k.min(AUTO[0].tile.k)
+    } else {
+        recipe.tile.k
+    };
     Recipe {
-        tile: recipe.tile,
+        tile: Tile { k, ..recipe.tile },
         sharing: spec
             .cluster
             .map_or(sharing, |cluster| (cluster.m, cluster.n)),

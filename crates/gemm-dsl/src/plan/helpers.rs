@@ -22,6 +22,8 @@ impl ReducePlan {
     pub(crate) const UNIT: u32 = 4;
     /// The loads that a thread has in flight.
     pub(crate) const LOADS: u32 = 8;
+    pub(crate) const UNITS_A_THREAD: u32 = 2;
+    pub(crate) const PIECES_AT_ONCE: u32 = Self::LOADS / Self::UNITS_A_THREAD;
 
     pub(super) const PARAMS: &[Param] = &[
         Param::Out,
@@ -48,7 +50,7 @@ impl ReducePlan {
     /// This fixes the order of the sum, and so it may depend on nothing but the count.
     pub(crate) fn sharers(pieces: u32) -> u32 {
         pieces
-            .div_ceil(Self::LOADS)
+            .div_ceil(Self::PIECES_AT_ONCE)
             .next_power_of_two()
             .min(WARP_THREADS / 2)
     }

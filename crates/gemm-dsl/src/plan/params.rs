@@ -41,8 +41,6 @@ params! {
     StoreSpacing: U32 = "store_spacing",
     /// The K blocks to bring into L2 while the kernel before still runs.
     Prefetch: U32 = "prefetch_blocks",
-    /// 1 if nothing reads a part of `b` twice, so that L2 need not keep it.
-    StreamB: U32 = "stream_b",
 
     // The fields of `Partition`.
     TilesM: U32 = "tiles_m",
@@ -57,7 +55,7 @@ params! {
     Spans: U32 = "spans",
     SlotRows: U32 = "slot_rows",
 
-    /// The sides of a cluster tile.
+    /// The sides of a cluster tile in this launch.
     TileRows: U32 = "tile_rows",
     TileColumns: U32 = "tile_columns",
     /// 1 if the slot of a piece is its span plus its tile, and 0 if it is just its span.

@@ -7,6 +7,8 @@ use crate::hardware::Machine;
 /// The rows of the output that one band of the raster spans. A wave of 128x256 tiles then covers
 /// a square, which needs the least of `a` and `b` from memory.
 const BAND_ROWS: u32 = 2048;
+/// A narrower tile would load more of `a` than of `b`.
+const NARROWEST: u32 = 16;
 /// A shorter span of stream-K would cost more to write out than to sum.
 const SHORTEST_SPAN: u32 = 4;
 
@@ -19,6 +21,8 @@ const SHORTEST_SPAN: u32 = 4;
 pub struct Partition {
     pub tiles_m: u32,
     pub tiles_n: u32,
+    /// The columns of a tile, which a kernel that narrows has fewer of than it could.
+    pub tile_columns: u32,
     /// The raster runs down this many tiles before it moves across.
     pub band: u32,
     /// The steps along K.
@@ -38,7 +42,12 @@ pub struct Partition {
 
 impl Partition {
     pub fn new(plan: &TiledPlan, shape: Shape, splits: u32, machine: Machine) -> Self {
-        let [rows, columns] = plan.cluster_tile();
+        let [rows, widest] = plan.cluster_tile();
+        let columns = if plan.narrows {
+            narrowed(plan, shape, splits, machine)
+        } else {
+            widest
+        };
         let (tiles_m, tiles_n) = (shape.m.div_ceil(rows), shape.n.div_ceil(columns));
         let tiles = u64::from(tiles_m) * u64::from(tiles_n);
         let blocks = shape.k.div_ceil(plan.tile.k);
@@ -51,6 +60,7 @@ impl Partition {
         let even = Self {
             tiles_m,
             tiles_n,
+            tile_columns: columns,
             band: (BAND_ROWS / rows).min(tiles_m).max(1),
             blocks,
             splits,
@@ -110,6 +120,15 @@ impl Partition {
         u64::from(self.tiles_m) * u64::from(self.tiles_n)
     }
 
+    /// The turns that clusters take: tiles, splits of tiles, or spans.
+    pub fn cluster_turns(&self, plan: &TiledPlan) -> u64 {
+        match plan.scheme {
+            Scheme::Cluster => self.tiles(),
+            Scheme::StreamK => self.whole_tiles + self.spans,
+            _ => self.items,
+        }
+    }
+
     /// The tiles that the reduce kernel finishes.
     pub fn split_tiles(&self) -> u64 {
         self.tiles() - self.whole_tiles
@@ -119,4 +138,13 @@ impl Partition {
     pub fn pieces(&self) -> u32 {
         self.tile_length.div_ceil(self.span_length)
     }
+}
+
+/// The fewest columns a tile that take no more waves than the full tile would.
+fn narrowed(plan: &TiledPlan, shape: Shape, splits: u32, machine: Machine) -> u32 {
+    let wave = u64::from(machine.resident_clusters(plan.cluster_size(splits)));
+    let tiles_m = u64::from(shape.m.div_ceil(plan.tile.m)).max(1);
+    let room = (tiles_m * u64::from(shape.n.div_ceil(plan.tile.n))).next_multiple_of(wave);
+    let columns = u64::from(shape.n).div_ceil((room / tiles_m).max(1)) as u32;
+    columns.next_multiple_of(8).max(NARROWEST)
 }

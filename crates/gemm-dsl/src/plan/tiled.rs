@@ -9,7 +9,7 @@ use crate::{Major, Precision, Resources, Spec, Tile};
 /// A consumer frees a stage only once it has started on the next.
 pub const MIN_STAGES: u32 = 2;
 /// Deeper pipelines than this hide no more latency.
-const MAX_AUTO_STAGES: u32 = 8;
+const MAX_AUTO_STAGES: u32 = 10;
 /// What a consumer needs beside its sums and deferred chunks, for ptxas not to spill.
 const CONSUMER_SCRATCH: u32 = 32;
 /// The period of the widest swizzle.
@@ -105,6 +105,8 @@ pub struct TiledPlan {
     pub(crate) stages: u32,
     /// Whether `b` gives the wgmmas their rows and `a` their columns: the skinny kernel.
     pub(crate) is_swapped: bool,
+    /// Whether a launch may give each CTA fewer columns than the tile has, to use every SM.
+    pub(crate) narrows: bool,
     pub(crate) a: OperandTile,
     pub(crate) b: OperandTile,
     pub(crate) threads: u32,
@@ -195,6 +197,9 @@ impl TiledPlan {
             total_bytes,
         })?;
 
+        // Columns can be left out only where they are whole lines of a box that one CTA loads.
+        let is_alone = scheme == Scheme::Cluster && cluster_m * cluster_n == 1;
+        let narrows = is_swapped && is_alone && !b_is_mn_major && spec.tile.is_none();
         let store =
             stores_by_tma.then(|| StorePlan::new(precision.out, slabs, width, spare, buffers));
         Ok(Self {
@@ -206,6 +211,7 @@ impl TiledPlan {
             splits,
             stages,
             is_swapped,
+            narrows,
             a,
             b,
             threads,
@@ -218,7 +224,7 @@ impl TiledPlan {
                 producer,
                 consumer,
             },
-            params: params(scheme, store.as_ref()),
+            params: params(scheme, narrows, store.as_ref()),
             store,
             shared,
         })
@@ -297,16 +303,17 @@ fn shared_pitch(tile: Tile) -> u32 {
 }
 
 /// Each parameter costs host time at every launch, so a kernel has only those that it reads.
-fn params(scheme: Scheme, store: Option<&StorePlan>) -> Vec<Param> {
+fn params(scheme: Scheme, narrows: bool, store: Option<&StorePlan>) -> Vec<Param> {
     use Param::*;
     let has_chunk = |is_full| store.is_some_and(|store| store.chunk(is_full).is_some());
     let writes_output = store.is_some() || scheme == Scheme::Cluster;
-    let groups: [(bool, &[Param]); 12] = [
+    let groups: [(bool, &[Param]); 13] = [
         (true, &[MapA, MapB]),
         (has_chunk(true), &[MapOut]),
         (has_chunk(false), &[MapOutTail]),
         (writes_output, &[Out, OutPitch, N]),
-        (true, &[M, TilesM, TilesN, Band, Blocks, Prefetch, StreamB]),
+        (true, &[M, TilesM, TilesN, Band, Blocks, Prefetch]),
+        (narrows, &[TileColumns]),
         (scheme != Scheme::Cluster, &[Items]),
         (store.is_some(), &[TmaColumns]),
         (

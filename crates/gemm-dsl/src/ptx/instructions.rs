@@ -302,8 +302,8 @@ impl Ptx {
     }
 
     /// Arrives, and keeps the phase open until copies have delivered `bytes`.
-    pub fn barrier_expect_bytes(&self, barrier: Shared, bytes: u32) {
-        let operands = vec![Operand::Sink, barrier.into(), constant(bytes)];
+    pub fn barrier_expect_bytes(&self, barrier: Shared, bytes: Reg<u32>) {
+        let operands = vec![Operand::Sink, barrier.into(), operand(bytes)];
         self.emit(Op::BarrierExpectBytes, operands);
     }
 

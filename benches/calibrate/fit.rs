@@ -1,0 +1,153 @@
+//! Finds the coefficients that best predict the measured times, and above all their order.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use gemm_dsl::hardware::Machine;
+use gemm_dsl::{Choice, CostModel, Plan, Shape};
+
+use crate::Result;
+
+const MACHINE: Machine = Machine::H100;
+/// Estimates within about this ratio of each other count as a toss-up.
+const TOSS_UP: f64 = 0.02;
+
+/// The times of the choices of one declaration at one shape.
+struct Race<'a> {
+    plan: &'a Plan,
+    shape: Shape,
+    times: Vec<(Choice, f64)>,
+}
+
+pub fn run(measurements: &str) -> Result<()> {
+    let mut plans = BTreeMap::new();
+    let mut rows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for line in measurements.lines() {
+        let [spec, shape, kernel, splits, micros] = line.split('\t').collect::<Vec<_>>()[..] else {
+            return Err(format!("not a measurement: {line}").into());
+        };
+        if let Entry::Vacant(entry) = plans.entry(spec) {
+            entry.insert(spec.parse::<Plan>()?);
+        }
+        rows.entry((spec, shape)).or_default().push((
+            kernel,
+            splits.parse::<u32>()?,
+            micros.parse()?,
+        ));
+    }
+    let mut races = Vec::new();
+    for ((spec, shape), rows) in rows {
+        let (plan, shape) = (&plans[spec], shape.parse()?);
+        let timed = |choice: Choice| {
+            let key = (plan.kernels[choice.kernel()].name(), choice.splits());
+            Some((
+                choice,
+                rows.iter().find(|row| (row.0, row.1) == (&key.0, key.1))?.2,
+            ))
+        };
+        let times: Vec<_> = plan.choices(shape, MACHINE).filter_map(timed).collect();
+        races.extend((!times.is_empty()).then_some(Race { plan, shape, times }));
+    }
+
+    report("the present model", &races, &CostModel::H100);
+    let (even, odd) = (races.iter().step_by(2), races.iter().skip(1).step_by(2));
+    report(
+        "fitted to half of the shapes, on the other half",
+        odd,
+        &fit(&even.collect::<Vec<_>>()),
+    );
+    let mut model = fit(&races.iter().collect::<Vec<_>>());
+    report("fitted to all", &races, &model);
+    for (name, value) in model.coefficients() {
+        println!("{name}: {value:.3e},");
+    }
+    Ok(())
+}
+
+/// Scales one coefficient at a time, in ever smaller steps, for as long as that helps.
+fn fit(races: &[&Race]) -> CostModel {
+    let loss = |model: &CostModel| races.iter().map(|race| race.loss(model)).sum::<f64>();
+    let mut best = CostModel::H100;
+    let (mut least, count) = (loss(&best), best.coefficients().len());
+    for step in [1.3, 1.1, 1.04, 1.015, 1.005] {
+        let mut before = f64::INFINITY;
+        while least < before * 0.9998 {
+            before = least;
+            for (index, factor) in (0..count).flat_map(|index| [(index, step), (index, 1.0 / step)])
+            {
+                let mut trial = best;
+                *trial.coefficients()[index].1 *= factor;
+                let loss = loss(&trial);
+                if loss < least {
+                    (best, least) = (trial, loss);
+                }
+            }
+        }
+    }
+    best
+}
+
+impl Race<'_> {
+    fn fastest(&self) -> f64 {
+        self.times
+            .iter()
+            .map(|entry| entry.1)
+            .fold(f64::INFINITY, f64::min)
+    }
+
+    /// Each choice's estimate and its measured time.
+    fn compare(&self, model: &CostModel) -> Vec<(f64, f64)> {
+        let estimate = |choice| self.plan.estimate(self.shape, choice, MACHINE, model);
+        self.times
+            .iter()
+            .map(|&(choice, time)| (estimate(choice), time))
+            .collect()
+    }
+
+    /// The error of the estimates, mostly of the fast choices, plus the time lost by trusting them.
+    fn loss(&self, model: &CostModel) -> f64 {
+        let (pairs, fastest) = (self.compare(model), self.fastest());
+        let lowest = pairs
+            .iter()
+            .map(|pair| pair.0)
+            .fold(f64::INFINITY, f64::min);
+        let mean = |term: &dyn Fn(f64, f64) -> (f64, f64)| {
+            let terms = pairs.iter().map(|&(estimate, time)| term(estimate, time));
+            let (weights, sum) = terms.fold((0.0, 0.0), |sums, (weight, value)| {
+                (sums.0 + weight, sums.1 + weight * value)
+            });
+            sum / weights
+        };
+        let error =
+            mean(&|estimate, time| ((fastest / time).powi(3), (estimate / time).ln().abs()));
+        let regret = mean(&|estimate, time| {
+            (
+                (lowest / estimate).powf(TOSS_UP.recip()),
+                (time / fastest).ln(),
+            )
+        });
+        error + 2.0 * regret
+    }
+}
+
+fn report<'a>(label: &str, races: impl IntoIterator<Item = &'a Race<'a>>, model: &CostModel) {
+    let (mut errors, mut regrets) = (Vec::new(), Vec::new());
+    for race in races {
+        let chosen = race
+            .compare(model)
+            .into_iter()
+            .min_by(|x, y| x.0.total_cmp(&y.0));
+        let (estimate, time) = chosen.expect("a race has entrants");
+        errors.push((estimate / time - 1.0).abs());
+        regrets.push(time / race.fastest() - 1.0);
+    }
+    let percent = |values: &[f64]| 100.0 * values.iter().sum::<f64>() / values.len() as f64;
+    let behind = regrets.iter().filter(|&&regret| regret > 0.05).count();
+    println!(
+        "{label}: the choice is {:.1}% behind the best on average, and over 5% behind on {behind} of {} \
+         shapes; its estimate is off by {:.1}% on average",
+        percent(&regrets),
+        regrets.len(),
+        percent(&errors),
+    );
+}
