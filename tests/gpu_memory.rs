@@ -42,7 +42,7 @@ fn load(device: &Device, keys: &str) -> Kernel {
 #[test]
 #[ignore = "needs a GPU"]
 fn heavy_memory_is_flat_over_100_000_launches() {
-    /// The driver takes memory for itself in pages of this size. It is 21 bytes a launch.
+    /// The driver takes memory for itself in pages of this size. A leak of 21 bytes a launch is more.
     const PAGE_BYTES: usize = 2 << 20;
     let (_turn, device) = (take_turn(), untracked_stream());
     let kernel = load(&device, "tile: 16x64x64, reduction: two_phase(4)");

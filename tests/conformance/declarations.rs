@@ -57,14 +57,18 @@ fn random_declarations_on_random_cases() {
     let specs = support::accepted_declarations(64);
     specs.par_iter().enumerate().for_each(|(index, spec)| {
         let subject = Subject::of(spec);
-        for ((m, n, k), placements, seed) in support::sample(&cases, index as u64, count) {
-            let mut case = Case::new(shape(m, n, k)).seed(seed);
-            for (place, placement) in [Case::a, Case::b, Case::out].into_iter().zip(placements) {
-                if let Some((offset, padding)) = placement {
-                    case = place(case, Placement { offset, padding });
+        let cases = support::sample(&cases, index as u64, count);
+        cases
+            .into_par_iter()
+            .for_each(|((m, n, k), placements, seed)| {
+                let mut case = Case::new(shape(m, n, k)).seed(seed);
+                for (place, placement) in [Case::a, Case::b, Case::out].into_iter().zip(placements)
+                {
+                    if let Some((offset, padding)) = placement {
+                        case = place(case, Placement { offset, padding });
+                    }
                 }
-            }
-            subject.verify(case);
-        }
+                subject.reseeded(seed).verify(case);
+            });
     });
 }

@@ -65,11 +65,17 @@ impl Batch {
         first..first + m
     }
 
+    fn output<Out: Element>(&self, m: usize) -> Buffer<Out> {
+        Buffer::zeros(&self.device, m, self.w.buffer.rows()).unwrap()
+    }
+
+    /// Writes the first rows of `y`.
     fn multiply<Out: Element>(
         &mut self,
         rows: Range<usize>,
         choice: Option<Choice>,
-    ) -> Buffer<Out> {
+        y: &mut Buffer<Out>,
+    ) {
         let Self {
             device,
             kernel,
@@ -77,23 +83,21 @@ impl Batch {
             w,
             workspace,
         } = self;
-        let mut y = Buffer::zeros(device, rows.len(), w.buffer.rows()).unwrap();
+        let out = y.view_mut().slice(..rows.len(), ..).unwrap();
         let a = x.buffer.view().slice(rows, ..).unwrap();
-        let args = Args::new(a, w.buffer.view().t(), y.view_mut());
+        let args = Args::new(a, w.buffer.view().t(), out);
         match choice {
             Some(choice) => kernel.launch_choice(device, args, workspace, choice),
             None => kernel.launch_with_workspace(device, args, workspace),
         }
         .unwrap();
-        y
     }
 
     /// The product of all the rows, of which the first few are held to the reference.
     fn whole<Out: Element + Scalar>(&mut self) -> Vec<Out> {
-        let whole = self
-            .multiply(0..self.x.buffer.rows(), None)
-            .to_vec()
-            .unwrap();
+        let mut y = self.output(self.x.buffer.rows());
+        self.multiply(0..y.rows(), None, &mut y);
+        let whole = y.to_vec().unwrap();
         let a = Matrix::new(&self.x.values, 4, self.x.buffer.cols()).unwrap();
         let out = Matrix::new(&whole, 4, self.w.buffer.rows()).unwrap();
         compare(a, self.w.matrix().t(), out, Tolerance::Bound).unwrap();
@@ -115,10 +119,11 @@ fn heavy_repeated_launches_give_the_same_bits() {
             (1000, 70, 520)
         };
         let mut batch = Batch::new::<f32>(device, declaration, [2 * m, n, 2000]);
+        let mut outputs: Vec<Buffer<f32>> = (0..launches).map(|_| batch.output(m)).collect();
         // Two inputs take turns, so that what the last launch left in the workspace is wrong.
-        let outputs: Vec<Buffer<f32>> = (0..launches)
-            .map(|turn| batch.multiply(turn % 2 * m..(turn % 2 + 1) * m, None))
-            .collect();
+        for (y, rows) in outputs.iter_mut().zip([0..m, m..2 * m].into_iter().cycle()) {
+            batch.multiply(rows, None, y);
+        }
         let first = [0, 1].map(|turn| outputs[turn].to_vec().unwrap());
         assert!(!same_bits(&first[0], &first[1]));
         for (turn, y) in outputs.iter().enumerate() {
@@ -138,7 +143,9 @@ fn a_row_has_the_same_bits_from_every_batch_invariant_choice() {
         for m in [1, 17, 65, 259] {
             let rows = batch.window(m);
             for choice in batch.kernel.choices(batch.shape(m)) {
-                let y = batch.multiply(rows.clone(), Some(choice)).to_vec().unwrap();
+                let mut y = batch.output(m);
+                batch.multiply(rows.clone(), Some(choice), &mut y);
+                let y = y.to_vec().unwrap();
                 assert!(
                     same_bits(&y, &whole[rows.start * n..rows.end * n]),
                     "{:?}: rows {rows:?}, {choice:?}",
@@ -153,28 +160,15 @@ fn a_row_has_the_same_bits_from_every_batch_invariant_choice() {
 fn verify_every_batch_size<Out: Element + Scalar>(out: &str, reduction: &str) {
     let mut batch = Batch::invariant::<Out>(untracked_stream(), out, reduction);
     let (whole, n) = (batch.whole::<Out>(), batch.w.buffer.rows());
-    let mut y = Buffer::<Out>::zeros(&batch.device, batch.x.buffer.rows(), n).unwrap();
+    let mut y = batch.output::<Out>(batch.x.buffer.rows());
     for m in 1..=y.rows() {
         let (rows, compared) = (batch.window(m), m.min(8));
-        let Batch {
-            device,
-            kernel,
-            x,
-            w,
-            workspace,
-        } = &mut batch;
-        let args = Args::new(
-            x.buffer.view().slice(rows.clone(), ..).unwrap(),
-            w.buffer.view().t(),
-            y.view_mut().slice(..m, ..).unwrap(),
-        );
-        kernel
-            .launch_with_workspace(device, args, workspace)
-            .unwrap();
+        batch.multiply(rows.clone(), None, &mut y);
         let expected = &whole[(rows.end - compared) * n..rows.end * n];
         assert!(
             same_bits(&download_rows(&y, m - compared..m), expected),
-            "{kernel:?}: rows {rows:?}"
+            "{:?}: rows {rows:?}",
+            batch.kernel
         );
     }
 }

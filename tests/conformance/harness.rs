@@ -16,7 +16,7 @@ pub const REDUCTIONS: [&str; 4] = ["cluster(4)", "two_phase(4)", "stream_k", "at
 pub fn device() -> Device {
     let device = devices::named();
     if device.is_simulator() {
-        simulator()
+        simulator(0)
     } else {
         device
     }
@@ -51,8 +51,8 @@ pub fn split_declarations(precision: &str, reductions: &[&str]) -> Vec<String> {
     reductions.iter().flat_map(with_each_tile).collect()
 }
 
-fn simulator() -> Device {
-    Simulator::new().sm_count(SIMULATED_SMS).device()
+fn simulator(seed: u64) -> Device {
+    Simulator::new().sm_count(SIMULATED_SMS).seed(seed).device()
 }
 
 pub fn shape(m: u32, n: u32, k: u32) -> Shape {
@@ -79,7 +79,22 @@ impl Subject {
             (device, kernel)
         };
         let (device, kernel) = load(device());
-        let twin = (!device.is_simulator()).then(|| load(simulator()));
+        let twin = (!device.is_simulator()).then(|| load(simulator(0)));
+        Self {
+            device,
+            kernel,
+            twin,
+        }
+    }
+
+    /// The same kernel on simulators of its own, since one simulator runs one launch at a time.
+    pub fn reseeded(&self, seed: u64) -> Self {
+        let own = |(device, kernel): (&Device, &Kernel)| match device.is_simulator() {
+            true => (simulator(seed), kernel.clone()),
+            false => (device.clone(), kernel.clone()),
+        };
+        let (device, kernel) = own((&self.device, &self.kernel));
+        let twin = self.twin.as_ref().map(|twin| own((&twin.0, &twin.1)));
         Self {
             device,
             kernel,
