@@ -1,0 +1,252 @@
+//! What holds of every choice of kernel, whichever the cost model prefers. No device is needed.
+
+#[expect(
+    dead_code,
+    reason = "this test needs only some of what the others share"
+)]
+mod support;
+
+use gemm_dsl::hardware::Machine;
+use gemm_dsl::{Determinism, KernelPlan, Major, Matrix, Plan, Problem, Reduction, Shape};
+use proptest::prelude::*;
+use proptest::sample::select;
+use rayon::prelude::*;
+
+const MAX: u32 = Shape::MAX_DIMENSION;
+const ADDRESS: u64 = 1 << 20;
+/// A launch is refused before it is laid out, if its workspace cannot be had.
+const ADDRESSABLE_BYTES: u64 = 1 << 48;
+const SHAPES_EACH: usize = 40;
+
+/// Random declarations seldom leave this much open.
+const OPEN: [&str; 9] = [
+    "",
+    "reduction: cluster",
+    "reduction: two_phase",
+    "reduction: atomic",
+    "reduction: stream_k",
+    "layout: col * row",
+    "determinism: batch_invariant",
+    "determinism: batch_invariant, reduction: cluster",
+    "determinism: batch_invariant, reduction: two_phase",
+];
+
+fn plans() -> Vec<Plan> {
+    let random = support::accepted_declarations(200);
+    let open = OPEN.map(|keys| format!("precision: bf16, {keys}").parse().unwrap());
+    random
+        .iter()
+        .map(|spec| spec.plan().clone())
+        .chain(open)
+        .collect()
+}
+
+/// Tries each plan that is `wanted` on random shapes and machines.
+fn for_each_case(wanted: fn(&Plan) -> bool, verify: impl Fn(&Plan, Shape, Machine) + Sync) {
+    let side = || {
+        prop_oneof![
+            select(&[0, 1, MAX - 1, MAX][..]),
+            1..300_u32,
+            1..20_000_u32,
+            1..=MAX
+        ]
+    };
+    let cases = (
+        side(),
+        side(),
+        side(),
+        prop_oneof![1..=200_u32, select(&[1, 132][..])],
+    );
+    let plans: Vec<_> = plans().into_iter().filter(wanted).collect();
+    assert!(plans.len() >= 3, "only {} declarations apply", plans.len());
+    plans.par_iter().enumerate().for_each(|(index, plan)| {
+        for (m, n, k, sms) in support::sample(&cases, index as u64, SHAPES_EACH) {
+            let shape = Shape { m, n, k };
+            // An overflow in the planner does not say which case it was.
+            let case = std::panic::AssertUnwindSafe(|| verify(plan, shape, Machine { sms }));
+            assert!(
+                std::panic::catch_unwind(case).is_ok(),
+                "`{}` at {shape} on {sms} SMs",
+                plan.spec
+            );
+        }
+    });
+}
+
+/// Matrices whose pitches are the least multiples of `pitch_step` bytes.
+fn problem(plan: &Plan, shape: Shape, pitch_step: u64) -> Problem {
+    let (types, layout) = (plan.spec.precision, plan.spec.layout);
+    let matrix = |dtype, major, rows, cols| {
+        let dense = match major {
+            Major::Row => Matrix::dense(dtype, ADDRESS, rows, cols),
+            Major::Col => Matrix::dense(dtype, ADDRESS, cols, rows),
+        };
+        let pitch_bytes = dense.pitch_bytes.next_multiple_of(pitch_step);
+        Matrix {
+            pitch_bytes,
+            ..dense
+        }
+    };
+    Problem {
+        shape,
+        a: matrix(types.a, layout.a, shape.m, shape.k),
+        b: matrix(types.b, layout.b, shape.k, shape.n),
+        out: matrix(types.out, Major::Row, shape.m, shape.n),
+    }
+}
+
+/// The shape itself, and others with fewer rows: around the tiles' edges, and in steps down to 0.
+fn smaller(shape: Shape) -> impl Iterator<Item = Shape> {
+    let steps = std::iter::successors(Some(shape.m), |&m| m.checked_sub(1 + m / 2));
+    let edges = [
+        15,
+        16,
+        17,
+        64,
+        65,
+        128,
+        129,
+        256,
+        257,
+        shape.m.saturating_sub(1),
+    ];
+    let rows = steps.chain(edges).filter(move |&m| m <= shape.m);
+    rows.map(move |m| Shape { m, ..shape })
+}
+
+fn any_plan(_: &Plan) -> bool {
+    true
+}
+
+fn splits_in_a_cluster(plan: &Plan) -> bool {
+    let depth = plan.spec.cluster.and_then(|cluster| cluster.k);
+    matches!(plan.spec.reduction, Some(Reduction::Cluster(_))) || depth > Some(1)
+}
+
+#[test]
+fn the_selection_is_one_of_the_choices() {
+    for_each_case(any_plan, |plan, shape, machine| {
+        let selected = plan.select(shape, machine);
+        assert!(
+            plan.choices(shape, machine)
+                .any(|choice| choice == selected)
+        );
+    });
+}
+
+#[test]
+fn only_gigabytes_are_too_large_to_launch() {
+    for_each_case(any_plan, |plan, shape, machine| {
+        let problem = problem(plan, shape, 1);
+        let has_gigabytes = [problem.a, problem.b, problem.out]
+            .iter()
+            .any(|matrix| matrix.line_bytes() > (1 << 30) / u64::from(matrix.lines.max(1)));
+        for choice in plan.choices(shape, machine) {
+            let job = plan.job(&problem, choice, machine);
+            if job.workspace_bytes() < ADDRESSABLE_BYTES {
+                match job.launches(ADDRESS) {
+                    Ok(launches) => assert_eq!(launches.is_empty(), problem.out.is_empty()),
+                    Err(error) => assert!(has_gigabytes, "{choice:?}: {error}"),
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn the_workspace_bound_covers_every_choice_for_fewer_rows() {
+    for_each_case(any_plan, |plan, largest, machine| {
+        let bound = plan.max_workspace_bytes(&problem(plan, largest, 1), machine);
+        for shape in smaller(largest) {
+            let problem = problem(plan, shape, 1);
+            for choice in plan.choices(shape, machine) {
+                let needed = plan.job(&problem, choice, machine).workspace_bytes();
+                assert!(
+                    needed <= bound,
+                    "M = {}, {choice:?}: {needed} > {bound}",
+                    shape.m
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn a_cluster_needs_no_workspace_for_aligned_operands() {
+    for_each_case(splits_in_a_cluster, |plan, shape, machine| {
+        let problem = problem(plan, shape, 16);
+        for choice in plan.choices(shape, machine) {
+            assert_eq!(plan.job(&problem, choice, machine).workspace_bytes(), 0);
+        }
+    });
+}
+
+#[test]
+fn every_kernel_has_the_stated_tile_cluster_stages_and_reduction() {
+    for plan in plans() {
+        let spec = &plan.spec;
+        let reduction = spec.reduction.filter(|&it| it != Reduction::None);
+        let in_name = [
+            spec.tile.map(|tile| format!("_{tile}_")),
+            spec.cluster
+                .map(|cluster| format!("_{}x{}_", cluster.m, cluster.n)),
+            reduction.map(|reduction| format!("_{}_", reduction.with_splits(None))),
+        ];
+        for kernel in plan
+            .kernels
+            .iter()
+            .filter(|it| matches!(it, KernelPlan::Tiled(_)))
+        {
+            let name = kernel.name() + "_";
+            assert!(
+                in_name.iter().flatten().all(|part| name.contains(part)),
+                "`{spec}`: {name}"
+            );
+            let has_stages =
+                |stages| format!("{kernel:?}").contains(&format!(" stages: {stages},"));
+            assert!(spec.stages.is_none_or(has_stages), "`{spec}`: {kernel:?}");
+        }
+    }
+}
+
+#[test]
+fn every_choice_has_the_stated_splits_and_cluster() {
+    for_each_case(any_plan, |plan, shape, machine| {
+        let spec = &plan.spec;
+        let depth = spec.cluster.and_then(|cluster| cluster.k);
+        let stated = match spec.reduction {
+            _ if splits_in_a_cluster(plan) && depth.is_some() => depth,
+            Some(Reduction::None) => Some(1),
+            reduction => reduction.and_then(Reduction::splits),
+        };
+        let problem = problem(plan, shape, 16);
+        for choice in plan.choices(shape, machine) {
+            assert!(
+                stated.is_none_or(|splits| splits == choice.splits()),
+                "{choice:?}"
+            );
+            let job = plan.job(&problem, choice, machine);
+            if let (Some(cluster), Some(depth)) = (spec.cluster, depth)
+                && job.workspace_bytes() < ADDRESSABLE_BYTES
+            {
+                let launches = job.launches(ADDRESS).unwrap_or_default();
+                for launch in launches.iter().filter(|it| it.kernel == choice.kernel()) {
+                    assert_eq!(launch.cluster_size, cluster.m * cluster.n * depth);
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_batch_invariant_split_does_not_depend_on_m() {
+    let is_invariant = |plan: &Plan| plan.spec.determinism == Some(Determinism::BatchInvariant);
+    for_each_case(is_invariant, |plan, largest, machine| {
+        let splits = plan.select(largest, machine).splits();
+        for shape in smaller(largest) {
+            for choice in plan.choices(shape, machine) {
+                assert_eq!(choice.splits(), splits, "M = {}, {choice:?}", shape.m);
+            }
+        }
+    });
+}
