@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use gemm_check::{Case, CheckError, Data, Shape, check};
+use gemm_check::{Case, CheckError, Data, Placement, Shape, check};
 use gemm_runtime::ReportKind::{self, *};
-use gemm_runtime::{Error, Kernel, Report, Simulator, Spec};
+use gemm_runtime::{Error, Kernel, Module, Report, Simulator, Spec};
 
 /// One cluster takes two ragged pairs of tiles, each with more K blocks than the ring has stages.
 const SHAPE: Shape = Shape {
@@ -15,33 +15,67 @@ const SHAPE: Shape = Shape {
 const SM_COUNT: u32 = 2;
 const SEEDS: Range<u64> = 0..8;
 
-const PRODUCER: Range<u32> = 0..1;
-const CONSUMERS: Range<u32> = 4..12;
+const CONSUMERS: Range<u32> = 0..8;
+const PRODUCER: Range<u32> = 8..9;
 const ANY_WARP: Range<u32> = 0..12;
 
 const LOAD: &str = "cp.async.bulk.tensor.2d.shared::cluster.global";
 const STORE: &str = "cp.async.bulk.tensor.2d.global.shared::cta";
 const MULTIPLY: &str = "wgmma.mma_async";
+const READ_PEER: &str = "ld.shared::cluster";
+const SUMS_WRITTEN: &str = "write the sums over them";
 const RELEASE: &str = "mbarrier.arrive.shared::cluster";
 
 /// A report's kind, a part of its instruction, and the warps that it may blame.
 type Verdict = (ReportKind, &'static str, Range<u32>);
 
-/// A kernel's text. Edits keep the numbers of its lines.
+/// The text of a declaration's one GEMM kernel. Edits keep the numbers of its lines.
 struct Ptx {
     spec: Spec,
     lines: Vec<String>,
+    helpers: Vec<Module>,
+    case: Case,
 }
 
 fn kernel_of(declaration: &str) -> Ptx {
     let spec: Spec = declaration.parse().unwrap();
-    let modules = spec.modules().unwrap();
-    let lines = modules[0].ptx().lines().map(String::from).collect();
-    Ptx { spec, lines }
+    let mut helpers = spec.modules().unwrap();
+    let lines = helpers.remove(0).ptx().lines().map(String::from).collect();
+    let case = Case::new(SHAPE).data(Data::Integers);
+    Ptx {
+        spec,
+        lines,
+        helpers,
+        case,
+    }
 }
 
 fn kernel() -> Ptx {
-    kernel_of("precision: bf16 -> f32, tile: 128x128x32, cluster: 2x1x1, stages: 3")
+    kernel_of(
+        "precision: bf16 -> f32, tile: 128x128x32, cluster: 2x1x1, stages: 3, reduction: none",
+    )
+}
+
+/// One tile, whose two halves of K meet in shared memory.
+fn cluster_reduction() -> Ptx {
+    let kernel = kernel_of("precision: bf16 -> f32, tile: 128x64x32, cluster: 1x1x2, stages: 2");
+    let case = Case::new(Shape {
+        m: 120,
+        n: 56,
+        ..SHAPE
+    })
+    .data(Data::Integers);
+    Ptx { case, ..kernel }
+}
+
+/// TMA cannot address this output, so every chunk leaves through the lanes.
+fn edge_store() -> Ptx {
+    let kernel = kernel();
+    let case = kernel.case.out(Placement {
+        offset: 1,
+        padding: 3,
+    });
+    Ptx { case, ..kernel }
 }
 
 impl Ptx {
@@ -73,6 +107,25 @@ impl Ptx {
         self.rewrite_after(previous, text, |_| String::new())
     }
 
+    /// Removes the first `count` lines that have `text`, of those after the line with `landmark`.
+    #[track_caller]
+    fn remove_next(mut self, landmark: &str, text: &str, count: usize) -> Self {
+        let rest = self
+            .lines
+            .iter_mut()
+            .skip_while(|line| !line.contains(landmark));
+        let removed = rest
+            .filter(|line| line.contains(text))
+            .take(count)
+            .map(String::clear);
+        assert_eq!(
+            removed.count(),
+            count,
+            "too few `{text}` follow `{landmark}`"
+        );
+        self
+    }
+
     /// Removes the loops, at labels that start so, which wait for an mbarrier.
     #[track_caller]
     fn remove_waits(self, label: &str) -> Self {
@@ -83,15 +136,12 @@ impl Ptx {
     #[allow(unsafe_code)]
     fn run(&self, seed: u64) -> Result<(), CheckError> {
         let device = Simulator::new().sm_count(SM_COUNT).seed(seed).device();
+        let edited = self.lines.join("\n");
+        let helpers = self.helpers.iter().map(Module::ptx);
+        let texts: Vec<_> = [edited.as_str()].into_iter().chain(helpers).collect();
         // SAFETY: the simulator checks every access, so any text is sound on it.
-        let kernel =
-            unsafe { Kernel::load_with_ptx(&device, &self.spec, &[&self.lines.join("\n")]) };
-        check(
-            &device,
-            &kernel.unwrap(),
-            &Case::new(SHAPE).data(Data::Integers),
-        )
-        .map(drop)
+        let kernel = unsafe { Kernel::load_with_ptx(&device, &self.spec, &texts) };
+        check(&device, &kernel.unwrap(), &self.case).map(drop)
     }
 
     /// Asserts that every seed gives one of the `verdicts`, and returns the reports.
@@ -127,11 +177,13 @@ fn assert_related(reports: &[Report], text: &str) {
 }
 
 #[test]
-fn the_unbroken_kernel_passes() {
-    for seed in SEEDS {
-        kernel()
-            .run(seed)
-            .unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+fn the_unbroken_kernels_pass() {
+    for kernel in [kernel(), cluster_reduction(), edge_store()] {
+        for seed in SEEDS {
+            kernel
+                .run(seed)
+                .unwrap_or_else(|error| panic!("{}, seed {seed}: {error}", kernel.spec));
+        }
     }
 }
 
@@ -149,7 +201,8 @@ fn a_store_without_its_bounds_check() {
 #[test]
 fn a_store_to_an_input() {
     // This tile gives `b` a box of the same size as a chunk of the output.
-    let kernel = kernel_of("precision: bf16 -> f32, tile: 128x32x32, cluster: 1x1x1");
+    let kernel =
+        kernel_of("precision: bf16 -> f32, tile: 128x32x32, cluster: 1x1x1, reduction: none");
     for report in
         kernel
             .replace(", map_out;", ", map_b;")
@@ -290,10 +343,10 @@ fn consumers_that_never_release_a_stage() {
     let reports =
         kernel()
             .remove(RELEASE)
-            .assert_caught(&[(Deadlock, "mbarrier.try_wait", PRODUCER)]);
+            .assert_caught(&[(Deadlock, "mbarrier.try_wait", CONSUMERS)]);
     for report in reports {
         let waiters: Vec<_> = report.related().map(|at| (at.cta[0], at.warp)).collect();
-        assert_eq!(waiters, [(0, 0), (0, 4), (1, 0), (1, 4)], "{report}");
+        assert_eq!(waiters, [(0, 0), (0, 8), (1, 0), (1, 8)], "{report}");
         assert!(
             report.to_string().contains("has 0 of 16 arrivals"),
             "{report}"
@@ -303,10 +356,52 @@ fn consumers_that_never_release_a_stage() {
 
 #[test]
 fn a_producer_that_keeps_its_registers() {
-    let reports = kernel().remove("setmaxnreg.dec").assert_caught(&[(
-        Deadlock,
-        "mbarrier.try_wait",
-        PRODUCER,
-    )]);
-    assert_related(&reports, "setmaxnreg.inc");
+    let reports =
+        kernel()
+            .remove("setmaxnreg.dec")
+            .assert_caught(&[(Deadlock, "setmaxnreg.inc", CONSUMERS)]);
+    assert_related(&reports, "mbarrier.try_wait");
+}
+
+#[test]
+fn sums_written_over_stages_that_another_warp_reads() {
+    cluster_reduction()
+        .remove_next(SUMS_WRITTEN, "bar.sync", 1)
+        .assert_caught(&[
+            (OverwrittenInUse, "st.shared", CONSUMERS),
+            (ReadBeforeReady, MULTIPLY, CONSUMERS),
+        ]);
+}
+
+#[test]
+fn a_peers_sums_read_before_they_are_written() {
+    cluster_reduction()
+        .remove_next(SUMS_WRITTEN, "barrier.cluster", 2)
+        .assert_caught(&[
+            (ReadBeforeReady, READ_PEER, CONSUMERS),
+            (UnwrittenShared, READ_PEER, CONSUMERS),
+        ]);
+}
+
+#[test]
+fn an_exit_while_a_peer_reads_the_sums() {
+    cluster_reduction()
+        .remove_next("Stay until no peer reads", "barrier.cluster", 2)
+        .assert_caught(&[(ExitedCta, READ_PEER, CONSUMERS)]);
+}
+
+#[test]
+fn an_edge_store_past_the_last_column() {
+    let unguarded = |line: &str| line[line.find("st.global").unwrap()..].to_owned();
+    edge_store()
+        .rewrite_after("ld.shared", "st.global", unguarded)
+        .assert_caught(&[(OutOfBounds, "st.global", CONSUMERS)]);
+}
+
+#[test]
+fn an_edge_store_past_the_last_row() {
+    let to_the_chunks_end = |line: &str| format!("{}, 16;", line.rsplit_once(',').unwrap().0);
+    edge_store()
+        .rewrite_after("add.u32 %edge_row", "setp.lt", to_the_chunks_end)
+        .assert_caught(&[(OutOfBounds, "st.global", CONSUMERS)]);
 }
