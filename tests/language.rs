@@ -70,6 +70,15 @@ fn the_usual_spellings_work() {
             &["sm_90", "SM90A", "[sm_90a]", "[sm_90, sm_90a,]"],
         ),
         ("reduction: none", &["None"]),
+        (
+            "reduction: two_phase(4)",
+            &["TwoPhase(4)", "two_phase ( 4 )"],
+        ),
+        ("reduction: cluster", &["ClusterSharedMemory", "dsmem"]),
+        ("reduction: cluster(8)", &["ClusterSharedMemory(8)"]),
+        ("reduction: atomic", &["AtomicAccumulate", "atomic_add"]),
+        ("reduction: stream_k", &["StreamK", "streamk"]),
+        ("determinism: batch_invariant", &["BatchInvariant"]),
     ];
     for (entry, values) in spellings {
         let key = entry.split(':').next().unwrap();
@@ -157,7 +166,7 @@ fn independent_errors_come_together() {
         "the tile's M is 100, and must be a multiple of 64 from 64 to 256",
         "expected `,` between entries, found `;`",
         "expected `:` after a key, found `=`",
-        "a 8x4 cluster has 32 CTAs, and sm_90a takes 1 to 16",
+        "a cluster of 8x4 has 32 CTAs, and sm_90a takes 1 to 16",
         "unknown key `stagse`",
         "expected the layouts of both operands as A * B, found `row`",
     ];
