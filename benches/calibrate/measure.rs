@@ -1,5 +1,6 @@
 //! Thousands of short races. `gemm bench` is the careful way to time one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
@@ -17,7 +18,7 @@ const WORKSPACE_BYTES: usize = 1 << 30;
 const GRAPH_US: f64 = 300.0;
 const ROUNDS: usize = 5;
 /// A choice this much slower than the best is timed only once, and left out.
-const HOPELESS: f64 = 3.0;
+const HOPELESS: f64 = 1.6;
 
 pub fn run(words: &[String]) -> Result<()> {
     let (declarations, shapes): (Vec<_>, Vec<_>) =
@@ -31,7 +32,9 @@ pub fn run(words: &[String]) -> Result<()> {
         .map(|text| text.parse())
         .collect::<std::result::Result<Vec<Shape>, _>>()?;
     if specs.is_empty() {
-        specs.push("precision: bf16".parse()?);
+        // `auto` has no stream-K kernel, but a stated tile does.
+        let stream_k = "precision: bf16, tile: 128x256x64, reduction: stream_k";
+        specs = vec!["precision: bf16".parse()?, stream_k.parse()?];
     }
     if shapes.is_empty() {
         shapes = spread_of_shapes();
@@ -61,23 +64,29 @@ pub fn run(words: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// An even spread over the logarithms of the sides, on the round sizes that models have.
+/// An even spread over the logarithms of the sides, on the round sizes that models have: half of
+/// the shapes on powers of two, and half on quarters between them.
 fn spread_of_shapes() -> Vec<Shape> {
     let side = |index: u32, stride: f64, [least, most]: [f64; 2]| {
         let size = least * (most / least).powf((f64::from(index) * stride).fract());
-        let step = 1 << (size as u32).ilog2().saturating_sub(2);
+        let step = 1 << (size as u32).ilog2().saturating_sub(index % 2 * 2);
         (size as u32 + step / 2) / step * step
     };
     let shape = |index| Shape {
-        m: side(index, 0.819_172_5, [4.0, 8192.0]),
+        m: side(index, 0.819_172_5, [4.0, 16384.0]),
         n: side(index, 0.671_043_6, [128.0, 32768.0]),
         k: side(index, 0.549_700_5, [512.0, 65536.0]),
     };
     let is_typical = |&Shape { m, n, k }: &Shape| {
         let [m, n, k] = [m, n, k].map(f64::from);
-        (1e6..1.5e8).contains(&((m + n) * k)) && m * n * k < 1.5e11 && m * n < 1e8
+        (1e6..1.5e8).contains(&((m + n) * k)) && m * n * k < 6e11 && m * n < 1.5e8
     };
-    (0..).map(shape).filter(is_typical).take(240).collect()
+    let mut seen = HashSet::new();
+    let shapes = (0..).map(shape).filter(is_typical);
+    shapes
+        .filter(|&shape| seen.insert(shape))
+        .take(560)
+        .collect()
 }
 
 type Entrant<'a> = (&'a Kernel, Choice);

@@ -38,6 +38,11 @@ impl Machine {
     /// The H100 SXM, which estimates assume when there is no GPU to ask.
     pub const H100: Self = Self { sms: 132 };
 
+    /// The dense 16-bit operations a microsecond that a rested H100 SXM sustains.
+    pub const H100_FLOPS: f64 = 800e6;
+    /// The bytes a microsecond that its memory sustains.
+    pub const H100_BYTES: f64 = 3.1e6;
+
     /// The clusters that run at once, with one CTA an SM. A cluster cannot span two groups of
     /// SMs, so those of more than two leave some idle.
     pub fn resident_clusters(self, cluster_size: u32) -> u32 {

@@ -57,7 +57,7 @@ impl Schedule<'_> {
             });
         };
         if self.plan.scheme == Scheme::Cluster {
-            return run(even_split(ptx, item));
+            return run(even_split(ptx, Scheme::Cluster, item));
         }
         ptx.repeat("next_item", branch, || {
             match self.plan.scheme {
@@ -66,7 +66,7 @@ impl Schedule<'_> {
                     let (exists, work) = streamed(ptx, item);
                     ptx.if_then("no_piece", branch, exists, || run(work));
                 }
-                _ => run(even_split(ptx, item)),
+                scheme => run(even_split(ptx, scheme, item)),
             }
             ptx.increase(item, in_groups(Special::CtaCount));
             ptx.test(item, Cmp::Lt, param(ptx, Param::Items))
@@ -74,10 +74,20 @@ impl Schedule<'_> {
     }
 }
 
+fn tile_count(ptx: &Ptx) -> Reg<u32> {
+    ptx.mul(param(ptx, Param::TilesM), param(ptx, Param::TilesN))
+}
+
 /// A tile and its K blocks. The first splits take one block more, where they cannot be equal.
-fn even_split(ptx: &Ptx, item: Reg<u32>) -> [Reg<u32>; 3] {
+fn even_split(ptx: &Ptx, scheme: Scheme, item: Reg<u32>) -> [Reg<u32>; 3] {
     let splits = param(ptx, Param::Splits);
-    let (tile, split) = divide(ptx, item, splits);
+    // Neighbours should want the same operands, unless a cluster needs its splits side by side.
+    let (tile, split) = if scheme == Scheme::Cluster {
+        divide(ptx, item, splits)
+    } else {
+        let (split, tile) = divide(ptx, item, tile_count(ptx));
+        (tile, split)
+    };
     let (each, extra) = divide(ptx, param(ptx, Param::Blocks), splits);
     let start = |split| ptx.mad(split, each, ptx.min(split, extra));
     [tile, start(split), start(ptx.add(split, 1))]
@@ -115,10 +125,10 @@ fn streamed(ptx: &Ptx, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
         ptx.select(is_piece, begin, 0),
         ptx.select(is_piece, end, tile_length),
     );
-    let tiles = ptx.mul(param(ptx, Param::TilesM), param(ptx, Param::TilesN));
+
     let exists = ptx.and(
         ptx.test(begin, Cmp::Lt, end),
-        ptx.test(tile, Cmp::Lt, tiles),
+        ptx.test(tile, Cmp::Lt, tile_count(ptx)),
     );
     // With K = 0 a tile has a length of 1, so that it gets a piece, and no block.
     (
@@ -127,18 +137,25 @@ fn streamed(ptx: &Ptx, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
     )
 }
 
-/// A tile's place, counted in tiles. They run down a band and then across it, so that a wave shares
-/// rows and columns in L2. Every other band runs backwards, from the columns that are still there.
+/// A tile's place, counted in tiles. They run across a band and then along it, so that a wave shares
+/// rows and columns in L2. Every other band runs backwards, from the data that is still there.
 pub fn raster(ptx: &Ptx, tile: Reg<u32>) -> Origin {
-    let (band_height, tiles_n) = (param(ptx, Param::Band), param(ptx, Param::TilesN));
-    let (band, within) = divide(ptx, tile, ptx.mul(band_height, tiles_n));
-    let top = ptx.mul(band, band_height);
-    let height = ptx.min(ptx.sub(param(ptx, Param::TilesM), top), band_height);
-    let (across, down) = divide(ptx, within, height);
+    let (tiles_m, tiles_n) = (param(ptx, Param::TilesM), param(ptx, Param::TilesN));
+    let by_rows = ptx.test(param(ptx, Param::RunsAlongRows), Cmp::Ne, 0);
+    let (breadth, length) = (
+        ptx.select(by_rows, tiles_n, tiles_m),
+        ptx.select(by_rows, tiles_m, tiles_n),
+    );
+    let full_width = param(ptx, Param::Band);
+    let (band, within) = divide(ptx, tile, ptx.mul(full_width, length));
+    let edge = ptx.mul(band, full_width);
+    let (along, across) = divide(ptx, within, ptx.min(ptx.sub(breadth, edge), full_width));
     let forwards = ptx.test(ptx.and(band, 1), Cmp::Eq, 0);
+    let along = ptx.select(forwards, along, ptx.sub(ptx.sub(length, 1), along));
+    let across = ptx.add(edge, across);
     Origin {
-        row: ptx.add(top, down),
-        column: ptx.select(forwards, across, ptx.sub(ptx.sub(tiles_n, 1), across)),
+        row: ptx.select(by_rows, along, across),
+        column: ptx.select(by_rows, across, along),
     }
 }
 
@@ -164,7 +181,11 @@ impl Work<'_> {
                 let tile = ptx.sub(self.tile, param(ptx, Param::WholeTiles));
                 ptx.add(span_of(ptx, self.item).0, tile)
             }
-            _ => self.item,
+            _ => ptx.mad(
+                self.tile,
+                param(ptx, Param::Splits),
+                ptx.div(self.item, tile_count(ptx)),
+            ),
         }
     }
 

@@ -13,7 +13,7 @@ use super::store::Output;
 use super::thread::{Rank, Thread, sync_consumers};
 use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS};
 use crate::plan::{Chunk, Param, Scheme, TiledPlan};
-use crate::ptx::{Branch, Cmp, Eviction, ParamKind, Ptx, Shared};
+use crate::ptx::{Branch, Cmp, ParamKind, Ptx, Shared};
 
 const GROUP_WARPS: u32 = WARPGROUP_THREADS / WARP_THREADS;
 
@@ -83,8 +83,7 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     // An operand is read just once if all of the other's rows lie in one tile.
     let [a_is_streamed, b_is_streamed] =
         [Param::TilesN, Param::TilesM].map(|tiles| ptx.test(param(ptx, tiles), Cmp::Eq, 1));
-    let [once, again] = [Eviction::First, Eviction::Normal].map(|it| ptx.cache_policy(it));
-    let policy_b = ptx.select(b_is_streamed, once, again);
+    let evict_first = ptx.evict_first();
     let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
     let stage_bytes = ptx.mad(
         schedule.tile_columns(ptx),
@@ -106,7 +105,15 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         ptx.wait_for_prerequisites();
         work.for_each_k_block(ptx, Branch::Divergent, None, || {
             ring.fill(ptx, stage_bytes, |vacancy| {
-                b.load(ptx, vacancy, corner(origin.column), Some(policy_b));
+                // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
+                // a cache hint, even a neutral one.
+                let load_b = |policy| b.load(ptx, vacancy, corner(origin.column), policy);
+                ptx.if_else(
+                    "shared_b",
+                    b_is_streamed,
+                    || load_b(Some(evict_first)),
+                    || load_b(None),
+                );
                 a.load(ptx, vacancy, corner(origin.row), None);
             });
         });

@@ -147,6 +147,7 @@ impl Context<'_> {
             Param::Prefetch => self.prefetch_blocks(),
             Param::TilesM => partition.tiles_m,
             Param::TilesN => partition.tiles_n,
+            Param::RunsAlongRows => partition.runs_along_rows.into(),
             Param::Band => partition.band,
             Param::Blocks => partition.blocks,
             Param::Items => partition.items as u32,

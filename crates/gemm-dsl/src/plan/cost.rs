@@ -1,5 +1,6 @@
 //! The cost model: how long a launch takes, from its waves, its bytes and its reduction.
 
+use super::partition::MERGED_REQUESTS;
 use super::{Partition, Scheme, TiledPlan};
 use crate::Shape;
 use crate::hardware::Machine;
@@ -7,6 +8,7 @@ use crate::hardware::Machine;
 macro_rules! coefficients {
     ($($(#[$doc:meta])* $name:ident: $h100:literal,)*) => {
         /// The model's coefficients. Times are in microseconds, and rates are per microsecond.
+        /// They are fitted together, so no one of them is a measurement of the hardware.
         #[derive(Clone, Copy, Debug)]
         pub struct CostModel {
             $($(#[$doc])* $name: f64,)*
@@ -27,44 +29,57 @@ macro_rules! coefficients {
 coefficients! {
     /// From the end of one launch to the first data of the next.
     launch: 2.0,
-    /// The operations of one SM's tensor cores.
-    sm_flops: 7.0e6,
-    /// The bytes that one SM takes in.
-    sm_intake: 1.1e5,
-    /// The least time for a K block, however small.
-    block: 0.1,
-    /// The operations an SM at the card's power limit, if moving data took no power.
-    powered_flops: 7.0e6,
-    /// The operations that take as much power as one byte from L2.
-    flops_per_byte: 20.0,
-    /// The bytes that L2 delivers, an SM.
-    l2_rate: 5.5e4,
-    /// The bytes that device memory delivers.
-    memory_rate: 3.1e6,
-    /// How much of that is lost, in proportion to the SMs that a launch leaves idle.
-    idle_loss: 0.1,
-    /// What a byte of output counts for against that rate: L2 absorbs some.
-    output_weight: 0.7,
-    /// How sharply the tightest limit alone decides: the exponent of a norm over all of them.
-    sharpness: 6.0,
-    /// The bytes of its last tile that an SM stores by TMA.
-    store_rate: 4.0e4,
-    /// Between the items of a persistent CTA.
-    next_item: 0.2,
-    /// Between one CTA and the next on the same SM.
-    next_cta: 1.0,
-    /// The bytes of sums that an SM adds and stores from shared memory.
-    shared_rate: 5.0e4,
-    /// The two barriers of a cluster's reduction.
-    cluster_barriers: 0.5,
     /// For each further CTA in a cluster, which must all start at once.
-    cluster_member: 0.03,
+    cluster_member: 0.052,
+    /// The operations of one SM's tensor cores.
+    sm_flops: 1.29e7,
+    /// How much slower they are with every SM busy, as power holds the clock down.
+    throttling: 0.64,
+    /// How much slower they are on a wgmma of 64 columns, which reads more for each operation.
+    narrowness: 0.19,
+    /// The bytes that one SM takes in.
+    sm_intake: 3.4e5,
+    /// What a byte counts for there if it is multicast...
+    multicast_weight: 0.63,
+    /// ...and how much more if it lies past the edge, and is filled with zeros.
+    edge_weight: 1.5,
+    /// The bytes that L2 delivers, an SM.
+    l2_rate: 9.1e4,
+    /// The requests of `n` consecutive tiles merge into `n` to the power of minus this...
+    run_merging: 0.43,
+    /// ...and those of `n` tiles that are not consecutive, of minus this.
+    stray_merging: 0.21,
+    /// The bytes that device memory delivers.
+    memory_rate: 3.9e6,
+    /// How much of that is lost, in proportion to the SMs that a launch leaves idle.
+    idle_loss: 0.07,
+    /// How much more a byte counts for if many tiles want it.
+    reread_loss: 0.06,
+    /// What a byte of output counts for: L2 absorbs most.
+    output_weight: 0.19,
+    /// How far the larger of two costs hides the smaller, as the exponent of a norm: of memory and
+    /// the way from L2...
+    feed_overlap: 1.43,
+    /// ...and of both and the arithmetic.
+    arithmetic_overlap: 2.3,
+    /// Between the items of a persistent CTA.
+    next_item: 0.23,
+    /// Between one CTA and the next on the same SM.
+    next_cta: 1.23,
+    /// The bytes of its last tile that an SM stores by TMA.
+    store_rate: 4.8e4,
+    /// The bytes of sums that an SM adds and stores from shared memory.
+    shared_rate: 2.0e4,
+    /// The two barriers of a cluster's reduction.
+    cluster_barriers: 0.45,
     /// The bytes of sums that an SM writes to slots.
-    slot_rate: 4.0e4,
+    slot_rate: 6.3e4,
     /// A further launch, to reduce or to repack.
-    helper_launch: 1.5,
+    helper_launch: 0.6,
     /// The bytes of slots that the reduce kernel adds.
     reduce_rate: 3.5e6,
+    /// For each doubling of the pieces that it adds.
+    reduce_level: 0.1,
 }
 
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides
@@ -79,30 +94,39 @@ impl CostModel {
         partition: &Partition,
         machine: Machine,
     ) -> f64 {
-        let [m, n, k] = [shape.m, shape.n, shape.k].map(f64::from);
-        let sms = f64::from(machine.sms);
-        let [input_size, output_size] =
-            [plan.precision.a, plan.precision.out].map(|it| f64::from(it.bytes()));
-        let Load {
-            items,
-            blocks,
-            ctas,
-            busy_sms,
-        } = Load::of(plan, partition, machine);
+        let load = Load::of(plan, partition, machine);
+        let (between_items, last_item) = self.finish(plan, shape, partition);
+        let changeovers = (load.items - 1.0) * between_items;
 
-        // Rows past the edge are multiplied, but not loaded.
-        let columns = partition.tile_columns / plan.cluster_n;
-        let [rows, columns, depth] = [plan.tile.m, columns, plan.tile.k].map(f64::from);
-        let block_flops = 2.0 * rows * f64::from(plan.tile.n) * depth;
-        let block_bytes = (rows + columns) * depth * input_size;
-        let block_time = self.norm([
-            block_flops / self.sm_flops,
-            block_bytes / self.sm_intake,
-            self.block,
-        ]);
-        let sums = rows.min(m) * columns;
-        let (between_items, last_item) = match plan.scheme {
-            Scheme::Whole => (self.next_item, sums * output_size / self.store_rate),
+        let [rows, columns, depth] = [plan.tile.m, plan.tile.n, plan.tile.k].map(f64::from);
+        let pace = (1.0 + self.throttling * load.busy)
+            * (1.0 + self.narrowness * 64.0 / f64::from(plan.width));
+        let arithmetic = load.blocks * 2.0 * rows * columns * depth * pace / self.sm_flops;
+        let from_l2 = self.intake(plan, shape, partition, &load)
+            + self.l2(plan, shape, partition) / f64::from(machine.sms);
+        let memory =
+            self.memory(plan, shape, partition) * (1.0 + self.idle_loss * (1.0 - load.busy));
+        let feed = overlapped(from_l2 + changeovers, memory, self.feed_overlap);
+        let main = overlapped(arithmetic + changeovers, feed, self.arithmetic_overlap);
+
+        let start = self.launch + self.cluster_member * (load.ctas - 1.0);
+        start + main + last_item + self.reduce(plan, partition)
+    }
+
+    /// The time to repack an operand of this many bytes.
+    pub(super) fn repack_time(&self, bytes: u64) -> f64 {
+        self.launch + 2.0 * bytes as f64 / Machine::H100_BYTES
+    }
+
+    /// The time between two items on one SM, and after the last.
+    fn finish(&self, plan: &TiledPlan, shape: Shape, partition: &Partition) -> (f64, f64) {
+        let sums = f64::from(plan.tile.m.min(shape.m) * (partition.tile_columns / plan.cluster_n));
+        let to_slot = 4.0 * sums / self.slot_rate;
+        match plan.scheme {
+            Scheme::Whole => (
+                self.next_item,
+                sums * f64::from(plan.precision.out.bytes()) / self.store_rate,
+            ),
             Scheme::Cluster => {
                 let barriers = if partition.splits > 1 {
                     self.cluster_barriers
@@ -112,48 +136,97 @@ impl CostModel {
                 let finish = 4.0 * sums / self.shared_rate + barriers;
                 (self.next_cta + finish, finish)
             }
-            Scheme::StreamK => (self.next_item, 4.0 * sums / self.slot_rate),
-            Scheme::TwoPhase | Scheme::Atomic => {
-                let slowdown = if plan.scheme == Scheme::Atomic {
-                    ATOMIC_SLOWDOWN
-                } else {
-                    1.0
-                };
-                let finish = slowdown * 4.0 * sums / self.slot_rate;
-                (self.next_item + finish, finish)
-            }
+            Scheme::TwoPhase => (self.next_item + to_slot, to_slot),
+            Scheme::Atomic => (
+                self.next_item + ATOMIC_SLOWDOWN * to_slot,
+                ATOMIC_SLOWDOWN * to_slot,
+            ),
+            Scheme::StreamK => (self.next_item, 2.0 * to_slot),
+        }
+    }
+
+    /// The time for the busiest SM to take its stages in.
+    fn intake(&self, plan: &TiledPlan, shape: Shape, partition: &Partition, load: &Load) -> f64 {
+        let side = |size: u32, along: u32, across: u32, tiles: u32, total: u32| {
+            let past_edge =
+                (u64::from(size * along) * u64::from(tiles)).saturating_sub(total.into());
+            let weight = if across > 1 {
+                self.multicast_weight
+            } else {
+                1.0
+            };
+            f64::from(size) * weight
+                + self.edge_weight * past_edge.min(size.into()) as f64 / load.items
         };
-        let on_one_sm = blocks * block_time + (items - 1.0).max(0.0) * between_items;
+        let (cluster_m, cluster_n) = (plan.cluster_m, plan.cluster_n);
+        let rows = side(
+            plan.tile.m,
+            cluster_m,
+            cluster_n,
+            partition.tiles_m,
+            shape.m,
+        ) + side(
+            partition.tile_columns / cluster_n,
+            cluster_n,
+            cluster_m,
+            partition.tiles_n,
+            shape.n,
+        );
+        load.blocks * rows * f64::from(plan.tile.k * plan.precision.a.bytes()) / self.sm_intake
+    }
 
-        let l2_bytes =
-            (m * f64::from(partition.tiles_n) + n * f64::from(partition.tiles_m)) * k * input_size;
-        let flops = 2.0 * m * n * k;
-        let power = (flops + self.flops_per_byte * l2_bytes) / (self.powered_flops * sms);
-        let memory_bytes = (m + n) * k * input_size + self.output_weight * m * n * output_size;
-        let memory =
-            memory_bytes / self.memory_rate * (1.0 + self.idle_loss * (1.0 - busy_sms / sms));
-        let limit = self.norm([on_one_sm, power, l2_bytes / (self.l2_rate * sms), memory]);
-
-        let start = self.launch + self.cluster_member * (ctas - 1.0);
-        let slot_bytes = partition.slots as f64 * plan.slot_bytes(partition) as f64;
-        let reduce = if partition.slots > 0 {
-            self.helper_launch + slot_bytes / self.reduce_rate
-        } else {
-            0.0
+    /// The time for L2 to serve every request, at one SM's share of its rate.
+    fn l2(&self, plan: &TiledPlan, shape: Shape, partition: &Partition) -> f64 {
+        let reads = |rows: u32, readers: u32, sharers: u32, is_run: bool| {
+            let merging = if is_run {
+                self.run_merging
+            } else {
+                self.stray_merging
+            };
+            let merged = if sharers > 1 {
+                1.0
+            } else {
+                f64::from(readers.clamp(1, MERGED_REQUESTS)).powf(merging)
+            };
+            f64::from(rows) * f64::from(readers) / merged
         };
-        start + limit + last_item + reduce
+        let rows = reads(
+            shape.m,
+            partition.tiles_n,
+            plan.cluster_n,
+            partition.runs_along_rows,
+        ) + reads(
+            shape.n,
+            partition.tiles_m,
+            plan.cluster_m,
+            !partition.runs_along_rows,
+        );
+        rows * f64::from(shape.k) * f64::from(plan.precision.a.bytes()) / self.l2_rate
     }
 
-    /// The time to repack an operand of this many bytes.
-    pub(super) fn repack_time(&self, bytes: u64) -> f64 {
-        self.helper_launch + 2.0 * bytes as f64 / self.memory_rate
+    fn memory(&self, plan: &TiledPlan, shape: Shape, partition: &Partition) -> f64 {
+        let [m, n, k] = [shape.m, shape.n, shape.k].map(f64::from);
+        let rereads =
+            |readers: u32| 1.0 + self.reread_loss * (1.0 - f64::from(readers.max(1)).recip());
+        let inputs = (m * rereads(partition.tiles_n) + n * rereads(partition.tiles_m)) * k;
+        let output = self.output_weight * m * n * f64::from(plan.precision.out.bytes());
+        (inputs * f64::from(plan.precision.a.bytes()) + output) / self.memory_rate
     }
 
-    /// A little more than the largest of several times that overlap.
-    fn norm<const COUNT: usize>(&self, times: [f64; COUNT]) -> f64 {
-        let powers = times.map(|time| time.powf(self.sharpness));
-        powers.iter().sum::<f64>().powf(self.sharpness.recip())
+    fn reduce(&self, plan: &TiledPlan, partition: &Partition) -> f64 {
+        if partition.slots == 0 {
+            return 0.0;
+        }
+        let bytes = partition.slots as f64 * plan.slot_bytes(partition) as f64;
+        self.helper_launch
+            + bytes / self.reduce_rate
+            + self.reduce_level * f64::from(partition.pieces()).log2()
     }
+}
+
+/// Between the larger of two times and their sum.
+fn overlapped(first: f64, second: f64, exponent: f64) -> f64 {
+    (first.powf(exponent) + second.powf(exponent)).powf(exponent.recip())
 }
 
 /// What the busiest SM does.
@@ -162,8 +235,8 @@ struct Load {
     blocks: f64,
     /// The CTAs of its cluster.
     ctas: f64,
-    /// How many SMs have work, on average over the waves.
-    busy_sms: f64,
+    /// The share of the SMs that have work, on average over the waves.
+    busy: f64,
 }
 
 impl Load {
@@ -184,7 +257,7 @@ impl Load {
             items,
             blocks,
             ctas,
-            busy_sms: (clusters / items * ctas).min(machine.sms.into()),
+            busy: (clusters / items * ctas / f64::from(machine.sms)).min(1.0),
         }
     }
 }

@@ -7,10 +7,6 @@ use crate::hardware::{Machine, SHARED_BYTES};
 use crate::text::thousands;
 use crate::{Major, Matrix, Problem, Shape};
 
-/// The dense 16-bit operations a microsecond that a rested H100 sustains.
-const PEAK_FLOPS: f64 = 800e6;
-/// The bytes a microsecond that its memory sustains.
-const PEAK_BYTES: f64 = 3.1e6;
 const MACHINE: Machine = Machine::H100;
 
 struct Explanation<'a> {
@@ -306,8 +302,8 @@ fn describe_memory(
         .iter()
         .map(|it| it.line_bytes() as f64 * f64::from(it.lines))
         .sum();
-    let arithmetic = 2.0 * f64::from(m) * f64::from(n) * f64::from(k) / PEAK_FLOPS;
-    let memory = bytes / PEAK_BYTES;
+    let arithmetic = 2.0 * f64::from(m) * f64::from(n) * f64::from(k) / Machine::H100_FLOPS;
+    let memory = bytes / Machine::H100_BYTES;
     let bound = if arithmetic > memory {
         "arithmetic"
     } else {

@@ -4,40 +4,36 @@ use super::tiled::{Misfit, Recipe, Scheme, TiledPlan};
 use crate::hardware::PORTABLE_CLUSTER_CTAS;
 use crate::{Determinism, Reduction, Spec, Tile};
 
-const fn usual(
-    (m, n, k): (u32, u32, u32),
-    sharing: (u32, u32),
-    scheme: Scheme,
-    stages: Option<u32>,
-) -> Recipe {
+const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Scheme) -> Recipe {
     Recipe {
         tile: Tile { m, n, k },
         sharing,
         scheme,
         splits: None,
-        stages,
+        stages: None,
     }
 }
 
 /// What `auto` chooses from. Each kernel costs load time, so each must win somewhere.
 const AUTO: &[Recipe] = &[
-    usual((128, 256, 64), (2, 1), Scheme::Whole, None),
-    usual((192, 192, 64), (2, 1), Scheme::Whole, None),
-    usual((128, 192, 64), (2, 1), Scheme::Whole, None),
-    usual((128, 160, 64), (2, 1), Scheme::Whole, None),
-    usual((128, 128, 64), (2, 1), Scheme::Whole, None),
-    usual((64, 128, 64), (2, 1), Scheme::Whole, None),
-    usual((64, 64, 128), (2, 1), Scheme::Whole, None),
-    usual((64, 64, 128), (1, 1), Scheme::Cluster, None),
-    usual((128, 256, 64), (2, 1), Scheme::TwoPhase, None),
-    usual((128, 128, 64), (2, 2), Scheme::TwoPhase, None),
-    usual((64, 128, 64), (2, 1), Scheme::TwoPhase, None),
-    usual((32, 64, 128), (1, 1), Scheme::Cluster, None),
-    usual((16, 64, 128), (1, 1), Scheme::Cluster, None),
+    usual((128, 256, 64), (2, 1), Scheme::Whole),
+    usual((192, 192, 64), (2, 1), Scheme::Whole),
+    usual((128, 192, 64), (2, 1), Scheme::Whole),
+    usual((128, 160, 64), (2, 1), Scheme::Whole),
+    usual((128, 128, 64), (2, 1), Scheme::Whole),
+    usual((128, 64, 64), (1, 1), Scheme::Whole),
+    usual((64, 128, 64), (2, 1), Scheme::Whole),
+    usual((64, 64, 128), (2, 1), Scheme::Whole),
+    usual((64, 64, 128), (1, 1), Scheme::Cluster),
+    usual((128, 256, 64), (2, 1), Scheme::TwoPhase),
+    usual((128, 128, 64), (2, 2), Scheme::TwoPhase),
+    usual((64, 128, 64), (2, 1), Scheme::TwoPhase),
+    usual((32, 64, 128), (1, 1), Scheme::Cluster),
+    usual((16, 64, 128), (1, 1), Scheme::Cluster),
 ];
 
 /// For a stated number of stages that none of the usual tiles has room for.
-const SMALLEST: Recipe = usual((64, 64, 16), (1, 1), Scheme::Whole, None);
+const SMALLEST: Recipe = usual((64, 64, 16), (1, 1), Scheme::Whole);
 
 /// The kernels for a spec whose values are each legal, and do not conflict.
 pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
@@ -83,7 +79,7 @@ fn of_tile(tile: Tile, scheme: Scheme) -> Recipe {
         _ if tile.n >= tile.m => (2, 1),
         _ => (1, 2),
     };
-    usual((tile.m, tile.n, tile.k), sharing, scheme, None)
+    usual((tile.m, tile.n, tile.k), sharing, scheme)
 }
 
 /// A recipe, changed wherever the declaration states a value.
@@ -125,6 +121,6 @@ fn as_declared(spec: &Spec, recipe: Recipe) -> Recipe {
             .map_or(sharing, |cluster| (cluster.m, cluster.n)),
         scheme,
         splits,
-        stages: spec.stages.or(recipe.stages),
+        stages: spec.stages,
     }
 }

@@ -34,6 +34,7 @@ impl ReducePlan {
         Param::VectorColumns,
         Param::TilesM,
         Param::TilesN,
+        Param::RunsAlongRows,
         Param::Band,
         Param::WholeTiles,
         Param::TileRows,

@@ -45,6 +45,7 @@ params! {
     // The fields of `Partition`.
     TilesM: U32 = "tiles_m",
     TilesN: U32 = "tiles_n",
+    RunsAlongRows: U32 = "runs_along_rows",
     Band: U32 = "band",
     Blocks: U32 = "blocks",
     Items: U32 = "items",

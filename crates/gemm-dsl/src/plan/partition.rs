@@ -4,9 +4,11 @@ use super::{Scheme, TiledPlan};
 use crate::Shape;
 use crate::hardware::Machine;
 
-/// The rows of the output that one band of the raster spans. A wave of 128x256 tiles then covers
-/// a square, which needs the least of `a` and `b` from memory.
-const BAND_ROWS: u32 = 2048;
+/// The rows or columns of the output that one band of the raster spans. A wave of 128x256 tiles
+/// then covers a square, which needs the least of `a` and `b` from memory.
+const BAND_ELEMENTS: u32 = 2048;
+/// About how many SMs are close enough for their requests to L2 to merge.
+pub const MERGED_REQUESTS: u32 = 8;
 /// A narrower tile would load more of `a` than of `b`.
 const NARROWEST: u32 = 16;
 /// A shorter span of stream-K would cost more to write out than to sum.
@@ -23,7 +25,9 @@ pub struct Partition {
     pub tiles_n: u32,
     /// The columns of a tile, which a kernel that narrows has fewer of than it could.
     pub tile_columns: u32,
-    /// The raster runs down this many tiles before it moves across.
+    /// Whether consecutive tiles lie in one row, and so share `a`, or in one column.
+    pub runs_along_rows: bool,
+    /// How many do, before the raster moves on.
     pub band: u32,
     /// The steps along K.
     pub blocks: u32,
@@ -57,11 +61,28 @@ impl Partition {
         } else {
             splits
         };
+        // Neighbouring SMs' requests for one line merge on the way to L2, unless they are multicast.
+        // So neighbours should share the operand that has more to gain from that.
+        let gain = |side, sharers, tiles: u32| {
+            if sharers > 1 {
+                0.0
+            } else {
+                f64::from(side) * (1.0 - 1.0 / f64::from(tiles.clamp(1, MERGED_REQUESTS)))
+            }
+        };
+        let runs_along_rows = gain(plan.tile.m, plan.cluster_n, tiles_n)
+            >= gain(plan.tile.n, plan.cluster_m, tiles_m);
+        let (side, count) = if runs_along_rows {
+            (columns, tiles_n)
+        } else {
+            (rows, tiles_m)
+        };
         let even = Self {
             tiles_m,
             tiles_n,
             tile_columns: columns,
-            band: (BAND_ROWS / rows).min(tiles_m).max(1),
+            runs_along_rows,
+            band: (BAND_ELEMENTS / side).min(count).max(1),
             blocks,
             splits,
             items: tiles.saturating_mul(splits.into()),

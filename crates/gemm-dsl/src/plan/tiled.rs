@@ -312,7 +312,10 @@ fn params(scheme: Scheme, narrows: bool, store: Option<&StorePlan>) -> Vec<Param
         (has_chunk(true), &[MapOut]),
         (has_chunk(false), &[MapOutTail]),
         (writes_output, &[Out, OutPitch, N]),
-        (true, &[M, TilesM, TilesN, Band, Blocks, Prefetch]),
+        (
+            true,
+            &[M, TilesM, TilesN, RunsAlongRows, Band, Blocks, Prefetch],
+        ),
         (narrows, &[TileColumns]),
         (scheme != Scheme::Cluster, &[Items]),
         (store.is_some(), &[TmaColumns]),

@@ -2,7 +2,7 @@
 
 use super::builder::{Branch, Ptx, operand};
 use super::ir::{Operand, Reg, Scalar, Special, Type, Value};
-use super::op::{Binary, Cmp, Eviction, Mma, Op, Space};
+use super::op::{Binary, Cmp, Mma, Op, Space};
 use crate::DType;
 
 const ALL_LANES: Operand = Operand::Integer(u32::MAX as u64);
@@ -324,8 +324,9 @@ impl Ptx {
 impl Ptx {
     plain! { bulk_commit => BulkCommit, }
 
-    pub fn cache_policy(&self, eviction: Eviction) -> Reg<u64> {
-        self.compute(Op::CachePolicy(eviction), vec![Operand::Float(1.0)])
+    /// A cache policy for data that will not be read again.
+    pub fn evict_first(&self) -> Reg<u64> {
+        self.compute(Op::EvictFirst, vec![Operand::Float(1.0)])
     }
 
     pub fn prefetch_tensor_map(&self, map: TensorMap) {

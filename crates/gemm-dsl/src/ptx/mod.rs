@@ -10,5 +10,5 @@ mod verify;
 pub use builder::{Branch, Ptx};
 pub use instructions::{Address, Global, Peer, Shared, TensorMap};
 pub use ir::{ParamKind, Reg, Scalar, Special};
-pub use op::{Cmp, Eviction, Mma};
+pub use op::{Cmp, Mma};
 pub use verify::{Violation, verify};

@@ -36,13 +36,6 @@ pub enum Space {
     Cluster,
 }
 
-/// How soon the L2 cache should drop the lines that an access touches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Eviction {
-    First,
-    Normal,
-}
-
 /// One wgmma: 64 rows by `n` columns by 32 bytes of K, summed in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mma {
@@ -85,7 +78,7 @@ pub enum Op {
     BarrierArrive { remote: bool },
     BarrierExpectBytes,
     BarrierTryWait,
-    CachePolicy(Eviction),
+    EvictFirst,
     PrefetchTensorMap,
     TensorPrefetch,
     TensorLoad { multicast: bool, hint: bool },
@@ -174,7 +167,7 @@ impl Op {
             Self::BarrierArrive { .. } => vec![Sink, Address(U32)],
             Self::BarrierExpectBytes => vec![Sink, Address(U32), Read(U32)],
             Self::BarrierTryWait => vec![Write(Pred), Address(U32), Read(U32)],
-            Self::CachePolicy(_) => vec![Write(U64), Read(F32)],
+            Self::EvictFirst => vec![Write(U64), Read(F32)],
             Self::PrefetchTensorMap => vec![Address(U64)],
             Self::TensorLoad { multicast, hint } => {
                 let slots = vec![Address(U32), Tensor, Address(U32)];
@@ -228,7 +221,7 @@ impl Op {
             | Self::Shuffle
             | Self::SyncWarp
             | Self::SyncThreads => (Arch::Sm80, Isa(7, 0)),
-            Self::CachePolicy(_) => (Arch::Sm80, Isa(7, 4)),
+            Self::EvictFirst => (Arch::Sm80, Isa(7, 4)),
             Self::ParamToGeneric => (Arch::Sm80, Isa(7, 7)),
             _ => (Arch::Sm90a, Isa(8, 0)),
         }
@@ -348,8 +341,8 @@ impl fmt::Display for Op {
             Self::BarrierArrive { remote: false } => "mbarrier.arrive.shared::cta.b64",
             Self::BarrierExpectBytes => "mbarrier.arrive.expect_tx.shared::cta.b64",
             Self::BarrierTryWait => "mbarrier.try_wait.parity.shared::cta.b64",
-            Self::CachePolicy(Eviction::First) => "createpolicy.fractional.L2::evict_first.b64",
-            Self::CachePolicy(Eviction::Normal) => "createpolicy.fractional.L2::evict_normal.b64",
+            Self::EvictFirst => "createpolicy.fractional.L2::evict_first.b64",
+
             Self::PrefetchTensorMap => "prefetch.tensormap",
             Self::BulkCommit => "cp.async.bulk.commit_group",
             Self::BulkWaitRead => "cp.async.bulk.wait_group.read",
