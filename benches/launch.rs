@@ -14,9 +14,15 @@ fn main() -> Result<()> {
     let default = Device::cuda(0)?;
     println!("{default}");
     measure("default stream", &default)?;
-    let stream = default.stream().map(|stream| stream.context().new_stream());
-    let tracked = Device::from_stream(stream.expect("a GPU has a stream").expect("a new stream"))?;
-    measure("own stream, with cudarc's event tracking", &tracked)
+    let context = default.stream().expect("a GPU has a stream").context();
+    let own_stream = || Device::from_stream(context.new_stream().expect("a new stream"));
+    measure("own stream, with cudarc's event tracking", &own_stream()?)?;
+    // SAFETY: from here on, memory is used only on the stream that allocates it.
+    #[allow(unsafe_code)]
+    unsafe {
+        context.disable_event_tracking();
+    }
+    measure("own stream", &own_stream()?)
 }
 
 fn measure(label: &str, device: &Device) -> Result<()> {

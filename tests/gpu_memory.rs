@@ -22,7 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use gemm_runtime::{Device, Kernel};
 use rayon::prelude::*;
 
-use self::devices::{sm_count, untracked_stream};
+use self::devices::{sibling, sm_count, untracked_stream};
 use self::occupier::Occupier;
 use self::sample::{Sample, garbage, poisoned};
 
@@ -83,6 +83,8 @@ fn heavy_memory_is_flat_over_100_000_launches() {
 #[ignore = "needs a GPU"]
 fn heavy_reductions_finish_while_another_stream_holds_most_sms() {
     let (_turn, device) = (take_turn(), untracked_stream());
+    // Streams take the few hardware queues in turn, and two on one queue never overlap.
+    let other = sibling(&device);
     // A larger cluster could find no group of SMs with room for it, and would rightly wait.
     let declarations = [
         "tile: 128x128x64, cluster: 2x1, reduction: none",
@@ -99,6 +101,7 @@ fn heavy_reductions_finish_while_another_stream_holds_most_sms() {
         .collect();
     let (m, n, k) = (1100, 2100, 600);
     let (x, w) = (Sample::new(&device, m, k, 1), Sample::new(&device, n, k, 2));
+    let mut waited = Vec::new();
     for kernel in &kernels {
         // Allocation and a first launch may wait for the whole GPU, so both come first.
         let [mut alone, mut crowded] = [(); 2].map(|()| poisoned(&device, m, n));
@@ -111,12 +114,16 @@ fn heavy_reductions_finish_while_another_stream_holds_most_sms() {
             .copy_from_slice(&vec![0xff; workspace.cols()])
             .unwrap();
 
-        let occupier = Occupier::start(&device, sm_count(device.stream().unwrap()) * 2 / 3);
+        let occupier = Occupier::start(&other, &device, sm_count(device.stream().unwrap()) * 2 / 3);
         kernel
             .launch_with_workspace(&device, x.times(&w, &mut crowded), &mut workspace)
             .unwrap();
         device.synchronize().unwrap();
-        assert!(occupier.release(), "{kernel:?} waited for the other stream");
+        waited.extend((!occupier.release()).then_some(kernel));
         x.assert_product(&w, &crowded.to_vec().unwrap());
     }
+    assert!(
+        waited.is_empty(),
+        "these waited for the other stream: {waited:#?}"
+    );
 }

@@ -7,7 +7,7 @@
 mod support;
 
 use gemm_dsl::hardware::Machine;
-use gemm_dsl::{Determinism, KernelPlan, Major, Matrix, Plan, Problem, Reduction, Shape};
+use gemm_dsl::{Determinism, KernelPlan, Launches, Major, Matrix, Plan, Problem, Reduction, Shape};
 use proptest::prelude::*;
 use proptest::sample::select;
 use rayon::prelude::*;
@@ -144,8 +144,9 @@ fn only_gigabytes_are_too_large_to_launch() {
         for choice in plan.choices(shape, machine) {
             let job = plan.job(&problem, choice, machine);
             if job.workspace_bytes() < ADDRESSABLE_BYTES {
-                match job.launches(ADDRESS) {
-                    Ok(launches) => assert_eq!(launches.is_empty(), problem.out.is_empty()),
+                let mut launches = Launches::new();
+                match job.launches(ADDRESS, &mut launches) {
+                    Ok(()) => assert_eq!(launches.is_empty(), problem.out.is_empty()),
                     Err(error) => assert!(has_gigabytes, "{choice:?}: {error}"),
                 }
             }
@@ -229,7 +230,8 @@ fn every_choice_has_the_stated_splits_and_cluster() {
             if let (Some(cluster), Some(depth)) = (spec.cluster, depth)
                 && job.workspace_bytes() < ADDRESSABLE_BYTES
             {
-                let launches = job.launches(ADDRESS).unwrap_or_default();
+                let mut launches = Launches::new();
+                let _too_large = job.launches(ADDRESS, &mut launches);
                 for launch in launches.iter().filter(|it| it.kernel == choice.kernel()) {
                     assert_eq!(launch.cluster_size, cluster.m * cluster.n * depth);
                 }

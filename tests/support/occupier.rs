@@ -8,8 +8,6 @@ use gemm_runtime::Device;
 use gemm_runtime::cudarc::driver::sys::{CUfunction_attribute, CUmodule};
 use gemm_runtime::cudarc::driver::{CudaSlice, DevicePtr, result};
 
-use crate::devices::sibling;
-
 // The words of its state.
 const STARTED: usize = 0;
 const RELEASED: usize = 1;
@@ -47,9 +45,9 @@ pub struct Occupier {
 }
 
 impl Occupier {
-    /// Returns once `sms` SMs are held, on a sibling of the untracked stream `host`.
-    pub fn start(host: &Device, sms: u32) -> Self {
-        let (device, stream) = (sibling(host), host.stream().unwrap());
+    /// Returns once `sms` SMs are held on `device`. `host` is another untracked stream.
+    pub fn start(device: &Device, host: &Device, sms: u32) -> Self {
+        let (device, stream) = (device.clone(), host.stream().unwrap());
         let state = stream.alloc_zeros::<u32>(3).unwrap();
         stream.synchronize().unwrap();
         let mut address = state.device_ptr(stream).0;

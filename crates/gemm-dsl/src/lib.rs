@@ -12,7 +12,9 @@ mod spec;
 mod text;
 
 pub use kernels::Module;
-pub use launch::{Argument, Grid, Job, Launch, Matrix, Problem, Resources, TensorMap, TooLarge};
+pub use launch::{
+    Argument, Grid, Job, Launch, Launches, Matrix, Problem, Resources, TensorMap, TooLarge,
+};
 pub use plan::{Choice, CostModel, KernelPlan, Plan};
 pub use ptx::Violation;
 pub use spec::{

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use gemm_dsl::{Choice, Problem};
+use gemm_dsl::{Choice, Launches, Problem};
 
 use crate::args::Operands;
 use crate::device::{Backend, Home};
@@ -209,9 +209,11 @@ impl Kernel {
             }
         };
 
-        let launches = job.launches(address).map_err(|error| Error::Unsupported {
-            reason: error.to_string(),
-        })?;
+        let mut launches = Launches::new();
+        job.launches(address, &mut launches)
+            .map_err(|error| Error::Unsupported {
+                reason: error.to_string(),
+            })?;
         // Everything that can be refused comes before the first write.
         launches
             .iter()

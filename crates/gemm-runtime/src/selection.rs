@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use gemm_dsl::hardware::Machine;
 use gemm_dsl::{Choice, Plan, Shape};
 
-const SLOT_BITS: u32 = 8;
+const SLOT_BITS: u32 = 9;
 
 /// Each shape has one slot that it may be in. A choice never changes, so forgetting one is harmless.
 pub struct Selection {

@@ -1,5 +1,5 @@
-//! What a CTA does with sums that cover only part of K. Wherever they go, they lie as the output
-//! does, in rows, so that whoever adds them need not know how a wgmma held them.
+//! What a CTA does with sums that cover only part of K. Wherever they go, they lie by row and column
+//! of the output, so that whoever adds them need not know how a wgmma held them.
 
 use super::accumulate::Accumulators;
 use super::combine::{Pieces, add_pieces, store_unit};
@@ -10,6 +10,7 @@ use crate::plan::{Param, ReducePlan, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Global, Peer, Ptx, Reg, Shared, Special};
 
 const SUM_BYTES: u32 = 4;
+const SIDE: u32 = ReducePlan::BLOCK_SIDE;
 
 /// A thread's sums, and where they belong.
 pub struct Partial<'a> {
@@ -31,14 +32,32 @@ impl Partial<'_> {
         let column = ptx.mad(rank.n, plan.tile.n, self.corner.column);
         let slot_bytes = ptx.mul(param(ptx, Param::SlotRows), pitch);
         let slot = ptx.mad_wide(slot, slot_bytes, ptx.param(Param::Partials.name()));
-        let first = ptx.mad_wide(row, pitch, ptx.mad_wide(column, SUM_BYTES, slot));
+        // The bytes to the next block, and to the next place in one: by row, and then by column.
+        let strides = [
+            (SIDE * pitch, SIDE * SUM_BYTES),
+            (SIDE * SIDE * SUM_BYTES, SUM_BYTES),
+        ];
+        let first =
+            [row, column]
+                .into_iter()
+                .zip(strides)
+                .fold(slot, |address, (at, (block, place))| {
+                    let in_block = ptx.mul(ptx.rem_by(at, SIDE), place);
+                    ptx.mad_wide(ptx.mad(ptx.div_by(at, SIDE), block, in_block), 1, address)
+                });
+        let offset = |at: [u32; 2]| -> u32 {
+            at.into_iter()
+                .zip(strides)
+                .map(|(at, (block, place))| at / SIDE * block + at % SIDE * place)
+                .sum()
+        };
         let first_row = ptx.add(self.origin.row, self.corner.row);
         self.accumulators.for_each_row(|row, runs| {
             ptx.when(
                 ptx.test(ptx.offset(first_row, row), Cmp::Lt, param(ptx, Param::M)),
                 || {
                     for &(column, sums) in runs {
-                        let at = |index| Global(first, row * pitch + (column + index) * SUM_BYTES);
+                        let at = |index| Global(first, offset([row, column + index]));
                         match plan.scheme {
                             Scheme::Atomic => (0..)
                                 .zip(sums)

@@ -8,6 +8,9 @@ use crate::plan::{HELPER_THREADS, Param, ReducePlan};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Special};
 
 const UNIT_BYTES: u32 = 4 * ReducePlan::UNIT;
+const SIDE: u32 = ReducePlan::BLOCK_SIDE;
+const SIDE_UNITS: u32 = SIDE / ReducePlan::UNIT;
+const BLOCK_UNITS: u32 = SIDE * SIDE_UNITS;
 
 pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
     ptx.launch_dependents();
@@ -32,7 +35,10 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
             warp_units,
             in_warp,
         );
-        let (row, in_row) = divide(ptx, unit, row_units);
+        let (block, in_block) = (ptx.div_by(unit, BLOCK_UNITS), ptx.rem_by(unit, BLOCK_UNITS));
+        let (block_row, block_column) = divide(ptx, block, ptx.div_by(columns, SIDE));
+        let row = ptx.mad(block_row, SIDE, ptx.div_by(in_block, SIDE_UNITS));
+        let in_row = ptx.mad(block_column, SIDE_UNITS, ptx.rem_by(in_block, SIDE_UNITS));
         let at = Origin {
             row: ptx.mad(place.row, param(ptx, Param::TileRows), row),
             column: ptx.mad(place.column, columns, ptx.mul(in_row, ReducePlan::UNIT)),

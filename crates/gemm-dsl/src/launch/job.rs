@@ -15,6 +15,10 @@ const WORKSPACE_ALIGNMENT: u64 = 256;
 #[error("a shape of {0} makes more than 2^31 pieces of work for this declaration")]
 pub struct TooLarge(pub Shape);
 
+/// At most two copies, a clearing, the multiplication and a reduction. This is several kilobytes,
+/// so the caller provides it.
+pub type Launches = ArrayVec<Launch, 5>;
+
 /// A problem, and the way chosen to run it.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
@@ -82,17 +86,16 @@ impl Job<'_> {
         total_bytes(self.parts)
     }
 
-    /// The launches, in order. An empty output needs none.
-    pub fn launches(&self, workspace: u64) -> Result<ArrayVec<Launch, 5>, TooLarge> {
-        let mut launches = ArrayVec::new();
-        if !self.problem.out.is_empty() {
-            self.push_launches(workspace, &mut launches)
-                .ok_or(TooLarge(self.problem.shape))?;
+    /// Appends the launches, in order. An empty output needs none.
+    pub fn launches(&self, workspace: u64, launches: &mut Launches) -> Result<(), TooLarge> {
+        if self.problem.out.is_empty() {
+            return Ok(());
         }
-        Ok(launches)
+        self.push_launches(workspace, launches)
+            .ok_or(TooLarge(self.problem.shape))
     }
 
-    fn push_launches(&self, workspace: u64, launches: &mut ArrayVec<Launch, 5>) -> Option<()> {
+    fn push_launches(&self, workspace: u64, launches: &mut Launches) -> Option<()> {
         let (plan, partition, tiled) = (self.plan, &self.partition, self.plan.tiled(self.choice));
         let mut next = workspace;
         let [at_a, at_b, partials] = self.parts.map(|bytes| {

@@ -6,7 +6,7 @@ mod matrix;
 
 use arrayvec::ArrayVec;
 
-pub use job::{Job, TooLarge};
+pub use job::{Job, Launches, TooLarge};
 pub use matrix::{Matrix, TensorMap};
 
 use crate::Shape;

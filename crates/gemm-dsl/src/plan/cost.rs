@@ -1,6 +1,5 @@
 //! The cost model: how long a launch takes, from its waves, its bytes and its reduction.
 
-use super::partition::MERGED_REQUESTS;
 use super::{Partition, Scheme, TiledPlan};
 use crate::Shape;
 use crate::hardware::Machine;
@@ -28,58 +27,58 @@ macro_rules! coefficients {
 
 coefficients! {
     /// From the end of one launch to the first data of the next.
-    launch: 2.0,
-    /// For each further CTA in a cluster, which must all start at once.
-    cluster_member: 0.052,
+    launch: 2.18,
+    /// What multicast adds to that, as the CTAs of a cluster must meet first.
+    multicast_start: 0.2,
     /// The operations of one SM's tensor cores.
-    sm_flops: 1.29e7,
+    sm_flops: 1.18e7,
     /// How much slower they are with every SM busy, as power holds the clock down.
-    throttling: 0.64,
+    throttling: 0.6,
     /// How much slower they are on a wgmma of 64 columns, which reads more for each operation.
-    narrowness: 0.19,
+    narrowness: 0.38,
     /// The bytes that one SM takes in.
-    sm_intake: 3.4e5,
+    sm_intake: 2.91e5,
     /// What a byte counts for there if it is multicast...
-    multicast_weight: 0.63,
+    multicast_weight: 0.26,
     /// ...and how much more if it lies past the edge, and is filled with zeros.
-    edge_weight: 1.5,
+    edge_weight: 1.39,
     /// The bytes that L2 delivers, an SM.
-    l2_rate: 9.1e4,
+    l2_rate: 1.15e5,
     /// The requests of `n` consecutive tiles merge into `n` to the power of minus this...
-    run_merging: 0.43,
+    run_merging: 0.33,
     /// ...and those of `n` tiles that are not consecutive, of minus this.
-    stray_merging: 0.21,
+    stray_merging: 0.25,
+    /// Multicast requests do not merge, and cost as if this many did.
+    multicast_merging: 0.69,
     /// The bytes that device memory delivers.
-    memory_rate: 3.9e6,
+    memory_rate: 3.6e6,
     /// How much of that is lost, in proportion to the SMs that a launch leaves idle.
-    idle_loss: 0.07,
-    /// How much more a byte counts for if many tiles want it.
-    reread_loss: 0.06,
+    idle_loss: 0.04,
     /// What a byte of output counts for: L2 absorbs most.
-    output_weight: 0.19,
+    output_weight: 0.136,
     /// How far the larger of two costs hides the smaller, as the exponent of a norm: of memory and
     /// the way from L2...
-    feed_overlap: 1.43,
+    feed_overlap: 1.54,
     /// ...and of both and the arithmetic.
-    arithmetic_overlap: 2.3,
+    arithmetic_overlap: 3.19,
     /// Between the items of a persistent CTA.
-    next_item: 0.23,
+    next_item: 0.32,
     /// Between one CTA and the next on the same SM.
-    next_cta: 1.23,
+    next_cta: 1.44,
     /// The bytes of its last tile that an SM stores by TMA.
-    store_rate: 4.8e4,
+    store_rate: 4.3e4,
     /// The bytes of sums that an SM adds and stores from shared memory.
-    shared_rate: 2.0e4,
+    shared_rate: 1.67e4,
     /// The two barriers of a cluster's reduction.
-    cluster_barriers: 0.45,
+    cluster_barriers: 0.545,
     /// The bytes of sums that an SM writes to slots.
-    slot_rate: 6.3e4,
+    slot_rate: 5.5e4,
     /// A further launch, to reduce or to repack.
-    helper_launch: 0.6,
+    helper_launch: 0.5,
     /// The bytes of slots that the reduce kernel adds.
-    reduce_rate: 3.5e6,
+    reduce_rate: 3.3e6,
     /// For each doubling of the pieces that it adds.
-    reduce_level: 0.1,
+    reduce_level: 0.05,
 }
 
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides
@@ -104,12 +103,16 @@ impl CostModel {
         let arithmetic = load.blocks * 2.0 * rows * columns * depth * pace / self.sm_flops;
         let from_l2 = self.intake(plan, shape, partition, &load)
             + self.l2(plan, shape, partition) / f64::from(machine.sms);
-        let memory =
-            self.memory(plan, shape, partition) * (1.0 + self.idle_loss * (1.0 - load.busy));
+        let memory = self.memory(plan, shape) * (1.0 + self.idle_loss * (1.0 - load.busy));
         let feed = overlapped(from_l2 + changeovers, memory, self.feed_overlap);
         let main = overlapped(arithmetic + changeovers, feed, self.arithmetic_overlap);
 
-        let start = self.launch + self.cluster_member * (load.ctas - 1.0);
+        let start = self.launch
+            + if plan.sharing_ctas() > 1 {
+                self.multicast_start
+            } else {
+                0.0
+            };
         start + main + last_item + self.reduce(plan, partition)
     }
 
@@ -184,9 +187,9 @@ impl CostModel {
                 self.stray_merging
             };
             let merged = if sharers > 1 {
-                1.0
+                self.multicast_merging
             } else {
-                f64::from(readers.clamp(1, MERGED_REQUESTS)).powf(merging)
+                f64::from(readers.max(1)).powf(merging)
             };
             f64::from(rows) * f64::from(readers) / merged
         };
@@ -204,11 +207,9 @@ impl CostModel {
         rows * f64::from(shape.k) * f64::from(plan.precision.a.bytes()) / self.l2_rate
     }
 
-    fn memory(&self, plan: &TiledPlan, shape: Shape, partition: &Partition) -> f64 {
+    fn memory(&self, plan: &TiledPlan, shape: Shape) -> f64 {
         let [m, n, k] = [shape.m, shape.n, shape.k].map(f64::from);
-        let rereads =
-            |readers: u32| 1.0 + self.reread_loss * (1.0 - f64::from(readers.max(1)).recip());
-        let inputs = (m * rereads(partition.tiles_n) + n * rereads(partition.tiles_m)) * k;
+        let inputs = (m + n) * k;
         let output = self.output_weight * m * n * f64::from(plan.precision.out.bytes());
         (inputs * f64::from(plan.precision.a.bytes()) + output) / self.memory_rate
     }
@@ -233,8 +234,7 @@ fn overlapped(first: f64, second: f64, exponent: f64) -> f64 {
 struct Load {
     items: f64,
     blocks: f64,
-    /// The CTAs of its cluster.
-    ctas: f64,
+
     /// The share of the SMs that have work, on average over the waves.
     busy: f64,
 }
@@ -256,7 +256,6 @@ impl Load {
         Self {
             items,
             blocks,
-            ctas,
             busy: (clusters / items * ctas / f64::from(machine.sms)).min(1.0),
         }
     }

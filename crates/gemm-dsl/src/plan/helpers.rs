@@ -20,6 +20,9 @@ pub struct ReducePlan {
 
 impl ReducePlan {
     pub(crate) const UNIT: u32 = 4;
+    /// A slot is rows of square blocks, each of which is row-major. A warp holds a block in two
+    /// registers, and so writes whole cache lines.
+    pub(crate) const BLOCK_SIDE: u32 = 8;
     /// The loads that a thread has in flight.
     pub(crate) const LOADS: u32 = 8;
     pub(crate) const UNITS_A_THREAD: u32 = 2;

@@ -1,6 +1,6 @@
 //! How a shape is cut into items of work.
 
-use super::{Scheme, TiledPlan};
+use super::{ReducePlan, Scheme, TiledPlan};
 use crate::Shape;
 use crate::hardware::Machine;
 
@@ -8,7 +8,7 @@ use crate::hardware::Machine;
 /// then covers a square, which needs the least of `a` and `b` from memory.
 const BAND_ELEMENTS: u32 = 2048;
 /// About how many SMs are close enough for their requests to L2 to merge.
-pub const MERGED_REQUESTS: u32 = 8;
+const MERGED_REQUESTS: u32 = 8;
 /// A narrower tile would load more of `a` than of `b`.
 const NARROWEST: u32 = 16;
 /// A shorter span of stream-K would cost more to write out than to sum.
@@ -40,7 +40,7 @@ pub struct Partition {
     pub span_length: u32,
     pub spans: u64,
     pub slots: u64,
-    /// A slot has no rows past the output's.
+    /// A slot has no blocks past the output's last row.
     pub slot_rows: u32,
 }
 
@@ -91,7 +91,7 @@ impl Partition {
             span_length: 1,
             spans: 0,
             slots: 0,
-            slot_rows: rows.min(shape.m),
+            slot_rows: rows.min(shape.m.next_multiple_of(ReducePlan::BLOCK_SIDE)),
         };
         match plan.scheme {
             Scheme::Whole | Scheme::Cluster => Self {
