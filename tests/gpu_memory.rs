@@ -93,6 +93,7 @@ fn heavy_reductions_finish_while_another_stream_holds_most_sms() {
         "tile: 128x128x64, cluster: 2x1, reduction: atomic(4)",
         "tile: 128x128x64, cluster: 2x1, reduction: stream_k",
         "tile: 16x64x64, cluster: 1x1x2",
+        "tile: 64x64x64, cluster: 2x1x1, stages: 3, reduction: none",
         "tile: 16x64x64, cluster: 1x1, reduction: stream_k",
     ];
     let kernels: Vec<_> = declarations

@@ -13,7 +13,7 @@ const STARTED: usize = 0;
 const RELEASED: usize = 1;
 const GAVE_UP: usize = 2;
 
-/// It gives up after three seconds, so that a failing test does not hang the GPU.
+/// It gives up after a second, so that a failing test does not hang the GPU.
 const PTX: &CStr = c"
 .version 8.0
 .target sm_80
@@ -25,7 +25,7 @@ const PTX: &CStr = c"
     ld.param.u64 %words, [state];
     red.global.add.u32 [%words], 1;
     mov.u64 %now, %globaltimer;
-    add.u64 %deadline, %now, 3000000000;
+    add.u64 %deadline, %now, 1000000000;
 $wait:
     ld.volatile.global.u32 %released, [%words+4];
     setp.ne.u32 %is_released, %released, 0;

@@ -27,58 +27,58 @@ macro_rules! coefficients {
 
 coefficients! {
     /// From the end of one launch to the first data of the next.
-    launch: 2.18,
+    launch: 2.016,
     /// What multicast adds to that, as the CTAs of a cluster must meet first.
-    multicast_start: 0.2,
+    multicast_start: 0.008178,
     /// The operations of one SM's tensor cores.
-    sm_flops: 1.18e7,
+    sm_flops: 1.180e7,
     /// How much slower they are with every SM busy, as power holds the clock down.
-    throttling: 0.6,
+    throttling: 0.6305,
     /// How much slower they are on a wgmma of 64 columns, which reads more for each operation.
-    narrowness: 0.38,
+    narrowness: 0.2416,
     /// The bytes that one SM takes in.
-    sm_intake: 2.91e5,
+    sm_intake: 1.633e5,
     /// What a byte counts for there if it is multicast...
-    multicast_weight: 0.26,
+    multicast_weight: 0.1684,
     /// ...and how much more if it lies past the edge, and is filled with zeros.
-    edge_weight: 1.39,
+    edge_weight: 0.6913,
     /// The bytes that L2 delivers, an SM.
-    l2_rate: 1.15e5,
+    l2_rate: 1.584e5,
     /// The requests of `n` consecutive tiles merge into `n` to the power of minus this...
-    run_merging: 0.33,
+    run_merging: 0.3593,
     /// ...and those of `n` tiles that are not consecutive, of minus this.
-    stray_merging: 0.25,
+    stray_merging: 0.3378,
     /// Multicast requests do not merge, and cost as if this many did.
-    multicast_merging: 0.69,
+    multicast_merging: 0.8005,
     /// The bytes that device memory delivers.
-    memory_rate: 3.6e6,
+    memory_rate: 3.620e6,
     /// How much of that is lost, in proportion to the SMs that a launch leaves idle.
-    idle_loss: 0.04,
+    idle_loss: 0.003279,
     /// What a byte of output counts for: L2 absorbs most.
-    output_weight: 0.136,
+    output_weight: 0.003724,
     /// How far the larger of two costs hides the smaller, as the exponent of a norm: of memory and
     /// the way from L2...
-    feed_overlap: 1.54,
+    feed_overlap: 1.578,
     /// ...and of both and the arithmetic.
-    arithmetic_overlap: 3.19,
+    arithmetic_overlap: 2.375,
     /// Between the items of a persistent CTA.
-    next_item: 0.32,
+    next_item: 0.4322,
     /// Between one CTA and the next on the same SM.
-    next_cta: 1.44,
+    next_cta: 1.367,
     /// The bytes of its last tile that an SM stores by TMA.
-    store_rate: 4.3e4,
+    store_rate: 6.189e4,
     /// The bytes of sums that an SM adds and stores from shared memory.
-    shared_rate: 1.67e4,
+    shared_rate: 2.179e4,
     /// The two barriers of a cluster's reduction.
-    cluster_barriers: 0.545,
+    cluster_barriers: 0.5739,
     /// The bytes of sums that an SM writes to slots.
-    slot_rate: 5.5e4,
+    slot_rate: 1.567e5,
     /// A further launch, to reduce or to repack.
-    helper_launch: 0.5,
+    helper_launch: 0.7294,
     /// The bytes of slots that the reduce kernel adds.
-    reduce_rate: 3.3e6,
+    reduce_rate: 2.889e6,
     /// For each doubling of the pieces that it adds.
-    reduce_level: 0.05,
+    reduce_level: 0.2438,
 }
 
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides

@@ -22,7 +22,6 @@ const AUTO: &[Recipe] = &[
     usual((128, 160, 64), (2, 1), Scheme::Whole),
     usual((128, 128, 64), (2, 1), Scheme::Whole),
     usual((128, 64, 64), (1, 1), Scheme::Whole),
-    usual((64, 128, 64), (2, 1), Scheme::Whole),
     usual((64, 64, 128), (2, 1), Scheme::Whole),
     usual((64, 64, 128), (1, 1), Scheme::Cluster),
     usual((128, 256, 64), (2, 1), Scheme::TwoPhase),

@@ -7,8 +7,8 @@ use crate::hardware::Machine;
 /// The rows or columns of the output that one band of the raster spans. A wave of 128x256 tiles
 /// then covers a square, which needs the least of `a` and `b` from memory.
 const BAND_ELEMENTS: u32 = 2048;
-/// About how many SMs are close enough for their requests to L2 to merge.
-const MERGED_REQUESTS: u32 = 8;
+/// About how many consecutive CTAs run close enough together for their requests to L2 to merge.
+const NEIGHBOURS: u32 = 16;
 /// A narrower tile would load more of `a` than of `b`.
 const NARROWEST: u32 = 16;
 /// A shorter span of stream-K would cost more to write out than to sum.
@@ -61,17 +61,7 @@ impl Partition {
         } else {
             splits
         };
-        // Neighbouring SMs' requests for one line merge on the way to L2, unless they are multicast.
-        // So neighbours should share the operand that has more to gain from that.
-        let gain = |side, sharers, tiles: u32| {
-            if sharers > 1 {
-                0.0
-            } else {
-                f64::from(side) * (1.0 - 1.0 / f64::from(tiles.clamp(1, MERGED_REQUESTS)))
-            }
-        };
-        let runs_along_rows = gain(plan.tile.m, plan.cluster_n, tiles_n)
-            >= gain(plan.tile.n, plan.cluster_m, tiles_m);
+        let runs_along_rows = merges_more_along_rows(plan, tiles_m, tiles_n);
         let (side, count) = if runs_along_rows {
             (columns, tiles_n)
         } else {
@@ -159,6 +149,21 @@ impl Partition {
     pub fn pieces(&self) -> u32 {
         self.tile_length.div_ceil(self.span_length)
     }
+}
+
+/// Neighbours' requests for one line merge on the way to L2, unless they are multicast. So the
+/// raster runs the way in which neighbours request fewer different rows of the operands.
+fn merges_more_along_rows(plan: &TiledPlan, tiles_m: u32, tiles_n: u32) -> bool {
+    let tiles = (NEIGHBOURS / plan.sharing_ctas()).max(1);
+    let [rows, columns] = plan.cluster_tile();
+    let requested = |down: u32, across: u32| {
+        let of_a = if plan.cluster_n > 1 { tiles } else { down };
+        let of_b = if plan.cluster_m > 1 { tiles } else { across };
+        rows * of_a + columns * of_b
+    };
+    let (along_row, along_column) = (tiles_n.clamp(1, tiles), tiles_m.clamp(1, tiles));
+    let by_rows = requested(tiles.div_ceil(along_row).min(along_column), along_row);
+    by_rows <= requested(along_column, tiles.div_ceil(along_column).min(along_row))
 }
 
 /// The fewest columns a tile that take no more waves than the full tile would.

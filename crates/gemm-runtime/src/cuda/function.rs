@@ -1,22 +1,20 @@
-//! Compiling a module with the driver, and launching its kernel.
+//! A loaded kernel, and its launches.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use cudarc::driver::sys::{
-    self, CUfunction_attribute as Attribute, CUjit_option, CUlaunchAttribute, CUlaunchAttributeID,
-    CUlaunchAttributeValue, CUlaunchConfig, CUtensorMap,
+    self, CUclusterSchedulingPolicy, CUfunction_attribute as Attribute, CUlaunchAttribute,
+    CUlaunchAttributeID, CUlaunchAttributeValue, CUlaunchConfig, CUtensorMap,
 };
 use cudarc::driver::{CudaContext, result};
 use gemm_dsl::hardware::PORTABLE_CLUSTER_CTAS;
 use gemm_dsl::{Argument, Launch, Resources};
 
-use super::{Gpu, failed, tensor_map};
+use super::{Gpu, failed, jit, tensor_map};
 use crate::{Error, Module, Result};
-
-const LOG_BYTES: usize = 16 * 1024;
 
 pub struct Function {
     context: Arc<CudaContext>,
@@ -25,6 +23,8 @@ pub struct Function {
     resources: Resources,
     /// The clusters that the GPU runs at once.
     resident: u32,
+    /// Whether several CTAs fit on an SM.
+    shares_sms: bool,
 }
 
 // SAFETY: the driver's handles may be used from any thread that has bound their context, and these
@@ -44,10 +44,11 @@ impl Function {
         let (name, ptx) = (c_string(module.name())?, c_string(module.ptx())?);
         let mut this = Self {
             context: Arc::clone(gpu.stream().context()),
-            module: compile(&ptx).map_err(refused)?,
+            module: jit::compile(&ptx).map_err(refused)?,
             function: null_mut(),
             resources,
             resident: 0,
+            shares_sms: false,
         };
         // SAFETY: the module was just loaded.
         let function = unsafe { result::module::get_function(this.module, name) };
@@ -63,6 +64,7 @@ impl Function {
             )?;
         }
         this.resident = this.resident_clusters(gpu)?;
+        this.shares_sms = this.resident * resources.cluster_size > gpu.sms();
         Ok(this)
     }
 
@@ -81,10 +83,13 @@ impl Function {
         let pointer = |value: &mut Value| std::ptr::from_mut(value).cast::<c_void>();
         let mut pointers: ArrayVec<_, { Launch::MAX_ARGUMENTS }> =
             values.iter_mut().map(pointer).collect();
-        let mut attributes = ArrayVec::<_, 2>::new();
+        let mut attributes = ArrayVec::<_, 3>::new();
         attributes.extend(may_overlap.then(dependent_launch));
         // A kernel of single CTAs starts sooner with no cluster at all.
-        attributes.extend((launch.cluster_size > 1).then(|| cluster_shape(launch.cluster_size)));
+        if launch.cluster_size > 1 {
+            attributes.push(cluster_shape(launch.cluster_size));
+            attributes.extend(self.shares_sms.then(load_balancing));
+        }
         let ctas = launch.grid.clusters(self.resident) * launch.cluster_size;
         let config = self.config(gpu, ctas, &mut attributes);
         // SAFETY: one plan made both the kernel's parameters and these values, and the driver
@@ -192,27 +197,12 @@ fn dependent_launch() -> CUlaunchAttribute {
     attribute
 }
 
-/// The module, or else the driver's error and its log.
-fn compile(ptx: &CStr) -> Result<sys::CUmodule, String> {
-    let mut log = vec![0_u8; LOG_BYTES];
-    let mut options = [
-        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-    ];
-    let mut values = [log.as_mut_ptr().cast(), (LOG_BYTES - 1) as *mut c_void];
-    let mut module = null_mut();
-    // SAFETY: the text ends in a NUL, both arrays have two entries, and the log is as long as
-    // its option says.
-    let status = unsafe {
-        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
-        sys::cuModuleLoadDataEx(&raw mut module, ptx.as_ptr().cast(), 2, options, values)
-    };
-    status.result().map(|()| module).map_err(|error| {
-        let log = CStr::from_bytes_until_nul(&log)
-            .unwrap_or_default()
-            .to_string_lossy();
-        format!("{}\n{log}", failed("cuModuleLoadDataEx")(error))
-            .trim_end()
-            .to_owned()
-    })
+/// Lets the CTAs of a cluster share an SM. Otherwise a kernel that fits twice on one does not start
+/// until another stream's kernel has left the GPU, however many SMs are free.
+fn load_balancing() -> CUlaunchAttribute {
+    let mut attribute =
+        attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
+    attribute.value.clusterSchedulingPolicyPreference =
+        CUclusterSchedulingPolicy::CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
+    attribute
 }

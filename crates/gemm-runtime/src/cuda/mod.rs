@@ -2,6 +2,7 @@
 
 mod function;
 mod gpu;
+mod jit;
 mod memory;
 mod scratch;
 mod tensor_map;
