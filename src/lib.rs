@@ -1,1 +1,8 @@
 //! The examples, benchmarks and end-to-end tests of `gemm_kernel!`.
+
+/// Compiles and runs the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/declaration.md")]
+#[doc = include_str!("../docs/launching.md")]
+struct Manual;

@@ -119,12 +119,17 @@ declare_through_a_macro!(Forwarded, bf16, 64, 3);
 gemm_kernel! {
     /// Attributes pass through.
     #[must_use]
+    #[derive(Debug, Clone)]
     pub(crate) struct Commented {
         /// Doc comments are comments.
         Stages: 3,
         tile: 64 x 128 x 64, // So are these.
         precision: half::bf16,
     };
+
+    #[deprecated]
+    #[allow(non_camel_case_types)]
+    struct old_name { precision: f16, tile: 64x8x16, reduction: none }
 
     #[cfg(any())]
     struct Absent { precision: nonsense, tile: 1x1x1 }
@@ -185,7 +190,7 @@ fn limits_are_named() {
         "{huge}"
     );
     let many = refusal("precision: f16, stages: 2147483647").to_string();
-    assert!(many.contains("bytes of shared memory"), "{many}");
+    assert!(many.contains("2 to 32 stages"), "{many}");
 }
 
 #[test]
@@ -225,6 +230,23 @@ fn every_suggested_fix_compiles() {
         }
     }
     assert!(fixes > 100, "only {fixes} fixes were tried");
+}
+
+#[test]
+fn the_fixes_of_several_errors_go_together() {
+    for text in [
+        "cluster: 4x4x4, reduction: cluster(32)",
+        "tile: 256x256x64, stages: 100",
+    ] {
+        let error = refusal(&format!("precision: bf16, {text}"));
+        let fixes = error
+            .diagnostics()
+            .iter()
+            .map(|it| it.help.split('`').nth(1).unwrap());
+        let fixes: Vec<_> = fixes.collect();
+        assert_eq!(fixes.len(), 2, "{error}");
+        canonical(&format!("precision: bf16, {}", fixes.join(", ")));
+    }
 }
 
 #[test]

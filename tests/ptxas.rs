@@ -82,3 +82,27 @@ fn serialised_wgmmas_and_spills_would_be_noticed() {
     assert!(said("wgmma.fence.sync.aligned;", "").contains("C75"));
     assert!(said("inc.sync.aligned.u32 240", "inc.sync.aligned.u32 176").contains("bytes spill"));
 }
+
+#[test]
+fn the_tiles_with_the_most_tma_boxes_assemble() {
+    let mut specs = Vec::new();
+    for tile in [
+        "128x56x240, layout: col * col",
+        "192x16x240, layout: row * col",
+        "256x208x112, layout: row * row",
+        "192x240x112, layout: row * row",
+    ] {
+        for rest in [
+            "1x4x2",
+            "3x1, reduction: stream_k",
+            "1x3, reduction: two_phase",
+        ] {
+            specs.push(
+                format!("precision: f16 -> f32, tile: {tile}, cluster: {rest}")
+                    .parse()
+                    .unwrap(),
+            );
+        }
+    }
+    assert_all_assemble(specs);
+}

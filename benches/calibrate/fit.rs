@@ -139,7 +139,10 @@ fn report<'a>(label: &str, races: impl IntoIterator<Item = &'a Race<'a>>, model:
             .min_by(|x, y| x.0.total_cmp(&y.0));
         let (estimate, time) = chosen.expect("a race has entrants");
         errors.push((estimate / time - 1.0).abs());
-        regrets.push(time / race.fastest() - 1.0);
+        // With one way to run a shape there is no choice to get wrong.
+        if race.plan.choices(race.shape, MACHINE).count() > 1 {
+            regrets.push(time / race.fastest() - 1.0);
+        }
     }
     let percent = |values: &[f64]| 100.0 * values.iter().sum::<f64>() / values.len() as f64;
     let behind = regrets.iter().filter(|&&regret| regret > 0.05).count();

@@ -14,7 +14,7 @@ fn verify_every_choice(kernel: &Kernel, shapes: &[Shape]) {
         let (x, w) = (Sample::new(&device, m, k, 1), Sample::new(&device, n, k, 2));
         let (a, b) = (x.buffer.view(), w.buffer.view().t());
         let most = kernel
-            .max_workspace_bytes(&Args::new(a, b, poisoned(&device, m, n).view_mut()))
+            .max_workspace_bytes(&Args::new(a, b, poisoned(&device, m, n).view_mut()), m)
             .unwrap();
         for choice in kernel.choices(shape) {
             eprintln!("{kernel:?}, {shape}, {choice:?}");

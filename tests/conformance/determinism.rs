@@ -28,7 +28,7 @@ impl Batch {
         let x = Sample::of(Distribution::Normal, &device, [m, k], 1);
         let w = Sample::of(Distribution::Normal, &device, [n, k], 2);
         let mut y = Buffer::<Out>::zeros(&device, m, n).unwrap();
-        let bytes = kernel.max_workspace_bytes(&x.times(&w, &mut y)).unwrap();
+        let bytes = kernel.max_workspace_bytes(&x.times(&w, &mut y), m).unwrap();
         let workspace = Buffer::zeros(&device, 1, bytes).unwrap();
         Self {
             device,

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use cudarc::driver::DevicePtr;
-use gemm_runtime::{Args, Buffer, Device, Error, View, ViewMut, bf16, cudarc};
+use gemm_runtime::{Args, Buffer, Device, Error, Kernel, View, ViewMut, bf16, cudarc};
 
-use crate::devices::{sibling, tracked_stream};
+use crate::devices::{sibling, tracked_stream, untracked_stream};
 use crate::harness::{Linear, LinearArgs, REDUCTIONS, load, split_declarations};
 use crate::sample::{Sample, download_rows, garbage, poisoned, same_bits};
 
@@ -179,4 +179,86 @@ fn heavy_offsets_past_two_to_the_31() {
             "the rows from {first}"
         );
     }
+}
+
+/// Coordinates past the edge of such a side overflow a signed 32-bit number.
+#[test]
+#[ignore = "needs a GPU"]
+fn heavy_the_longest_sides() {
+    const LONGEST: usize = (1 << 31) - 1;
+    let device = untracked_stream();
+    let kernel = Kernel::load_lazy(&device, &"precision: bf16".parse().unwrap()).unwrap();
+    let ones = Buffer::from_slice(&device, 1, 8, &[bf16::ONE; 8]).unwrap();
+    let (once, repeated) = (ones.view(), View::strided(&ones, 0, LONGEST, 8, 0).unwrap());
+    for (a, b) in [(repeated, once.t()), (once, repeated.t())] {
+        // One element more, which must stay 0.
+        let mut y = Buffer::<bf16>::zeros(&device, 1, LONGEST + 1).unwrap();
+        let out = ViewMut::new(&mut y, a.rows(), b.cols()).unwrap();
+        kernel.launch(&device, Args::new(a, b, out)).unwrap();
+        let (y, eights) = (y.to_vec().unwrap(), vec![bf16::from_f32(8.0); 1 << 20]);
+        let is_right = |run: &[bf16]| same_bits(run, &eights[..run.len()]);
+        assert!(
+            y[..LONGEST].chunks(eights.len()).all(is_right),
+            "{a:?} times {b:?}"
+        );
+        assert_eq!(y[LONGEST], bf16::ZERO);
+    }
+
+    let mut values = bytemuck::zeroed_vec(LONGEST + 1);
+    for (index, value) in [
+        (0, 1.0),
+        (1 << 30, 2.0),
+        (LONGEST - 1, 4.0),
+        (LONGEST, f32::NAN),
+    ] {
+        values[index] = bf16::from_f32(value);
+    }
+    let x = Buffer::from_slice(&device, 1, LONGEST + 1, &values).unwrap();
+    let (row, mut y) = (
+        View::new(&x, 1, LONGEST).unwrap(),
+        Buffer::<bf16>::zeros(&device, 1, 1).unwrap(),
+    );
+    kernel
+        .launch(&device, Args::new(row, row.t(), y.view_mut()))
+        .unwrap();
+    assert_eq!(y.to_vec().unwrap(), [bf16::from_f32(21.0)]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn memory_of_another_context_handle_is_refused() {
+    let (ours, theirs) = (tracked_stream(), tracked_stream());
+    let (x, mut y) = (Sample::new(&theirs, 8, 8, 1), poisoned(&ours, 8, 8));
+    let error = load(&ours, "precision: bf16 -> f32")
+        .launch(&ours, x.times(&x, &mut y))
+        .unwrap_err();
+    assert!(
+        matches!(error, Error::WrongDevice { operand: "a", .. }),
+        "{error}"
+    );
+}
+
+/// A short launch on one stream must not hide a long one on another from whoever writes next.
+#[test]
+#[ignore = "needs a GPU"]
+fn heavy_an_input_is_overwritten_only_after_all_of_its_readers() {
+    let owner = tracked_stream();
+    let (slow, quick) = (sibling(&owner), sibling(&owner));
+    let kernel = load(
+        &owner,
+        "precision: bf16 -> f32, tile: 64x8x16, cluster: 1x1, reduction: none",
+    );
+    let (x, mut w) = (
+        Sample::new(&owner, 1, 1 << 19, 1),
+        Sample::new(&owner, 1, 1 << 19, 2),
+    );
+    let [mut long, mut short] = [(); 2].map(|()| poisoned(&owner, 1, 1));
+    let zeros = vec![bf16::ZERO; 1 << 19];
+    kernel.launch(&slow, x.times(&w, &mut long)).unwrap();
+    let start = w.buffer.view().slice(.., ..16).unwrap();
+    kernel
+        .launch(&quick, Args::new(start, start.t(), short.view_mut()))
+        .unwrap();
+    w.buffer.copy_from_slice(&zeros).unwrap();
+    x.assert_product(&w, &long.to_vec().unwrap());
 }

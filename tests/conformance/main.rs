@@ -10,7 +10,7 @@ mod determinism;
 #[path = "../support/devices.rs"]
 mod devices;
 mod gpu;
-mod graphs;
+
 mod harness;
 mod numerics;
 mod reductions;

@@ -86,10 +86,12 @@ fn a_launch_with_none_takes_its_own() {
 fn the_bound_serves_every_smaller_m() {
     let device = device();
     let (kernel, (x, w, mut y)) = (load(&device, "precision: bf16 -> f32"), operands(&device));
-    let mut workspace = garbage(
-        &device,
-        kernel.max_workspace_bytes(&x.times(&w, &mut y)).unwrap(),
+    let first_row = Args::new(
+        x.buffer.view().slice(..1, ..).unwrap(),
+        w.buffer.view().t(),
+        y.view_mut().slice(..1, ..).unwrap(),
     );
+    let mut workspace = garbage(&device, kernel.max_workspace_bytes(&first_row, 37).unwrap());
     for rows in [0..0, 0..1, 1..4, 4..37] {
         let a = x.buffer.view().slice(rows.clone(), ..).unwrap();
         let args = Args::new(

@@ -3,7 +3,7 @@
 use gemm_dsl::{DType, Major, Module, Plan};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
-use syn::Error;
+use syn::{Attribute, Error};
 
 use crate::input::Declaration;
 
@@ -11,13 +11,36 @@ fn args_name(name: &Ident) -> Ident {
     format_ident!("{name}Args", span = name.span())
 }
 
-/// The attributes that decide whether the items exist at all, which each item must carry.
+/// What the struct's attributes mean for the other items: whether they exist, and what they may do.
 fn conditions(declaration: &Declaration) -> TokenStream {
-    let cfgs = declaration
+    let shared = |attribute: &Attribute| match attribute.path().get_ident()?.to_string().as_str() {
+        "cfg" | "allow" => Some(quote!(#attribute)),
+        "deprecated" => Some(quote!(#[allow(deprecated)])),
+        _ => None,
+    };
+    declaration.attributes.iter().filter_map(shared).collect()
+}
+
+/// `Clone` and `Debug`, unless the user has derived them already.
+fn derives(declaration: &Declaration) -> TokenStream {
+    let lists = declaration
         .attributes
         .iter()
-        .filter(|it| it.path().is_ident("cfg"));
-    quote!(#(#cfgs)*)
+        .filter(|it| it.path().is_ident("derive"));
+    let lists = lists.filter_map(|it| it.meta.require_list().ok());
+    let stated: Vec<_> = lists
+        .flat_map(|list| list.tokens.clone())
+        .map(|token| token.to_string())
+        .collect();
+    let all = [
+        ("Clone", quote!(::core::clone::Clone)),
+        ("Debug", quote!(::core::fmt::Debug)),
+    ];
+    let missing = all
+        .iter()
+        .filter(|(name, _)| !stated.iter().any(|it| it == name))
+        .map(|(_, path)| path);
+    quote!(#[derive(#(#missing),*)])
 }
 
 pub fn kernel(
@@ -33,6 +56,7 @@ pub fn kernel(
         ..
     } = declaration;
     let (args, conditions) = (args_name(name), conditions(declaration));
+    let derives = derives(declaration);
     let private = quote!(#runtime::__private);
     let element = |dtype| match dtype {
         DType::F16 => quote!(#runtime::f16),
@@ -62,7 +86,7 @@ pub fn kernel(
     quote! {
         #(#attributes)*
         #[doc = #plan_doc]
-        #[derive(::core::clone::Clone, ::core::fmt::Debug)]
+        #derives
         #visibility struct #name(#runtime::Kernel);
 
         #conditions
@@ -124,10 +148,14 @@ pub fn kernel(
                 #private::workspace_bytes(&self.0, #operands)
             }
 
-            /// A workspace that serves these arguments, and every launch that differs only in a
-            /// smaller M.
-            pub fn max_workspace_bytes(&self, args: &#args<'_>) -> #runtime::Result<::core::primitive::usize> {
-                #private::max_workspace_bytes(&self.0, #operands)
+            /// A workspace that serves every launch that differs from this one only in M, up to
+            /// `max_m`.
+            pub fn max_workspace_bytes(
+                &self,
+                args: &#args<'_>,
+                max_m: ::core::primitive::usize,
+            ) -> #runtime::Result<::core::primitive::usize> {
+                #private::max_workspace_bytes(&self.0, #operands, max_m)
             }
 
             /// The same kernel, with its types checked at run time.
@@ -144,7 +172,11 @@ pub fn stub(declaration: &Declaration, errors: impl IntoIterator<Item = Error>) 
     let Declaration {
         visibility, name, ..
     } = declaration;
-    let (args, conditions) = (args_name(name), conditions(declaration));
+    let cfgs = declaration
+        .attributes
+        .iter()
+        .filter(|it| it.path().is_ident("cfg"));
+    let (args, conditions) = (args_name(name), quote!(#(#cfgs)*));
     let errors = errors.into_iter().map(Error::into_compile_error);
     quote! {
         #(#conditions #errors)*

@@ -2,9 +2,8 @@
 
 use gemm_dsl::{DType, Major, Problem, Shape};
 
-use crate::device::Home;
 use crate::view::{Extent, describe};
-use crate::{AnyView, AnyViewMut, Error, Result};
+use crate::{AnyView, AnyViewMut, Device, Error, Result};
 
 /// The arguments of [`Kernel::launch`](crate::Kernel::launch).
 #[derive(Debug)]
@@ -83,10 +82,10 @@ impl Operands<'_> {
         })
     }
 
-    pub(crate) fn check_home(&self, launch: Home) -> Result<()> {
-        launch.expect("a", self.a.source.home())?;
-        launch.expect("b", self.b.source.home())?;
-        launch.expect("out", self.out.source.home())
+    pub(crate) fn check_memory(&self, device: &Device) -> Result<()> {
+        self.a.source.check("a", device)?;
+        self.b.source.check("b", device)?;
+        self.out.source.check("out", device)
     }
 }
 

@@ -37,7 +37,8 @@ impl Device {
         Gpu::open(ordinal).map(|gpu| Self::new(Backend::Cuda(Arc::new(gpu))))
     }
 
-    /// Your own cudarc stream. Kernels and memory serve every stream of their context.
+    /// Your own cudarc stream. A kernel serves every stream of its context, and memory every stream
+    /// of the `CudaContext` handle that allocated it.
     pub fn from_stream(stream: Arc<CudaStream>) -> Result<Self> {
         Gpu::adopt(stream).map(|gpu| Self::new(Backend::Cuda(Arc::new(gpu))))
     }

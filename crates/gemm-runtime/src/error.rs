@@ -74,6 +74,11 @@ pub enum Error {
     #[non_exhaustive]
     Workspace { given: usize, needed: usize },
 
+    /// A shape has more tiles, or K blocks to share out, than a kernel can count.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    TooLarge { problem: String },
+
     /// The simulator caught a fault in a kernel.
     #[error(transparent)]
     Simulator(Report),

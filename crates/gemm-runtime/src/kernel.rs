@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use gemm_dsl::{Choice, Launches, Problem};
+use gemm_dsl::{Choice, Launches, Major, Problem, Shape};
 
 use crate::args::Operands;
 use crate::device::{Backend, Home};
@@ -118,14 +118,14 @@ impl Kernel {
         workspace_bytes(self, args.operands())
     }
 
-    /// A workspace that serves these arguments, and every launch that differs only in a smaller M.
-    pub fn max_workspace_bytes(&self, args: &Args<'_>) -> Result<usize> {
-        max_workspace_bytes(self, args.operands())
+    /// A workspace that serves every launch that differs from this one only in M, up to `max_m`.
+    pub fn max_workspace_bytes(&self, args: &Args<'_>, max_m: usize) -> Result<usize> {
+        max_workspace_bytes(self, args.operands(), max_m)
     }
 
     /// Every way that the declaration can run a shape, for measuring them.
     #[doc(hidden)]
-    pub fn choices(&self, shape: gemm_dsl::Shape) -> Vec<Choice> {
+    pub fn choices(&self, shape: Shape) -> Vec<Choice> {
         self.0
             .spec
             .plan()
@@ -173,7 +173,7 @@ impl Kernel {
         ) {
             home.expect("kernel", self.0.home)?;
         }
-        args.operands().check_home(home)?;
+        args.operands().check_memory(device)?;
 
         let Args { a, b, out } = args;
         let stream = device.stream().map(|stream| &**stream);
@@ -195,7 +195,7 @@ impl Kernel {
         let (lease, scratch);
         let address = match workspace {
             Some((sink, given)) => {
-                home.expect("workspace", sink.source().home())?;
+                sink.source().check("workspace", device)?;
                 if given < needed {
                     return Err(Error::Workspace { given, needed });
                 }
@@ -211,8 +211,8 @@ impl Kernel {
 
         let mut launches = Launches::new();
         job.launches(address, &mut launches)
-            .map_err(|error| Error::Unsupported {
-                reason: error.to_string(),
+            .map_err(|error| Error::TooLarge {
+                problem: error.to_string(),
             })?;
         // Everything that can be refused comes before the first write.
         launches
@@ -264,13 +264,18 @@ impl Kernel {
     fn compiled(self, device: &Device) -> Result<Self> {
         let compile = |index| self.function(device, index).map(drop);
         std::thread::scope(|scope| {
-            let spawn = |index| scope.spawn(move || compile(index));
-            let others: Vec<_> = (1..self.0.modules.len()).map(spawn).collect();
-            compile(0)?;
-            let resume = |panic| std::panic::resume_unwind(panic);
-            others
+            let spawn =
+                |index| std::thread::Builder::new().spawn_scoped(scope, move || compile(index));
+            let threads: Vec<_> = (0..self.0.modules.len()).map(spawn).collect();
+            threads
                 .into_iter()
-                .try_for_each(|thread| thread.join().unwrap_or_else(resume))
+                .enumerate()
+                .try_for_each(|(index, thread)| match thread {
+                    Ok(thread) => thread
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                    Err(_) => compile(index),
+                })
         })?;
         Ok(self)
     }
@@ -312,9 +317,16 @@ pub fn workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize>
 }
 
 #[doc(hidden)]
-pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize> {
+pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>, max_m: usize) -> Result<usize> {
     let (plan, machine) = (kernel.0.spec.plan(), kernel.0.selection.machine);
-    Ok(plan.max_workspace_bytes(&operands.problem(&plan.spec)?, machine) as usize)
+    let mut problem = operands.problem(&plan.spec)?;
+    let m = max_m.min(Shape::MAX_DIMENSION as usize) as u32;
+    problem.shape.m = m;
+    match plan.spec.layout.a {
+        Major::Row => problem.a.lines = m,
+        Major::Col => problem.a.line_length = m,
+    }
+    Ok(plan.max_workspace_bytes(&problem, machine) as usize)
 }
 
 #[doc(hidden)]

@@ -68,15 +68,17 @@ pub use view::{AnyView, AnyViewMut, ColMajor, Layout, Memory, MemoryMut, RowMajo
 /// | Key | Values | Default |
 /// |---|---|---|
 /// | `precision` | `T` or `T -> Out`. `T` is `f16` or `bf16`; `Out` may also be `f32` | required |
-/// | `tile` | `MxNxK` of one CTA | `auto` |
-/// | `cluster` | `MxN` or `MxNx1`, in CTAs that share loads | `auto` |
+/// | `tile` | `MxNxK` of one CTA. An M under 64 is the skinny kernel | `auto` |
+/// | `cluster` | `MxN` CTAs that share loads, or `MxNxK` with K that split the sum | `auto` |
 /// | `stages` | a number | `auto` |
+/// | `reduction` | `none`, `cluster(S)`, `two_phase(S)`, `atomic(S)` or `stream_k` | `auto` |
+/// | `determinism` | `repeatable`, `batch_invariant` or `none` | `repeatable` |
 /// | `layout` | `A * B`, each `row` or `col` | `row * col` |
 /// | `arch` | `sm_90a` | `auto` |
 ///
-/// `struct Name` gets `load`, `load_lazy`, `launch`, `modules`, `ptx` and `kernel`, and comes with
-/// a `struct NameArgs` of the views `a`, `b` and `out`. A value that cannot be honoured exactly is
-/// a compile error that gives the limit and a fix.
+/// `struct Name` comes with a `struct NameArgs` of the views `a`, `b` and `out`. It has the
+/// methods of [`Kernel`] that load, launch and size a workspace, and those of [`Spec`] that give
+/// the PTX. A value that cannot be honoured exactly is a compile error with the limit and a fix.
 #[macro_export]
 macro_rules! gemm_kernel {
     ($($declarations:tt)*) => {

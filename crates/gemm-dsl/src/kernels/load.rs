@@ -28,10 +28,7 @@ pub struct Loader {
 impl Loader {
     pub fn new(ptx: &Ptx, ring: &Ring, tile: OperandTile, map: Param, sharers: &Sharers) -> Self {
         let [box_width, box_lines] = tile.box_size();
-        let panel = ptx.mul(
-            ptx.div_by(sharers.index, tile.line_parts),
-            tile.panels / tile.panel_parts,
-        );
+        let panel = ptx.mul(ptx.div_by(sharers.index, tile.line_parts), tile.boxes());
         let line = ptx.mul(ptx.rem_by(sharers.index, tile.line_parts), box_lines);
         let in_panel = ptx.mad(line, tile.swizzle_bytes, ring.thread.shared);
         let multicast = (tile.sharers > 1).then(|| {
@@ -97,7 +94,7 @@ impl Loader {
             ptx.add(across, self.corner[1]),
         );
         let boxes = || {
-            for panel in 0..tile.panels / tile.panel_parts {
+            for panel in 0..tile.boxes() {
                 body(
                     panel,
                     [ptx.offset(along, panel * tile.box_size()[0]), across],

@@ -12,7 +12,9 @@ const WORKSPACE_ALIGNMENT: u64 = 256;
 
 /// A problem with more pieces of work than a kernel can count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a shape of {0} makes more than 2^31 pieces of work for this declaration")]
+#[error(
+    "a shape of {0} makes more than 2^31 pieces of work for this declaration; use a larger tile, or fewer splits"
+)]
 pub struct TooLarge(pub Shape);
 
 /// At most two copies, a clearing, the multiplication and a reduction. This is several kilobytes,

@@ -27,58 +27,54 @@ macro_rules! coefficients {
 
 coefficients! {
     /// From the end of one launch to the first data of the next.
-    launch: 2.016,
-    /// What multicast adds to that, as the CTAs of a cluster must meet first.
-    multicast_start: 0.008178,
+    launch: 2.036,
     /// The operations of one SM's tensor cores.
     sm_flops: 1.180e7,
     /// How much slower they are with every SM busy, as power holds the clock down.
-    throttling: 0.6305,
+    throttling: 0.6337,
     /// How much slower they are on a wgmma of 64 columns, which reads more for each operation.
-    narrowness: 0.2416,
+    narrowness: 0.1932,
     /// The bytes that one SM takes in.
-    sm_intake: 1.633e5,
+    sm_intake: 1.641e5,
     /// What a byte counts for there if it is multicast...
-    multicast_weight: 0.1684,
+    multicast_weight: 0.2854,
     /// ...and how much more if it lies past the edge, and is filled with zeros.
-    edge_weight: 0.6913,
+    edge_weight: 0.7744,
     /// The bytes that L2 delivers, an SM.
-    l2_rate: 1.584e5,
+    l2_rate: 1.911e5,
     /// The requests of `n` consecutive tiles merge into `n` to the power of minus this...
-    run_merging: 0.3593,
+    run_merging: 0.4429,
     /// ...and those of `n` tiles that are not consecutive, of minus this.
-    stray_merging: 0.3378,
+    stray_merging: 0.4128,
     /// Multicast requests do not merge, and cost as if this many did.
-    multicast_merging: 0.8005,
+    multicast_merging: 0.9241,
     /// The bytes that device memory delivers.
-    memory_rate: 3.620e6,
-    /// How much of that is lost, in proportion to the SMs that a launch leaves idle.
-    idle_loss: 0.003279,
+    memory_rate: 3.824e6,
     /// What a byte of output counts for: L2 absorbs most.
-    output_weight: 0.003724,
+    output_weight: 0.0005275,
     /// How far the larger of two costs hides the smaller, as the exponent of a norm: of memory and
     /// the way from L2...
-    feed_overlap: 1.578,
+    feed_overlap: 1.494,
     /// ...and of both and the arithmetic.
     arithmetic_overlap: 2.375,
     /// Between the items of a persistent CTA.
-    next_item: 0.4322,
+    next_item: 0.4743,
     /// Between one CTA and the next on the same SM.
-    next_cta: 1.367,
+    next_cta: 1.289,
     /// The bytes of its last tile that an SM stores by TMA.
-    store_rate: 6.189e4,
+    store_rate: 8.212e4,
     /// The bytes of sums that an SM adds and stores from shared memory.
-    shared_rate: 2.179e4,
+    shared_rate: 2.132e4,
     /// The two barriers of a cluster's reduction.
-    cluster_barriers: 0.5739,
+    cluster_barriers: 0.6176,
     /// The bytes of sums that an SM writes to slots.
-    slot_rate: 1.567e5,
+    slot_rate: 1.756e5,
     /// A further launch, to reduce or to repack.
-    helper_launch: 0.7294,
+    helper_launch: 0.9633,
     /// The bytes of slots that the reduce kernel adds.
-    reduce_rate: 2.889e6,
+    reduce_rate: 2.818e6,
     /// For each doubling of the pieces that it adds.
-    reduce_level: 0.2438,
+    reduce_level: 0.1607,
 }
 
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides
@@ -103,17 +99,11 @@ impl CostModel {
         let arithmetic = load.blocks * 2.0 * rows * columns * depth * pace / self.sm_flops;
         let from_l2 = self.intake(plan, shape, partition, &load)
             + self.l2(plan, shape, partition) / f64::from(machine.sms);
-        let memory = self.memory(plan, shape) * (1.0 + self.idle_loss * (1.0 - load.busy));
+        let memory = self.memory(plan, shape);
         let feed = overlapped(from_l2 + changeovers, memory, self.feed_overlap);
         let main = overlapped(arithmetic + changeovers, feed, self.arithmetic_overlap);
 
-        let start = self.launch
-            + if plan.sharing_ctas() > 1 {
-                self.multicast_start
-            } else {
-                0.0
-            };
-        start + main + last_item + self.reduce(plan, partition)
+        self.launch + main + last_item + self.reduce(plan, partition)
     }
 
     /// The time to repack an operand of this many bytes.

@@ -70,6 +70,11 @@ impl OperandTile {
         self.panel_parts * self.line_parts
     }
 
+    /// The TMA boxes that each of them loads.
+    pub fn boxes(&self) -> u32 {
+        self.panels / self.panel_parts
+    }
+
     /// One TMA box in elements, the contiguous side first.
     pub fn box_size(&self) -> [u32; 2] {
         [

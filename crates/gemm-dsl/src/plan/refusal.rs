@@ -10,6 +10,8 @@ use crate::{Cluster, Determinism, Major, Reduction, Spec, Tile};
 
 /// The most splits through the workspace: many times what fills any GPU.
 const MAX_SPLITS: u32 = 4096;
+/// Some tile has room for this many, whatever else is declared.
+const MAX_STAGES: u32 = 32;
 
 pub struct Refusal {
     pub key: Key,
@@ -57,11 +59,19 @@ pub fn plan_or_refuse(spec: &Spec, tile_unknown: bool) -> Result<Vec<TiledPlan>,
     }
     let refuse = |(key, message, also): (Key, String, Option<Key>)| {
         let keys = [key].into_iter().chain(also);
-        let fixes: Vec<_> = keys.filter_map(|key| fix(spec, &rest, key)).collect();
-        let help = match fixes.is_empty() {
+        let fixes: Vec<_> = keys
+            .filter_map(|key| Some((key, fix(spec, &rest, key)?)))
+            .collect();
+        let entry = |(key, fixed): &(Key, Spec)| Some(format!("`{key}: {}`", fixed.stated(*key)?));
+        let entries: Vec<_> = fixes.iter().filter_map(entry).collect();
+        let help = match entries.is_empty() {
             true => format!("use `{key}: auto`, once the other errors are mended"),
-            false => format!("use {}", fixes.join(", or ")),
+            false => format!("use {}", entries.join(", or ")),
         };
+        // The fixes of later errors must go together with this one.
+        if let Some((_, fixed)) = fixes.into_iter().next() {
+            rest = fixed;
+        }
         Refusal { key, message, help }
     };
     Err(faults.into_iter().map(refuse).collect())
@@ -125,9 +135,12 @@ fn size_fault(cluster: Cluster) -> Option<String> {
 }
 
 fn stages_fault(spec: &Spec) -> Option<String> {
-    let stages = spec.stages.filter(|&stages| stages < MIN_STAGES)?;
+    let stages = spec
+        .stages
+        .filter(|stages| !(MIN_STAGES..=MAX_STAGES).contains(stages))?;
     Some(format!(
-        "a pipeline needs at least {MIN_STAGES} stages, and this has {stages}"
+        "a pipeline has {MIN_STAGES} to {MAX_STAGES} stages, and not {}",
+        thousands(stages)
     ))
 }
 
@@ -202,8 +215,8 @@ fn misfit_message(spec: &Spec, misfit: &Misfit) -> String {
     }
 }
 
-/// The value of `key` nearest to the stated one with which the `rest` of the spec can be built.
-fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<String> {
+/// The `rest` of the spec, with the value of `key` nearest to the stated one that can be built.
+fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<Spec> {
     let base = || rest.clone();
     let candidates: Box<dyn Iterator<Item = Spec>> = match key {
         Key::Tile => Box::new(tiles_near(rest, stated.tile?).map(|tile| Spec {
@@ -211,7 +224,7 @@ fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<String> {
             ..base()
         })),
         Key::Stages => {
-            let counts = (MIN_STAGES..=stated.stages?.clamp(MIN_STAGES, SHARED_BYTES / 1024)).rev();
+            let counts = (MIN_STAGES..=stated.stages?.clamp(MIN_STAGES, MAX_STAGES)).rev();
             Box::new(counts.map(|stages| Spec {
                 stages: Some(stages),
                 ..base()
@@ -244,7 +257,8 @@ fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<String> {
             let reductions = depth
                 .map(|_| Reduction::Cluster(depth))
                 .into_iter()
-                .chain(fewer);
+                .chain(fewer)
+                .chain([Reduction::None]);
             Box::new(reductions.map(|reduction| Spec {
                 reduction: Some(reduction),
                 ..base()
@@ -260,10 +274,7 @@ fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<String> {
     };
     let builds =
         |spec: &Spec| RULES.iter().all(|rule| rule.1(spec).is_none()) && family(spec).is_ok();
-    Some(format!(
-        "`{key}: {}`",
-        { candidates }.find(builds)?.stated(key)?
-    ))
+    { candidates }.find(builds)
 }
 
 /// Every legal tile: those that change the fewest sides first, and then the closest.

@@ -12,6 +12,8 @@ pub const MIN_STAGES: u32 = 2;
 const MAX_AUTO_STAGES: u32 = 10;
 /// What a consumer needs beside its sums and deferred chunks, for ptxas not to spill.
 const CONSUMER_SCRATCH: u32 = 32;
+/// The TMA boxes a stage that the leanest producer issues with registers to spare.
+const FEW_BOXES: u32 = 6;
 /// The period of the widest swizzle.
 const STAGE_ALIGNMENT: u32 = 1024;
 
@@ -139,10 +141,28 @@ impl TiledPlan {
             (tile.m, tile.n)
         };
 
+        let (a_is_mn_major, b_is_mn_major) =
+            (spec.layout.a == Major::Col, spec.layout.b == Major::Row);
+        let mut a = OperandTile::new(precision.a, a_is_mn_major, (tile.m, tile.k), cluster_n);
+        let mut b = OperandTile::new(precision.b, b_is_mn_major, (tile.n, tile.k), cluster_m);
+        // The operand with multiples of 64 rows comes first, which keeps the other aligned.
+        if is_swapped {
+            a.offset = b.bytes()
+        } else {
+            b.offset = a.bytes()
+        }
+        let stage_bytes = (a.bytes() + b.bytes()).next_multiple_of(STAGE_ALIGNMENT);
+
         // Registers move only between whole warpgroups. A lone consumer needs none moved.
         let (consumers, producer_threads, producer, consumer) = match height / MMA_ROWS {
             1 => (1, WARP_THREADS, 255, 255),
             3 => (3, WARPGROUP_THREADS, 32, 160),
+            // ptxas keeps the coordinates of every box in registers.
+            _ if a.boxes() + b.boxes() > FEW_BOXES
+                && height * width / 256 + CONSUMER_SCRATCH <= 232 =>
+            {
+                (2, WARPGROUP_THREADS, 40, 232)
+            }
             _ => (2, WARPGROUP_THREADS, 24, 240),
         };
         let threads = consumers * WARPGROUP_THREADS + producer_threads;
@@ -160,18 +180,6 @@ impl TiledPlan {
         } else {
             128
         };
-
-        let (a_is_mn_major, b_is_mn_major) =
-            (spec.layout.a == Major::Col, spec.layout.b == Major::Row);
-        let mut a = OperandTile::new(precision.a, a_is_mn_major, (tile.m, tile.k), cluster_n);
-        let mut b = OperandTile::new(precision.b, b_is_mn_major, (tile.n, tile.k), cluster_m);
-        // The operand with multiples of 64 rows comes first, which keeps the other aligned.
-        if is_swapped {
-            a.offset = b.bytes()
-        } else {
-            b.offset = a.bytes()
-        }
-        let stage_bytes = (a.bytes() + b.bytes()).next_multiple_of(STAGE_ALIGNMENT);
 
         let stores_by_tma = !is_swapped && matches!(scheme, Scheme::Whole | Scheme::StreamK);
         let storing_warps = if stores_by_tma {

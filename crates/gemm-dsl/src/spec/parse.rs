@@ -160,12 +160,12 @@ fn tile(value: Phrase) -> Result<Shape, Diagnostic> {
     shape(
         value,
         "a tile as MxNxK",
-        "use `tile: 128x256x64`, or `tile: auto`",
+        "use `tile: auto`, or three sides such as 128x256x64",
     )
 }
 
 fn cluster(value: Phrase) -> Result<Cluster, Diagnostic> {
-    let help = "use `cluster: 2x1x1`, or `cluster: auto`";
+    let help = "use `cluster: auto`, or sides such as 2x1";
     let sizes = value.dimensions(&[2, 3], "a cluster as MxN or MxNxK", help)?;
     let (m, n, k) = (sizes[0], sizes[1], sizes.get(2).copied());
     Ok(Cluster { m, n, k })

@@ -1,17 +1,18 @@
 //! cudarc's memory, with its element type erased and its tracking of streams kept.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{
     CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DeviceSlice, SyncOnDrop,
 };
 
 use super::failed;
-use crate::device::Home;
+
 use crate::{Plain, Result};
 
 pub trait Readable: Sync {
-    fn home(&self) -> Home;
+    /// The stream that allocated the memory, and will free it.
+    fn owner(&self) -> &CudaStream;
     fn address(&self) -> u64;
     fn lease<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>);
 }
@@ -19,8 +20,8 @@ pub trait Readable: Sync {
 macro_rules! readable {
     ($($memory:ty),*) => {$(
         impl<T: Sync> Readable for $memory {
-            fn home(&self) -> Home {
-                super::home(DeviceSlice::stream(self))
+            fn owner(&self) -> &CudaStream {
+                DeviceSlice::stream(self)
             }
 
             fn address(&self) -> u64 {
@@ -38,6 +39,34 @@ macro_rules! readable {
 }
 
 readable!(CudaSlice<T>, CudaView<'_, T>, CudaViewMut<'_, T>);
+
+/// Whether something orders a launch on `stream` against the other uses of `owner`'s memory: the
+/// stream itself, cudarc's events, or the promise of whoever switched those off. cudarc counts
+/// streams for each `CudaContext` handle, so it does not see those of another handle.
+pub fn is_ordered(owner: &CudaStream, stream: &CudaStream) -> bool {
+    let context = owner.context();
+    let is_tracked = Arc::ptr_eq(context, stream.context()) && context.is_in_multi_stream_mode();
+    owner.cu_stream() == stream.cu_stream() || is_tracked || !context.is_event_tracking()
+}
+
+/// Records an access when it is dropped, which must be after the launch.
+pub struct Access<'a>(pub SyncOnDrop<'a>);
+
+impl Drop for Access<'_> {
+    /// Memory has one event for all of its reads and one for its writes. Recording alone would forget
+    /// a launch that is still running on another stream, so this stream first waits for that one.
+    fn drop(&mut self) {
+        static RECORDING: Mutex<()> = Mutex::new(());
+        let SyncOnDrop::Record(Some((event, stream))) = self.0 else {
+            return;
+        };
+        if stream.context().is_managing_stream_synchronization() {
+            let _turn = RECORDING.lock().unwrap_or_else(PoisonError::into_inner);
+            stream.context().record_err(stream.wait(event));
+            self.0 = SyncOnDrop::Record(None);
+        }
+    }
+}
 
 /// An empty view at the start of some memory: its address and its events, but no way to its bytes.
 pub struct Writable<'a>(CudaViewMut<'a, u8>);

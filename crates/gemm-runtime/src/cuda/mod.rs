@@ -11,7 +11,7 @@ use cudarc::driver::{CudaStream, DriverError};
 
 pub use function::Function;
 pub use gpu::Gpu;
-pub use memory::{Readable, Writable, download, upload, zeros};
+pub use memory::{Access, Readable, Writable, download, is_ordered, upload, zeros};
 pub use scratch::{Pool, Scratch};
 
 use crate::Error;

@@ -1,11 +1,11 @@
 //! What views can borrow.
 
-use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, SyncOnDrop};
+use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
 
 use crate::buffer::Storage;
 use crate::cuda::{self, Readable, Writable};
 use crate::device::Home;
-use crate::{Buffer, Plain};
+use crate::{Buffer, Device, Error, Plain, Result};
 
 /// What a [`View`](crate::View) can borrow: a [`Buffer`], or cudarc's `CudaSlice`, `CudaView` or
 /// `CudaViewMut`.
@@ -35,14 +35,27 @@ pub enum Sink<'a> {
 }
 
 /// An address, and cudarc's record of the access, which must outlive the launch.
-pub type Lease<'a> = (u64, Option<SyncOnDrop<'a>>);
+pub type Lease<'a> = (u64, Option<cuda::Access<'a>>);
 
 impl<'a> Source<'a> {
-    pub fn home(&self) -> Home {
-        match *self {
-            Self::Cudarc(memory) => memory.home(),
-            Self::Address(home, _) => home,
+    /// Refuses memory that a launch on `device` could not reach, or could not use in order.
+    pub fn check(&self, operand: &'static str, device: &Device) -> Result<()> {
+        let owner = match *self {
+            Self::Cudarc(memory) => memory.owner(),
+            Self::Address(home, _) => return device.home().expect(operand, home),
+        };
+        device.home().expect(operand, cuda::home(owner))?;
+        if device
+            .stream()
+            .is_none_or(|stream| cuda::is_ordered(owner, stream))
+        {
+            return Ok(());
         }
+        Err(Error::WrongDevice {
+            operand,
+            found: "a stream of one `CudaContext` handle".to_owned(),
+            launch: "a stream that cudarc does not order against it; make both with `new_stream` of one handle".to_owned(),
+        })
     }
 
     /// For its alignment only: a launch takes a lease.
@@ -58,7 +71,7 @@ impl<'a> Source<'a> {
         match (self, stream) {
             (Self::Cudarc(memory), Some(stream)) => {
                 let (address, record) = memory.lease(stream);
-                (address, Some(record))
+                (address, Some(cuda::Access(record)))
             }
             (Self::Cudarc(_), None) => (0, None),
             (Self::Address(_, address), _) => (address, None),
@@ -87,7 +100,7 @@ impl<'a> Sink<'a> {
         match (self, stream) {
             (Self::Cudarc(memory), Some(stream)) => {
                 let (address, record) = memory.lease(stream);
-                (address, Some(record))
+                (address, Some(cuda::Access(record)))
             }
             (Self::Cudarc(_), None) => (0, None),
             (Self::Address(_, address), _) => (address, None),

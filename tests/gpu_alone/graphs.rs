@@ -6,11 +6,10 @@ use gemm_runtime::cudarc::driver::sys::{
     self, CUgraphInstantiate_flags, CUgraphNodeType, CUstreamCaptureMode,
 };
 use gemm_runtime::{Buffer, Device, Kernel};
-use rayon::prelude::*;
 
 use crate::devices::untracked_stream;
-use crate::harness::{Linear, REDUCTIONS, split_declarations};
 use crate::sample::{Sample, garbage, poisoned};
+use crate::{load, take_turn};
 
 fn capture(device: &Device, work: impl FnOnce() -> gemm_runtime::Result<()>) -> CudaGraph {
     let stream = device.stream().unwrap();
@@ -67,11 +66,11 @@ impl Operands {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_graph_replays_with_new_inputs_after_another_is_destroyed() {
-    let device = untracked_stream();
-    let linear = Linear::load(&device).unwrap();
+    let (_turn, device) = (take_turn(), untracked_stream());
+    let kernel = load(&device, "tile: 128x256x64, reduction: none");
     let mut operands = Operands::new(&device, 136);
     let Operands { x, w, y } = &mut operands;
-    let mut graph = || capture(&device, || linear.apply(&device, &x.buffer, &w.buffer, y));
+    let mut graph = || capture(&device, || kernel.launch(&device, x.times(w, y)));
     let (first, second) = (graph(), graph());
     drop(first);
     for seed in 3..6 {
@@ -80,17 +79,17 @@ fn a_graph_replays_with_new_inputs_after_another_is_destroyed() {
 }
 
 /// With an odd K, the graph repacks its inputs too.
-fn for_each_split(verify: impl Fn(&Device, &Kernel, Operands) + Sync) {
-    split_declarations("bf16 -> f32", &REDUCTIONS)
-        .par_iter()
-        .for_each(|declaration| {
-            let device = untracked_stream();
-            let kernel = Kernel::load(&device, &declaration.parse().unwrap()).unwrap();
+fn for_each_split(verify: impl Fn(&Device, &Kernel, Operands)) {
+    let (_turn, device) = (take_turn(), untracked_stream());
+    for reduction in ["cluster(4)", "two_phase(4)", "stream_k", "atomic(4)"] {
+        for tile in ["128x128x64, cluster: 2x1", "16x64x64"] {
+            let kernel = load(&device, &format!("tile: {tile}, reduction: {reduction}"));
             for k in [1000, 1001] {
-                eprintln!("{declaration}, K = {k}");
+                eprintln!("{kernel:?}, K = {k}");
                 verify(&device, &kernel, Operands::new(&device, k));
             }
-        });
+        }
+    }
 }
 
 #[test]

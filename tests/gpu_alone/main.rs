@@ -1,4 +1,5 @@
-//! What can be seen only with the GPU to oneself: its free memory, and which of its SMs are held.
+//! What can be seen only with the GPU to oneself: its free memory, which of its SMs are held, and
+//! graph capture, which a synchronisation of the context by any other thread invalidates.
 //!
 //! These tests have a process of their own, and take turns in it.
 
@@ -6,15 +7,15 @@
     dead_code,
     reason = "this test needs only some of what the others share"
 )]
-#[path = "support/devices.rs"]
+#[path = "../support/devices.rs"]
 mod devices;
-#[path = "support/occupier.rs"]
+mod graphs;
 mod occupier;
 #[expect(
     dead_code,
     reason = "this test needs only some of what the others share"
 )]
-#[path = "support/sample.rs"]
+#[path = "../support/sample.rs"]
 mod sample;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
