@@ -5,6 +5,8 @@
 //! takes effect. Every access to shared memory is also checked against the waits and barriers that
 //! precede it, so a missing one is reported even on a schedule where it does no harm.
 //!
+//! Only the report types that `gemm-runtime` re-exports are stable. The rest grows with the kernels.
+//!
 //! ```
 //! use gemm_sim::{Launch, Memory, Module, Param, Region, Settings, run};
 //!
