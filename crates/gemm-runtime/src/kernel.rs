@@ -54,7 +54,7 @@ enum Scratch<'a> {
 }
 
 impl Kernel {
-    /// Generates the declaration's modules and compiles them, in parallel.
+    /// Generates the declaration's modules and compiles them all, in parallel if the driver can.
     pub fn load(device: &Device, spec: &Spec) -> Result<Self> {
         Self::load_lazy(device, spec)?.compiled(device)
     }
