@@ -202,3 +202,18 @@ fn a_view_cannot_leave_its_memory() {
         "needs 100 values, and got 99",
     );
 }
+
+#[test]
+fn a_reborrowed_view_serves_several_launches() {
+    let device = device();
+    let w = Sample::new(&device, 24, 40, 1);
+    let [first, last] = [2, 3].map(|seed| Sample::new(&device, 9, 40, seed));
+    let linear = Linear::load_lazy(&device).unwrap();
+    let mut y = poisoned(&device, 9, 24);
+    let mut view = y.view_mut();
+    for x in [&first, &last] {
+        let (a, b, out) = (x.buffer.view(), w.buffer.view().t(), view.reborrow());
+        linear.launch(&device, LinearArgs { a, b, out }).unwrap();
+    }
+    last.assert_product(&w, &y.to_vec().unwrap());
+}

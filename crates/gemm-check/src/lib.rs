@@ -5,6 +5,8 @@
 //! or the workspace. [`compare()`] judges matrices that you already have. Neither shares any
 //! arithmetic with the compiler.
 //!
+//! This crate serves the `gemm` command and the tests, and its API changes with them.
+//!
 //! ```
 //! use gemm_check::{Case, Data, Shape, check};
 //! use gemm_runtime::{Device, Kernel, Spec};
