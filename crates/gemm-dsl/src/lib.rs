@@ -3,6 +3,7 @@
 //! This crate serves `gemm-macros`, `gemm-runtime` and the `gemm` command, which pin its exact
 //! version. Its API changes freely: programs should depend on `gemm-runtime`.
 
+pub mod epilogue;
 pub mod hardware;
 mod kernels;
 mod launch;
@@ -20,7 +21,7 @@ pub use launch::{
 pub use plan::{Choice, CostModel, KernelPlan, Plan};
 pub use ptx::Violation;
 pub use spec::{
-    Accumulate, Arch, Cluster, DType, Determinism, Diagnostic, Layout, MAX_DECLARATION_BYTES,
-    Major, Operand, Precision, Reduction, Scale, ScaleLayout, Shape, Side, Spec, SpecError, Tile,
-    ValueError,
+    Accumulate, Arch, Batch, Cluster, DType, Determinism, Diagnostic, Layout,
+    MAX_DECLARATION_BYTES, Major, Operand, Precision, Reduction, Scale, ScaleLayout, Shape, Side,
+    Spec, SpecError, Tile, ValueError,
 };

@@ -2,7 +2,7 @@
 
 use super::ring::{Ring, Vacancy};
 use crate::plan::{OperandTile, Param};
-use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorMap};
+use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorBox, TensorMap};
 
 /// The CTAs of a cluster that need the same tile.
 pub struct Sharers {
@@ -65,7 +65,11 @@ impl Loader {
             );
             ptx.tensor_load(
                 to,
-                (self.map, corner),
+                TensorBox {
+                    map: self.map,
+                    corner,
+                    batch: None,
+                },
                 vacancy.barrier,
                 self.multicast,
                 policy,
@@ -76,7 +80,11 @@ impl Loader {
     /// Starts to bring the same part into L2.
     pub fn prefetch(&self, ptx: &Ptx, (row, block): (Reg<u32>, Reg<u32>)) {
         self.for_each_box(ptx, row, block, |_, corner| {
-            ptx.tensor_prefetch((self.map, corner))
+            ptx.tensor_prefetch(TensorBox {
+                map: self.map,
+                corner,
+                batch: None,
+            })
         });
     }
 

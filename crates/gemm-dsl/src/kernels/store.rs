@@ -8,7 +8,7 @@ use super::thread::Thread;
 use super::{param, round};
 use crate::Shape;
 use crate::plan::{Chunk, Param, StorePlan};
-use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared};
+use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox};
 
 /// A thread's part of a chunk, in the output's type.
 pub struct Rounded {
@@ -217,7 +217,11 @@ impl<'a> Output<'a> {
             Param::MapOutTail
         };
         let Origin { row, column } = self.corner(ptx, chunk);
-        let place = (ptx.tensor_map(map.name()), [column, row]);
+        let place = TensorBox {
+            map: ptx.tensor_map(map.name()),
+            corner: [column, row],
+            batch: None,
+        };
         ptx.when(is_issuer, || ptx.tensor_store(place, Shared(*buffer, 0)));
     }
 

@@ -42,7 +42,7 @@ impl Ptx {
         summary: String,
         arch: Arch,
         threads: u32,
-        params: Vec<(&'static str, ParamKind)>,
+        params: Vec<(impl Into<String>, ParamKind)>,
     ) -> Self {
         let entry = Entry {
             name,
@@ -50,7 +50,10 @@ impl Ptx {
             arch,
             threads,
             ctas_per_sm: 1,
-            params,
+            params: params
+                .into_iter()
+                .map(|(name, kind)| (name.into(), kind))
+                .collect(),
             registers: Vec::new(),
             labels: Vec::new(),
             body: Vec::new(),
@@ -200,7 +203,7 @@ impl Ptx {
         self.register(Name::Temporary)
     }
 
-    fn register<T: Scalar>(&self, name: Name) -> Reg<T> {
+    pub(super) fn register<T: Scalar>(&self, name: Name) -> Reg<T> {
         let registers = &mut self.entry.borrow_mut().registers;
         registers.push(Register { ty: T::TYPE, name });
         Reg(RegId(registers.len() - 1), PhantomData)
@@ -234,7 +237,7 @@ impl Ptx {
         }));
     }
 
-    fn push(&self, statement: Statement) {
+    pub(super) fn push(&self, statement: Statement) {
         self.entry.borrow_mut().body.push(statement);
     }
 }

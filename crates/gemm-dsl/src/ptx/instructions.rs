@@ -1,7 +1,7 @@
 //! One typed method for each instruction that moves data or orders it.
 
 use super::builder::{Branch, Ptx, operand};
-use super::ir::{Operand, Reg, Scalar, Special, Type};
+use super::ir::{Operand, Reg, Scalar, Special, Type, Value};
 use super::op::{Mma, Op, Space};
 
 const ALL_LANES: Operand = Operand::Integer(u32::MAX as u64);
@@ -49,13 +49,30 @@ pub enum MmaRows {
     Registers([Reg<u32>; 4]),
 }
 
-/// The address of a two-dimensional tensor map.
+/// The address of a tensor map.
 #[derive(Clone, Copy, Debug)]
 pub struct TensorMap(Reg<u64>);
 
-impl TensorMap {
-    fn at(self, [inner, outer]: [Reg<u32>; 2]) -> Operand {
-        Operand::Tensor(self.0.0, vec![inner.0, outer.0])
+/// Where a box starts in a tensor.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorBox {
+    pub map: TensorMap,
+    /// Along the contiguous dimension, and then the other.
+    pub corner: [Reg<u32>; 2],
+    /// The third coordinate, if the map has one.
+    pub batch: Option<Reg<u32>>,
+}
+
+impl TensorBox {
+    fn rank(self) -> usize {
+        2 + usize::from(self.batch.is_some())
+    }
+}
+
+impl From<TensorBox> for Operand {
+    fn from(TensorBox { map, corner, batch }: TensorBox) -> Self {
+        let coordinates = corner.into_iter().chain(batch);
+        Self::Tensor(map.0.0, coordinates.map(|it| it.0).collect())
     }
 }
 
@@ -88,7 +105,7 @@ impl Ptx {
         self.compute(Op::Mov(Type::U32), vec![Operand::Special(which)])
     }
 
-    pub fn param<T: Scalar>(&self, name: &'static str) -> Reg<T> {
+    pub fn param<T: Scalar>(&self, name: &str) -> Reg<T> {
         let param = Operand::Param(self.param_index(name));
         self.compute(Op::LoadParam(T::TYPE), vec![param])
     }
@@ -224,7 +241,12 @@ impl Ptx {
 
     /// Lane 0's `value`. This also tells ptxas that the result is the same in every lane.
     pub fn broadcast(&self, value: Reg<u32>) -> Reg<u32> {
-        let operands = vec![operand(value), constant(0), constant(31), ALL_LANES];
+        self.shuffle(value, 0)
+    }
+
+    /// The `value` of another lane, whose number counts modulo 32.
+    pub fn shuffle(&self, value: Reg<u32>, lane: impl Into<Value<u32>>) -> Reg<u32> {
+        let operands = vec![operand(value), operand(lane), constant(31), ALL_LANES];
         self.compute(Op::Shuffle, operands)
     }
 
@@ -308,16 +330,17 @@ impl Ptx {
     pub fn tensor_load(
         &self,
         to: Shared,
-        (map, corner): (TensorMap, [Reg<u32>; 2]),
+        from: TensorBox,
         barrier: Shared,
         multicast: Option<Reg<u16>>,
         policy: Option<Reg<u64>>,
     ) {
         let op = Op::TensorLoad {
+            rank: from.rank(),
             multicast: multicast.is_some(),
             hint: policy.is_some(),
         };
-        let mut operands = vec![to.into(), map.at(corner), barrier.into()];
+        let mut operands = vec![to.into(), from.into(), barrier.into()];
         operands.extend(
             multicast
                 .map(operand)
@@ -328,12 +351,15 @@ impl Ptx {
     }
 
     /// Starts to bring a box into L2.
-    pub fn tensor_prefetch(&self, (map, corner): (TensorMap, [Reg<u32>; 2])) {
-        self.emit(Op::TensorPrefetch, vec![map.at(corner)]);
+    pub fn tensor_prefetch(&self, from: TensorBox) {
+        self.emit(Op::TensorPrefetch { rank: from.rank() }, vec![from.into()]);
     }
 
-    pub fn tensor_store(&self, (map, corner): (TensorMap, [Reg<u32>; 2]), from: Shared) {
-        self.emit(Op::TensorStore, vec![map.at(corner), from.into()]);
+    pub fn tensor_store(&self, to: TensorBox, from: Shared) {
+        self.emit(
+            Op::TensorStore { rank: to.rank() },
+            vec![to.into(), from.into()],
+        );
     }
 
     /// Waits until at most `pending` of this thread's committed stores still read shared memory.

@@ -133,12 +133,16 @@ pub enum Statement {
     Instruction(Instruction),
     Label(Label),
     Comment(&'static str),
+    /// A line of an injection site's markers.
+    Marker(String),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Name {
     Temporary,
     Single(&'static str),
+    /// An operand of the injection sites.
+    Site(usize),
     /// One of an array of registers that holds part of a tile.
     Element {
         array: &'static str,
@@ -168,7 +172,7 @@ pub struct Entry {
     pub(super) arch: Arch,
     pub(super) threads: u32,
     pub(super) ctas_per_sm: u32,
-    pub(super) params: Vec<(&'static str, ParamKind)>,
+    pub(super) params: Vec<(String, ParamKind)>,
     pub(super) registers: Vec<Register>,
     pub(super) labels: Vec<&'static str>,
     pub(super) body: Vec<Statement>,

@@ -111,10 +111,23 @@ impl fmt::Display for Op {
                     "stmatrix.sync.aligned.m8n8.x{count}{transpose}.shared.b16"
                 );
             }
-            Self::TensorLoad { multicast, hint } => {
+            Self::TensorPrefetch { rank } => {
+                return write!(f, "cp.async.bulk.prefetch.tensor.{rank}d.L2.global");
+            }
+            Self::TensorStore { rank } => {
                 return write!(
                     f,
-                    "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes{}{}",
+                    "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group"
+                );
+            }
+            Self::TensorLoad {
+                rank,
+                multicast,
+                hint,
+            } => {
+                return write!(
+                    f,
+                    "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{}{}",
                     flag(multicast, ".multicast::cluster"),
                     flag(hint, ".L2::cache_hint"),
                 );
@@ -144,8 +157,6 @@ impl fmt::Display for Op {
             Self::Not => "not.pred",
             Self::AtomicAdd => "red.global.add.f32",
             Self::ShuffleXor => "shfl.sync.bfly.b32",
-            Self::TensorPrefetch => "cp.async.bulk.prefetch.tensor.2d.L2.global",
-            Self::TensorStore => "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group",
             Self::ParamToGeneric => "cvta.param.u64",
             Self::Branch { uniform: true } => "bra.uni",
             Self::Branch { uniform: false } => "bra",

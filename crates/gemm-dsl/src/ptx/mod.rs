@@ -7,10 +7,11 @@ mod ir;
 mod mnemonic;
 mod op;
 mod print;
+mod site;
 mod verify;
 
 pub use builder::{Branch, Ptx};
-pub use instructions::{Address, Global, MmaRows, Peer, Shared, TensorMap};
+pub use instructions::{Address, Global, MmaRows, Peer, Shared, TensorBox, TensorMap};
 pub use ir::{ParamKind, Reg, Special};
 pub use op::{Cmp, Mma};
 pub use verify::{Violation, verify};

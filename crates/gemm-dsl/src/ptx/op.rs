@@ -125,12 +125,17 @@ pub enum Op {
     BarrierTryWait,
     EvictFirst,
     PrefetchTensorMap,
-    TensorPrefetch,
+    TensorPrefetch {
+        rank: usize,
+    },
     TensorLoad {
+        rank: usize,
         multicast: bool,
         hint: bool,
     },
-    TensorStore,
+    TensorStore {
+        rank: usize,
+    },
     BulkCommit,
     BulkWaitRead,
     AsyncProxyFence,
@@ -158,7 +163,7 @@ pub enum Slot {
     Accumulators(usize),
     Address(Type),
     Param(Type),
-    Tensor,
+    Tensor(usize),
     Constant,
     Label,
     Sink,
@@ -233,7 +238,7 @@ impl Op {
             Self::Shuffle => vec![Write(U32), Read(U32), Read(U32), Constant, Constant],
             Self::ShuffleXor => vec![Write(F32), Read(F32), Read(U32), Constant, Constant],
             Self::SyncThreads => vec![Constant, Constant],
-            Self::TensorPrefetch => vec![Tensor],
+            Self::TensorPrefetch { rank } => vec![Tensor(rank)],
             Self::Elect => vec![Write(Pred), Constant],
             Self::MapToPeer => vec![Write(U32), Read(U32), Read(U32)],
             Self::BarrierInit => vec![Address(U32), Read(U32)],
@@ -242,11 +247,15 @@ impl Op {
             Self::BarrierTryWait => vec![Write(Pred), Address(U32), Read(U32)],
             Self::EvictFirst => vec![Write(U64), Read(F32)],
             Self::Prefetch | Self::PrefetchTensorMap => vec![Address(U64)],
-            Self::TensorLoad { multicast, hint } => {
-                let slots = vec![Address(U32), Tensor, Address(U32)];
+            Self::TensorLoad {
+                rank,
+                multicast,
+                hint,
+            } => {
+                let slots = vec![Address(U32), Tensor(rank), Address(U32)];
                 with(with(slots, multicast, Read(U16)), hint, Read(U64))
             }
-            Self::TensorStore => vec![Tensor, Address(U32)],
+            Self::TensorStore { rank } => vec![Tensor(rank), Address(U32)],
             Self::Mma {
                 mma,
                 a_in_registers,

@@ -56,6 +56,7 @@ impl fmt::Display for Entry {
         for statement in &self.body {
             match statement {
                 Statement::Comment(text) => writeln!(f, "\n    // {text}")?,
+                Statement::Marker(text) => writeln!(f, "    // {text}")?,
                 Statement::Label(label) => writeln!(f, "{}:", printer.labels[label.0])?,
                 Statement::Instruction(instruction) => {
                     f.write_str("    ")?;
@@ -110,6 +111,10 @@ impl<'a> Printer<'a> {
                     named += &format!("    .reg .{ty} {name};\n");
                     name
                 }
+                Name::Site(index) => {
+                    named += &format!("    .reg .{ty} %_x{index};\n");
+                    format!("%_x{index}")
+                }
                 Name::Element { array, index, len } => {
                     if index == 0 {
                         stem = uses.unique(array);
@@ -156,7 +161,7 @@ impl<'a> Printer<'a> {
     }
 
     fn operand(&self, out: &mut impl Write, operand: &Operand) -> fmt::Result {
-        let param = |index: usize| self.entry.params.get(index).map_or("?", |param| param.0);
+        let param = |index: usize| self.entry.params.get(index).map_or("?", |param| &param.0);
         match operand {
             Operand::Reg(id) => out.write_str(&self.registers[id.0]),
             Operand::Integer(value @ ..0x100_0000) => write!(out, "{value}"),

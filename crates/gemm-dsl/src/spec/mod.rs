@@ -12,13 +12,15 @@ mod values;
 
 use std::fmt;
 
+use crate::epilogue::Epilogue;
+
 pub use diagnostic::{Diagnostic, SpecError, ValueError};
 pub use lex::MAX_DECLARATION_BYTES;
 pub use names::Key;
 pub use parse::Declaration;
 pub use scaling::{Accumulate, Operand, Scale, ScaleLayout, Side};
 pub use values::{
-    Arch, Cluster, DType, Determinism, Layout, Major, Precision, Reduction, Shape, Tile,
+    Arch, Batch, Cluster, DType, Determinism, Layout, Major, Precision, Reduction, Shape, Tile,
 };
 
 /// What a declaration says. `None` stands for `auto`.
@@ -44,6 +46,10 @@ pub struct Spec {
     pub determinism: Option<Determinism>,
     /// How the operands are stored.
     pub layout: Layout,
+    /// What becomes of each sum before it is rounded.
+    pub epilogue: Option<Epilogue>,
+    /// How many products a launch computes.
+    pub batch: Batch,
     /// The targets, in order and with no repeats.
     pub arch: Option<Vec<Arch>>,
 }
@@ -61,6 +67,8 @@ impl Spec {
             reduction: None,
             determinism: None,
             layout: Layout::default(),
+            epilogue: None,
+            batch: Batch::Single,
             arch: None,
         }
     }
@@ -88,7 +96,8 @@ impl Spec {
                 .contains(&ScaleLayout::Swizzled)
                 .then(|| self.scale_layout_name()),
             Key::Accumulate => (self.accumulate == Accumulate::Fast).then(|| "fast".to_owned()),
-            Key::Epilogue | Key::Batch => None,
+            Key::Epilogue => self.epilogue.as_ref().map(Epilogue::to_string),
+            Key::Batch => (self.batch != Batch::Single).then(|| self.batch.to_string()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::phrase::Phrase;
 use super::recipe::{Elements, Named};
 use super::{
-    Accumulate, Arch, DType, Determinism, Diagnostic, Major, Reduction, Scale, ScaleLayout,
+    Accumulate, Arch, Batch, DType, Determinism, Diagnostic, Major, Reduction, Scale, ScaleLayout,
 };
 use crate::text::choices;
 
@@ -288,8 +288,12 @@ pub const EPILOGUES: Vocabulary<()> = Vocabulary {
     planned: "|",
 };
 
-pub const BATCHES: Vocabulary<()> = Vocabulary {
+pub const BATCHES: Vocabulary<Batch> = Vocabulary {
     noun: "batch mode",
-    known: &[((), "single")],
-    planned: "strided grouped",
+    known: &[
+        (Batch::Single, "single none"),
+        (Batch::Strided, "strided batched strided_batched"),
+        (Batch::Grouped, "grouped moe"),
+    ],
+    planned: "",
 };

@@ -137,7 +137,7 @@ fn set(
         Key::Accumulate => spec.accumulate = names::ACCUMULATIONS.parse(value)?,
         Key::Determinism => spec.determinism = Some(names::DETERMINISMS.parse(value)?),
         Key::Epilogue => names::EPILOGUES.parse(value)?,
-        Key::Batch => names::BATCHES.parse(value)?,
+        Key::Batch => spec.batch = names::BATCHES.parse(value)?,
     }
     Ok(())
 }

@@ -166,6 +166,18 @@ pub enum Determinism {
     None,
 }
 
+/// How many products a launch computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Batch {
+    /// One.
+    #[default]
+    Single,
+    /// Several of one shape, whose matrices lie a stride apart.
+    Strided,
+    /// One for each expert, which has a `b` of its own and a run of the rows of `a`.
+    Grouped,
+}
+
 /// A compilation target. Each has the instructions of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Arch {
@@ -250,6 +262,16 @@ impl fmt::Display for Determinism {
             Self::Repeatable => "repeatable",
             Self::BatchInvariant => "batch_invariant",
             Self::None => "none",
+        })
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Single => "single",
+            Self::Strided => "strided",
+            Self::Grouped => "grouped",
         })
     }
 }

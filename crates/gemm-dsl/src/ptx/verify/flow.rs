@@ -34,7 +34,7 @@ impl<'a> Graph<'a> {
             for (at, statement) in self.body.iter().enumerate().skip(from) {
                 let instruction = match statement {
                     Statement::Instruction(instruction) => instruction,
-                    Statement::Comment(_) => continue,
+                    Statement::Comment(_) | Statement::Marker(_) => continue,
                     Statement::Label(label) if seen[label.0].contains(&state) => break,
                     Statement::Label(label) => {
                         seen[label.0].push(state);

@@ -105,7 +105,9 @@ fn fits(entry: &Entry, slot: Slot, operand: &Operand) -> bool {
             all(ids, ty, count)
         }
         (Slot::Accumulators(count), Operand::Vector(ids)) => all(ids, Type::F32, count),
-        (Slot::Tensor, Operand::Tensor(map, at)) => is(map, Type::U64) && all(at, Type::U32, 2),
+        (Slot::Tensor(rank), Operand::Tensor(map, at)) => {
+            is(map, Type::U64) && all(at, Type::U32, rank)
+        }
         (Slot::Read(Type::F32), Operand::Float(_))
         | (Slot::Read(Type::U32), Operand::Special(_) | Operand::SharedBase)
         | (Slot::Constant, Operand::Integer(_))
