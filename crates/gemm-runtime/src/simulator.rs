@@ -219,6 +219,8 @@ pub fn regions(problem: &Problem, workspace: Range<u64>) -> Vec<Region> {
             rows: 1,
             row_bytes: bytes,
             pitch_bytes: bytes,
+            batches: 1,
+            batch_stride_bytes: 0,
             writable: true,
         },
     ];
@@ -240,6 +242,8 @@ pub fn scale_region(name: &'static str, grid: ScaleGrid, writable: bool) -> Regi
         rows: if count == 0 { 0 } else { rows },
         row_bytes: count.saturating_sub(1) * step + u64::from(grid.dtype.bytes()),
         pitch_bytes,
+        batches: 1,
+        batch_stride_bytes: 0,
         writable,
     }
 }
@@ -251,6 +255,8 @@ pub fn region(name: &'static str, matrix: Matrix, writable: bool) -> Region {
         rows: matrix.lines.into(),
         row_bytes: matrix.line_bytes(),
         pitch_bytes: matrix.pitch_bytes,
+        batches: 1,
+        batch_stride_bytes: 0,
         writable,
     }
 }

@@ -50,18 +50,24 @@ pub struct TensorMap {
 }
 
 /// Rows of global memory that a launch may touch. The padding between them is not included.
+///
+/// Batches may follow one another, interleave with the rows, or overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {
     /// What reports call it.
     pub name: &'static str,
     /// The address of the first row.
     pub address: u64,
-    /// The number of rows.
+    /// The number of rows in a batch.
     pub rows: u64,
     /// The length of a row.
     pub row_bytes: u64,
     /// The distance between the starts of two rows.
     pub pitch_bytes: u64,
+    /// The number of batches: 1 for a plain matrix.
+    pub batches: u64,
+    /// The distance between the starts of two batches.
+    pub batch_stride_bytes: u64,
     /// Whether the kernel may write here as well as read.
     pub writable: bool,
 }

@@ -22,8 +22,16 @@
 //! )?;
 //! let mut memory = Memory::new();
 //! let address = memory.alloc(4)?;
-//! let total =
-//!     Region { name: "total", address, rows: 1, row_bytes: 4, pitch_bytes: 4, writable: true };
+//! let total = Region {
+//!     name: "total",
+//!     address,
+//!     rows: 1,
+//!     row_bytes: 4,
+//!     pitch_bytes: 4,
+//!     batches: 1,
+//!     batch_stride_bytes: 0,
+//!     writable: true,
+//! };
 //! let launch = Launch {
 //!     entry: "count",
 //!     grid: [3, 1, 1],

@@ -6,7 +6,7 @@ use super::cluster::{Cluster, SharedAddress};
 use super::fault::{Outcome, Site, fault};
 use super::order::Event;
 use super::shared::{BASE, RANK_SHIFT};
-use super::warp::{LaneMask, Path, Wait, Warp, each_lane};
+use super::warp::{GARBAGE, LaneMask, Path, Wait, Warp, each_lane};
 use super::{Gpu, point};
 use crate::ptx::instruction::{
     Address, Instruction, Lanes, Op, Operand, Register, Special, Type, Window,
@@ -269,6 +269,11 @@ impl<'a> Step<'_, 'a> {
                 let whole = self.read(*from, Type::U64);
                 for (index, &part) in (0..).zip(to) {
                     self.write(part, &whole.map(|value| value >> (index * part_bits)));
+                }
+            }
+            Op::Forget(registers) => {
+                for &register in registers {
+                    self.write(register, &[GARBAGE; 32]);
                 }
             }
             Op::Branch(label) => return Ok(Flow::Jump(self.gpu.entry.labels[label.0])),

@@ -3,21 +3,76 @@
 use super::fault::{Fault, Outcome, fault};
 use crate::{Memory, Region};
 
+/// Copies of a pattern of bytes, at a regular distance.
+#[derive(Clone, Copy)]
+struct Repeat {
+    count: u64,
+    stride: u64,
+}
+
+impl Repeat {
+    /// The bytes from the start of the first copy to the end of the last.
+    fn span(self, pattern_bytes: u64) -> u64 {
+        match self.count.checked_sub(1) {
+            Some(steps) if pattern_bytes > 0 => steps
+                .saturating_mul(self.stride)
+                .saturating_add(pattern_bytes),
+            _ => 0,
+        }
+    }
+
+    /// The copy that starts last at or before `offset`, and the offset from its start.
+    fn split(self, offset: u64) -> (u64, u64) {
+        let index = offset.checked_div(self.stride).unwrap_or(0);
+        let index = index.min(self.count.saturating_sub(1));
+        (index, offset - index * self.stride)
+    }
+}
+
+/// Whether `len` bytes at `offset` lie in runs of `run` bytes, laid out by `repeats`, innermost first.
+fn covers(run: u64, repeats: &[Repeat], offset: u64, len: u64) -> bool {
+    match repeats {
+        [] => offset.saturating_add(len) <= run,
+        [inner, rest @ ..] if inner.stride <= run || inner.count <= 1 => {
+            covers(inner.span(run), rest, offset, len)
+        }
+        [rest @ .., outer] => {
+            let reach = rest.iter().fold(run, |bytes, repeat| repeat.span(bytes));
+            let (last, within) = outer.split(offset);
+            (0..outer.count.min(last + 1))
+                .map(|back| within + back * outer.stride)
+                .take_while(|&within| within < reach)
+                .any(|within| covers(run, rest, within, len))
+        }
+    }
+}
+
 impl Region {
+    fn row_steps(&self) -> Repeat {
+        Repeat {
+            count: self.rows,
+            stride: self.pitch_bytes,
+        }
+    }
+
+    fn batch_steps(&self) -> Repeat {
+        Repeat {
+            count: self.batches,
+            stride: self.batch_stride_bytes,
+        }
+    }
+
     /// The bytes from the start of the first row to the end of the last.
     fn span(&self) -> u64 {
-        self.rows.checked_sub(1).map_or(0, |steps| {
-            steps
-                .saturating_mul(self.pitch_bytes)
-                .saturating_add(self.row_bytes)
-        })
+        self.batch_steps()
+            .span(self.row_steps().span(self.row_bytes))
     }
 
     fn contains(&self, address: u64, len: u64) -> bool {
+        let mut repeats = [self.row_steps(), self.batch_steps()];
+        repeats.sort_by_key(|repeat| repeat.stride);
         address.checked_sub(self.address).is_some_and(|offset| {
-            let unpadded = self.pitch_bytes <= self.row_bytes;
-            offset.saturating_add(len) <= self.span()
-                && (unpadded || (offset % self.pitch_bytes).saturating_add(len) <= self.row_bytes)
+            offset < self.span() && covers(self.row_bytes, &repeats, offset, len)
         })
     }
 
@@ -34,18 +89,37 @@ impl Region {
             rows,
             row_bytes,
             pitch_bytes,
+            batches,
             ..
         } = *self;
         let position = match address.checked_sub(self.address) {
             None => format!("{} bytes before", self.address - address),
-            Some(offset) if pitch_bytes == 0 => format!("byte {offset} of"),
-            Some(offset) => format!(
-                "row {}, byte {} of",
-                offset / pitch_bytes,
-                offset % pitch_bytes
-            ),
+            Some(offset) if batches > 1 && self.batch_stride_bytes < pitch_bytes => {
+                let (batch, byte) = self.batch_steps().split(offset % pitch_bytes);
+                format!(
+                    "batch {batch}, row {}, byte {byte} of",
+                    offset / pitch_bytes
+                )
+            }
+            Some(offset) => {
+                let (batch, offset) = self.batch_steps().split(offset);
+                let batch = if batches > 1 {
+                    format!("batch {batch}, ")
+                } else {
+                    String::new()
+                };
+                match offset.checked_div(pitch_bytes) {
+                    None => format!("{batch}byte {offset} of"),
+                    Some(row) => format!("{batch}row {row}, byte {} of", offset % pitch_bytes),
+                }
+            }
         };
-        format!("{position} `{name}`, which has {rows} rows of {row_bytes} bytes")
+        let batches = if batches == 1 {
+            String::new()
+        } else {
+            format!("{batches} batches of ")
+        };
+        format!("{position} `{name}`, which has {batches}{rows} rows of {row_bytes} bytes")
     }
 }
 
@@ -65,7 +139,12 @@ pub(super) struct Stored {
 impl<'a> Global<'a> {
     pub fn new(memory: &'a mut Memory, regions: &'a [Region]) -> Self {
         let writable = regions.iter().filter(|region| region.writable);
-        let sizes = writable.map(|region| region.rows.saturating_mul(region.row_bytes));
+        let sizes = writable.map(|region| {
+            region
+                .batches
+                .saturating_mul(region.rows)
+                .saturating_mul(region.row_bytes)
+        });
         Self {
             memory,
             regions,

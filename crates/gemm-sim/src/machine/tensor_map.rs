@@ -84,11 +84,14 @@ impl TensorMap {
     }
 }
 
+/// The coordinates at which a box starts, innermost first.
+pub(super) type Origin = [i64; MAX_RANK];
+
 /// A box of a tensor, and its place in a CTA's shared memory, where it is known to fit.
 #[derive(Clone, Copy)]
 pub(super) struct PlacedBox<'a> {
     pub map: &'a TensorMap,
-    pub origin: [i64; MAX_RANK],
+    pub origin: Origin,
     pub shared: u32,
 }
 

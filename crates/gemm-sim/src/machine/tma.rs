@@ -6,8 +6,9 @@ use super::execute::Step;
 use super::fault::{Outcome, Site, check_alignment, fault};
 use super::order::{Event, Stamp, Timeline};
 use super::shared::{Access, UNIT, Use};
-use super::tensor_map::PlacedBox;
+use super::tensor_map::{Origin, PlacedBox};
 use super::warp::each_lane;
+use crate::TensorMap;
 use crate::ptx::instruction::{Address, Operand, TensorBox, TensorLoad, Type, Window};
 
 const SHARED_ALIGNMENT: usize = 128;
@@ -137,12 +138,8 @@ impl<'a> Step<'_, 'a> {
         self.resolve(self.addresses(address, Type::U32)[lane], window)
     }
 
-    fn place_box(
-        &self,
-        tensor: &TensorBox,
-        lane: usize,
-        at: SharedAddress,
-    ) -> Outcome<PlacedBox<'a>> {
+    /// The map and the coordinates of a box.
+    fn locate_box(&self, tensor: &TensorBox, lane: usize) -> Outcome<(&'a TensorMap, Origin)> {
         let map = self
             .gpu
             .params
@@ -155,13 +152,24 @@ impl<'a> Step<'_, 'a> {
             ));
         }
         let coordinate = |operand: &Operand| i64::from(self.read(*operand, Type::U32)[lane] as i32);
-        let origin = std::array::from_fn(|axis| tensor.coordinates.get(axis).map_or(0, coordinate));
+        let origin: Origin =
+            std::array::from_fn(|axis| tensor.coordinates.get(axis).map_or(0, coordinate));
         let row_offset = origin[0] * i64::from(map.element_bytes);
         check_alignment(
             "box's byte offset in its row",
             row_offset.unsigned_abs(),
             UNIT,
         )?;
+        Ok((map, origin))
+    }
+
+    fn place_box(
+        &self,
+        tensor: &TensorBox,
+        lane: usize,
+        at: SharedAddress,
+    ) -> Outcome<PlacedBox<'a>> {
+        let (map, origin) = self.locate_box(tensor, lane)?;
         check_alignment("box's shared address", at.local.into(), SHARED_ALIGNMENT)?;
         let bytes = map.box_bytes().min(i32::MAX as u64) as usize;
         self.cluster.ctas[at.rank].shared.range(at.local, bytes)?;
@@ -285,8 +293,7 @@ impl<'a> Step<'_, 'a> {
     }
 
     pub fn tensor_prefetch(&self, from: &TensorBox) -> Outcome {
-        let maps = self.addresses(from.map, Type::U64);
-        each_lane(self.lanes).try_for_each(|lane| self.gpu.params.tensor_map(maps[lane]).map(drop))
+        each_lane(self.lanes).try_for_each(|lane| self.locate_box(from, lane).map(drop))
     }
 
     pub fn bulk_commit(&mut self) {

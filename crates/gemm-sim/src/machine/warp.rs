@@ -9,7 +9,7 @@ use super::wgmma::WgmmaQueue;
 use crate::ptx::instruction::{Lanes, Register};
 
 /// What a register holds before it is written: a NaN, and no valid address.
-const GARBAGE: u64 = 0xdead_dead_ffad_dead;
+pub(super) const GARBAGE: u64 = 0xdead_dead_ffad_dead;
 
 /// One bit for each lane.
 pub(super) type LaneMask = u32;

@@ -273,9 +273,10 @@ fn setp(s: &mut Statement, ty: Type) -> Parsed<Op> {
     let outcomes = s
         .modifier(|text| outcomes(text, ty))
         .ok_or_else(|| s.unknown())?;
+    let flush = floating::flush(s);
     let holds = move |a: u64, b: u64| {
         let order = match ty.class {
-            Class::Float => float(a).partial_cmp(&float(b)),
+            Class::Float => flush(float(a)).partial_cmp(&flush(float(b))),
             Class::Signed => Some((a as i64).cmp(&(b as i64))),
             _ => Some(a.cmp(&b)),
         };

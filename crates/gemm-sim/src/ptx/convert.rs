@@ -3,6 +3,7 @@
 use super::Parsed;
 use super::arithmetic::{compute, float, float_bits, number};
 use super::element::{Element, Overflow};
+use super::floating::{flush, single_op};
 use super::instruction::{Class, Op, Type};
 use super::statement::Statement;
 
@@ -34,8 +35,8 @@ fn saturate(ty: Type, value: i128) -> u64 {
     value.clamp(if ty.is_signed() { -limit } else { 0 }, limit - 1) as u64
 }
 
-fn integer_rounding(s: &mut Statement) -> Parsed<fn(f32) -> f32> {
-    Ok(match s.one_of(&["rni", "rzi", "rmi", "rpi"])? {
+fn integer_rounding(s: &mut Statement) -> Option<fn(f32) -> f32> {
+    Some(match s.any_of(&["rni", "rzi", "rmi", "rpi"])? {
         "rni" => f32::round_ties_even,
         "rzi" => f32::trunc,
         "rmi" => f32::floor,
@@ -74,14 +75,18 @@ pub(super) fn op(s: &mut Statement) -> Parsed<Op> {
             )
         }
         (Integer(to), Single) => {
-            let round = integer_rounding(s)?;
-            compute(s, to, [F32], move |[a]| {
-                saturate(to, round(float(a)) as i128)
+            let round = integer_rounding(s).ok_or_else(|| s.unknown())?;
+            let flush = flush(s);
+            // This conversion saturates whether it is told to or not.
+            s.has("sat");
+            compute(s, to, [F32], move |[a]| match flush(float(a)) {
+                a if a.is_nan() && to.bits == 64 => 1 << 63,
+                a => saturate(to, round(a) as i128),
             })
         }
         (Single, Single) => {
-            let round = integer_rounding(s)?;
-            compute(s, F32, [F32], move |[a]| float_bits(round(float(a))))
+            let round = integer_rounding(s).unwrap_or(|a| a);
+            single_op(s, move |[a]| round(a))
         }
         (Single, Half(from)) => compute(s, F32, [Type::U16], move |[a]| {
             float_bits(from.widen(a as u16))

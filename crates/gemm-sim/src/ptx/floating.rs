@@ -2,11 +2,11 @@
 
 use std::cmp::Ordering;
 
-use super::Parsed;
 use super::arithmetic::{compute, float, float_bits};
 use super::element::{Element, Overflow};
 use super::instruction::{Op, Type};
 use super::statement::Statement;
+use super::{Parsed, approximate};
 
 /// The lesser or greater of two numbers, with -0 below +0.
 fn extreme(s: &mut Statement) -> Parsed<impl Fn([f64; 2]) -> f64 + use<>> {
@@ -36,16 +36,56 @@ fn extreme(s: &mut Statement) -> Parsed<impl Fn([f64; 2]) -> f64 + use<>> {
     })
 }
 
-fn single_op<const N: usize>(
+/// Takes `.ftz`, and returns what it does to an operand or a result.
+pub(super) fn flush(s: &mut Statement) -> impl Fn(f32) -> f32 + Copy + use<> {
+    let flushes = s.has("ftz");
+    move |value| {
+        if flushes && value.is_subnormal() {
+            0f32.copysign(value)
+        } else {
+            value
+        }
+    }
+}
+
+/// An instruction from f32s to an f32, with its `.ftz` and `.sat`.
+pub(super) fn single_op<const N: usize>(
     s: &mut Statement,
     f: impl Fn([f32; N]) -> f32 + Send + Sync + 'static,
 ) -> Parsed<Op> {
+    let flush = flush(s);
+    let saturates = ["add", "sub", "mul", "fma", "mad", "cvt"].contains(&s.opcode) && s.has("sat");
     compute(s, Type::F32, [Type::F32; N], move |bits| {
-        float_bits(f(bits.map(float)))
+        float_bits(match flush(f(bits.map(|bits| flush(float(bits))))) {
+            result if !saturates => result,
+            result if result > 0.0 => result.min(1.0),
+            _ => 0.0,
+        })
+    })
+}
+
+fn test_property(s: &mut Statement) -> Parsed<Op> {
+    let holds = s.modifier(|name| -> Option<fn(f32) -> bool> {
+        Some(match name {
+            "finite" => f32::is_finite,
+            "infinite" => f32::is_infinite,
+            "number" => |a| !a.is_nan(),
+            "notanumber" => f32::is_nan,
+            "normal" => |a| a.is_normal() || a == 0.0,
+            "subnormal" => f32::is_subnormal,
+            _ => return None,
+        })
+    });
+    let holds = holds.ok_or_else(|| s.unknown())?;
+    compute(s, Type::PRED, [Type::F32], move |[a]| {
+        holds(float(a)).into()
     })
 }
 
 pub(super) fn single(s: &mut Statement) -> Parsed<Op> {
+    if let Some(mode) = s.any_of(&["approx", "full"]) {
+        return approximate::op(s, mode);
+    }
     let rounded = s.has("rn");
     match s.opcode {
         "add" => single_op(s, |[a, b]| a + b),
@@ -61,6 +101,10 @@ pub(super) fn single(s: &mut Statement) -> Parsed<Op> {
         }
         "neg" => single_op(s, |[a]| -a),
         "abs" => single_op(s, |[a]| a.abs()),
+        "copysign" => compute(s, Type::F32, [Type::F32; 2], |[sign, magnitude]| {
+            float(magnitude).copysign(float(sign)).to_bits().into()
+        }),
+        "testp" => test_property(s),
         _ => Err(s.unknown()),
     }
 }

@@ -270,6 +270,8 @@ pub(crate) enum Op {
         from: Operand,
         part_bits: u32,
     },
+    /// The start of a scope, whose registers have yet to be written.
+    Forget(Vec<Register>),
     Branch(Label),
     Exit,
     Trap,

@@ -1,6 +1,7 @@
 //! PTX text to instructions that the machine can run.
 
 mod access;
+mod approximate;
 mod arithmetic;
 mod convert;
 mod copy;

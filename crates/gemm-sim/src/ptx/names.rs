@@ -14,6 +14,8 @@ struct Scope<'a> {
     ranges: HashMap<&'a str, (u32, Type)>,
     /// Registers get storage at their first use, so a huge declared range costs nothing.
     used: HashMap<&'a str, (Register, Type)>,
+    /// The labels that it defines or branches to.
+    labels: HashMap<&'a str, Label>,
 }
 
 impl Scope<'_> {
@@ -26,16 +28,26 @@ impl Scope<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
+enum Target {
+    Unknown,
+    Instruction(usize),
+    /// Its scope closed without defining it, so it is this label of the scope around.
+    Outer(Label),
+}
+
 struct LabelState<'a> {
     name: &'a str,
     first_line: u32,
-    target: Option<usize>,
+    target: Target,
 }
 
 pub(super) struct Names<'a> {
     scopes: Vec<Scope<'a>>,
+    /// The registers at each depth. Scopes that follow one another share them, so that a warp's
+    /// storage does not grow with their number.
+    storage: Vec<Vec<Register>>,
     symbols: HashMap<&'a str, Operand>,
-    label_ids: HashMap<&'a str, Label>,
     labels: Vec<LabelState<'a>>,
     pub register_count: usize,
 }
@@ -44,8 +56,8 @@ impl<'a> Names<'a> {
     pub fn new(symbols: HashMap<&'a str, Operand>) -> Self {
         Self {
             scopes: vec![Scope::default()],
+            storage: vec![Vec::new(); MAX_SCOPE_DEPTH],
             symbols,
-            label_ids: HashMap::new(),
             labels: Vec::new(),
             register_count: Register::SINK.0 + 1,
         }
@@ -57,10 +69,16 @@ impl<'a> Names<'a> {
         self.scopes.len() <= MAX_SCOPE_DEPTH
     }
 
-    /// False once the entry's own scope has closed.
-    pub fn close_scope(&mut self) -> bool {
-        self.scopes.pop();
-        !self.scopes.is_empty()
+    /// Closes a scope inside the entry's own, and returns the registers that it used.
+    pub fn close_scope(&mut self) -> Vec<Register> {
+        let scope = self.scopes.pop().unwrap_or_default();
+        for (name, Label(id)) in scope.labels {
+            if let Target::Unknown = self.labels[id].target {
+                let outer = self.label(name, self.labels[id].first_line);
+                self.labels[id].target = Target::Outer(outer);
+            }
+        }
+        self.storage[self.scopes.len()][..scope.used.len()].to_vec()
     }
 
     /// False if the scope has that name already.
@@ -72,10 +90,15 @@ impl<'a> Names<'a> {
     }
 
     pub fn register(&mut self, name: &'a str) -> Option<(Register, Type)> {
-        self.scopes.iter_mut().rev().find_map(|scope| {
+        let depths = self.scopes.iter_mut().zip(&mut self.storage);
+        depths.rev().find_map(|(scope, storage)| {
             scope.used.get(name).copied().or_else(|| {
-                let found = (Register(self.register_count), scope.declared(name)?);
-                self.register_count += 1;
+                let ty = scope.declared(name)?;
+                if storage.len() == scope.used.len() {
+                    storage.push(Register(self.register_count));
+                    self.register_count += 1;
+                }
+                let found = (storage[scope.used.len()], ty);
                 scope.used.insert(name, found);
                 Some(found)
             })
@@ -91,30 +114,43 @@ impl<'a> Names<'a> {
     }
 
     pub fn label(&mut self, name: &'a str, line: u32) -> Label {
-        *self.label_ids.entry(name).or_insert_with(|| {
-            self.labels.push(LabelState {
-                name,
-                first_line: line,
-                target: None,
-            });
-            Label(self.labels.len() - 1)
-        })
+        let innermost = self.scopes.len() - 1;
+        *self.scopes[innermost]
+            .labels
+            .entry(name)
+            .or_insert_with(|| {
+                self.labels.push(LabelState {
+                    name,
+                    first_line: line,
+                    target: Target::Unknown,
+                });
+                Label(self.labels.len() - 1)
+            })
     }
 
-    /// False if the label has a place already.
+    /// False if the label has a place in this scope already.
     pub fn place_label(&mut self, name: &'a str, line: u32, target: usize) -> bool {
         let Label(id) = self.label(name, line);
-        self.labels[id].target.replace(target).is_none()
+        let old = std::mem::replace(&mut self.labels[id].target, Target::Instruction(target));
+        matches!(old, Target::Unknown)
+    }
+
+    fn resolve(&self, label: &LabelState) -> Parsed<usize> {
+        match label.target {
+            Target::Instruction(index) => Ok(index),
+            Target::Outer(Label(id)) => self.resolve(&self.labels[id]),
+            Target::Unknown => Err(ParseError {
+                line: label.first_line,
+                message: format!("the label `{}` is never defined", label.name),
+            }),
+        }
     }
 
     pub fn label_targets(&self) -> Parsed<Vec<usize>> {
-        let target = |label: &LabelState| {
-            label.target.ok_or_else(|| ParseError {
-                line: label.first_line,
-                message: format!("the label `{}` is never defined", label.name),
-            })
-        };
-        self.labels.iter().map(target).collect()
+        self.labels
+            .iter()
+            .map(|label| self.resolve(label))
+            .collect()
     }
 }
 

@@ -164,17 +164,32 @@ fn instruction<'a>(tokens: &mut Tokens<'a>, names: &mut Names<'a>) -> Parsed<Ins
     })
 }
 
+/// What the brace that was just taken does.
+fn brace(tokens: &Tokens, op: Op) -> Instruction {
+    Instruction {
+        op,
+        guard: None,
+        wgmma_registers: Mentions::default(),
+        line: tokens.line(),
+        text: tokens.text_since(tokens.position() - 1).into(),
+    }
+}
+
 fn body<'a>(tokens: &mut Tokens<'a>, names: &mut Names<'a>) -> Parsed<Vec<Instruction>> {
-    let mut instructions = Vec::new();
+    let mut instructions: Vec<Instruction> = Vec::new();
+    let mut open_braces: Vec<usize> = Vec::new();
     loop {
         if tokens.eat("}") {
-            if !names.close_scope() {
+            let Some(open) = open_braces.pop() else {
                 break;
-            }
+            };
+            instructions[open].op = Op::Forget(names.close_scope());
         } else if tokens.eat("{") {
             if !names.open_scope() {
                 return Err(tokens.error("scopes nest too deeply"));
             }
+            open_braces.push(instructions.len());
+            instructions.push(brace(tokens, Op::Nothing));
         } else if tokens.eat(".reg") {
             declare_registers(tokens, names)?;
         } else if tokens.eat(".pragma") {
@@ -190,13 +205,7 @@ fn body<'a>(tokens: &mut Tokens<'a>, names: &mut Names<'a>) -> Parsed<Vec<Instru
             instructions.push(instruction(tokens, names)?);
         }
     }
-    instructions.push(Instruction {
-        op: Op::Exit,
-        guard: None,
-        wgmma_registers: Mentions::default(),
-        line: tokens.line(),
-        text: "}".into(),
-    });
+    instructions.push(brace(tokens, Op::Exit));
     Ok(instructions)
 }
 

@@ -48,6 +48,8 @@ pub struct Kernel {
     pub input: Vec<u8>,
     /// The rows of the output, the bytes in each, and their pitch.
     pub output: [u64; 3],
+    /// The batches of the output, and their stride.
+    pub batches: [u64; 2],
     /// Its address is that of the output if `map_is_output`, and else that of the input.
     pub map: TensorMap,
     pub map_is_output: bool,
@@ -63,6 +65,7 @@ pub fn kernel(threads: u32, body: impl Into<String>) -> Kernel {
         shared_bytes: 4096,
         input: (0..=255).collect(),
         output: [1, 2048, 2048],
+        batches: [1, 0],
         map: matrix_map([16, 8], 32, [16, 8], 0),
         map_is_output: false,
         settings: Settings::default(),
@@ -128,7 +131,9 @@ impl Kernel {
     pub fn run(&self, seed: u64) -> Result<Vec<u8>, Report> {
         let module = Module::parse(&self.ptx()).unwrap_or_else(|error| panic!("{error}"));
         let [rows, row_bytes, pitch_bytes] = self.output;
-        let (input_bytes, output_bytes) = (self.input.len(), (rows * pitch_bytes) as usize);
+        let [batches, batch_stride_bytes] = self.batches;
+        let input_bytes = self.input.len();
+        let output_bytes = (rows * pitch_bytes + batches * batch_stride_bytes) as usize;
         let mut memory = Memory::new();
         let [input, output] = [input_bytes, output_bytes].map(|bytes| memory.alloc(bytes).unwrap());
         memory
@@ -154,6 +159,8 @@ impl Kernel {
                     rows: 1,
                     row_bytes: input_bytes as u64,
                     pitch_bytes: 0,
+                    batches: 1,
+                    batch_stride_bytes: 0,
                     writable: false,
                 },
                 Region {
@@ -162,6 +169,8 @@ impl Kernel {
                     rows,
                     row_bytes,
                     pitch_bytes,
+                    batches,
+                    batch_stride_bytes,
                     writable: true,
                 },
             ],

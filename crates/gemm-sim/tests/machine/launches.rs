@@ -162,6 +162,8 @@ fn special_registers_in_three_dimensions() {
                 rows: 1,
                 row_bytes: 4,
                 pitch_bytes: 4,
+                batches: 1,
+                batch_stride_bytes: 0,
                 writable: true,
             }],
             ..LAUNCH

@@ -1,5 +1,6 @@
 //! Small hand-written kernels: what each instruction computes, and what each fault reports.
 
+mod approximate;
 mod arithmetic;
 mod async_copies;
 mod clusters;
@@ -10,6 +11,7 @@ mod launches;
 mod memory;
 mod narrow;
 mod parsing;
+mod scopes;
 mod stalls;
 mod tensor_copies;
 mod warps;

@@ -217,3 +217,40 @@ fn a_flag_in_shared_memory_orders_the_data_behind_it() {
         ld.shared.u32 %r0, [%s+4]; st.global.u32 [%mine], %r0;";
     kernel(96, body).assert_each_thread(|_| 11);
 }
+
+#[test]
+fn a_batched_region_holds_its_rows_and_nothing_between_them() {
+    let padded = ([3, 2, 3], [2, 11]);
+    let interleaved = ([3, 2, 10], [3, 3]);
+    let overlapping = ([4, 2, 7], [3, 10]);
+    let (broadcast, empty) = (([2, 2, 4], [3, 0]), ([2, 2, 4], [0, 8]));
+    for (output, batches) in [padded, interleaved, overlapping, broadcast, empty] {
+        let ([rows, row_bytes, pitch], [count, stride]) = (output, batches);
+        let starts = (0..count * rows).map(|index| index / rows * stride + index % rows * pitch);
+        let inside: Vec<_> = starts.flat_map(|start| start..start + row_bytes).collect();
+        for offset in 0..rows * pitch + count * stride {
+            let body = format!("st.global.u8 [%out+{offset}], 1;");
+            let outcome = Kernel {
+                output,
+                batches,
+                ..kernel(1, body)
+            }
+            .run(0);
+            assert_eq!(
+                outcome.is_ok(),
+                inside.contains(&offset),
+                "{offset} of {output:?}, {batches:?}"
+            );
+        }
+    }
+    for ((output, batches), offset) in [(padded, 16), (interleaved, 15)] {
+        let body = format!("st.global.u8 [%out+{offset}], 1;");
+        let report = Kernel {
+            output,
+            batches,
+            ..kernel(1, body)
+        }
+        .run(0);
+        assert_says(report.unwrap_err(), "batch 1, row 1, byte 2 of `output`");
+    }
+}

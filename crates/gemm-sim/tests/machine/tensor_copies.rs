@@ -300,3 +300,42 @@ fn bad_boxes_are_reported() {
     }
     .assert_reports(OutOfBounds, "tensor");
 }
+
+/// Two heads of 8 columns lie side by side in each of 4 rows.
+fn heads() -> TensorMap {
+    TensorMap {
+        dims: vec![8, 4, 2],
+        strides: vec![32, 16],
+        box_dims: vec![8, 8, 1],
+        ..matrix_map([0; 2], 0, [0; 2], 0)
+    }
+}
+
+#[test]
+fn batches_may_lie_closer_together_than_rows() {
+    let expected = |index| {
+        if index < 32 {
+            index / 8 * 16 + index % 8 + 9
+        } else {
+            0
+        }
+    };
+    assert_halves(&load(heads(), "0, 0, 1"), 64, expected);
+}
+
+#[test]
+fn a_prefetch_is_held_to_the_rules_of_a_load() {
+    let prefetch = |rank: u32, coordinates: &str| Kernel {
+        map: heads(),
+        ..kernel(
+            1,
+            format!(
+                "prefetch.global.L2 [%in];
+            cp.async.bulk.prefetch.tensor.{rank}d.L2.global [%map, {{{coordinates}}}];"
+            ),
+        )
+    };
+    assert_eq!(prefetch(3, "8, 1, 5").run(0).err(), None);
+    prefetch(3, "4, 0, 0").assert_reports(Misaligned, "prefetch.tensor");
+    prefetch(2, "0, 0").assert_reports(IllegalInstruction, "prefetch.tensor");
+}

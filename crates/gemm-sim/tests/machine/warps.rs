@@ -24,6 +24,8 @@ fn shuffles() {
     };
     shuffle("shfl.sync.idx.b32 %r0|%p0, %t, 5, 31").assert_each_thread(|_| 5);
     shuffle("shfl.sync.idx.b32 %r0|%p0, %t, 1, 0x181f").assert_each_thread(|t| t / 8 * 8 + 1);
+    shuffle("not.b32 %r1, %t; shfl.sync.idx.b32 %r0|%p0, %t, %r1, 31")
+        .assert_each_thread(|t| 31 - t);
     shuffle("shfl.sync.bfly.b32 %r0|%p0, %t, 20, 31").assert_each_thread(|t| t ^ 20);
     shuffle("shfl.sync.up.b32 %r0|%p0, %t, 3, 0")
         .assert_each_thread(|t| if t < 3 { t + 100 } else { t - 3 });
