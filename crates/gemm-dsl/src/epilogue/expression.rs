@@ -1,5 +1,188 @@
 //! The form that closures and stack programs share.
 
-/// Operations on operands and constants.
+use super::{Kind, Operation};
+
+/// Operations on operands and constants, each after those that it reads, and none of them dead.
+///
+/// A [`Builder`](super::Builder) makes one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Expression;
+pub struct Expression {
+    pub(super) nodes: Vec<Node>,
+    pub(super) results: Vec<Value>,
+}
+
+/// An operand, a constant, or the result of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value {
+    pub(super) source: Source,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    Operand(usize),
+    /// The bits of a number or an integer. A truth is the number 0 or 1.
+    Constant(u32),
+    Node(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Node {
+    pub operation: Operation,
+    /// The last one repeats, in the places that the operation does not use.
+    pub arguments: [Value; 3],
+}
+
+impl Value {
+    /// The operand at `index`, which is an f32.
+    pub fn operand(index: usize) -> Self {
+        Self {
+            source: Source::Operand(index),
+            kind: Kind::Number,
+        }
+    }
+
+    /// The operand at `index`, which is a u32.
+    pub fn integer_operand(index: usize) -> Self {
+        Self {
+            source: Source::Operand(index),
+            kind: Kind::Integer,
+        }
+    }
+
+    /// Its type.
+    pub fn kind(self) -> Kind {
+        self.kind
+    }
+
+    pub(super) fn constant(value: f32, kind: Kind) -> Self {
+        Self {
+            source: Source::Constant(value.to_bits()),
+            kind,
+        }
+    }
+
+    pub(super) fn as_constant(self) -> Option<f32> {
+        match self.source {
+            Source::Constant(bits) => Some(f32::from_bits(bits)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn node(self) -> Option<usize> {
+        match self.source {
+            Source::Node(index) => Some(index),
+            _ => None,
+        }
+    }
+}
+
+/// Every NaN becomes the same one, so that the PTX does not depend on the host.
+impl From<f32> for Value {
+    fn from(value: f32) -> Self {
+        let quiet = f32::from_bits(0x7FFF_FFFF);
+        Self::constant(if value.is_nan() { quiet } else { value }, Kind::Number)
+    }
+}
+
+impl From<u32> for Value {
+    fn from(value: u32) -> Self {
+        Self {
+            source: Source::Constant(value),
+            kind: Kind::Integer,
+        }
+    }
+}
+
+impl From<bool> for Value {
+    fn from(value: bool) -> Self {
+        Self::constant(value.into(), Kind::Truth)
+    }
+}
+
+impl Node {
+    pub fn arguments(&self) -> &[Value] {
+        &self.arguments[..self.operation.arity()]
+    }
+}
+
+impl Expression {
+    /// What it gives.
+    pub fn results(&self) -> &[Value] {
+        &self.results
+    }
+
+    /// Its operations, in the order in which they run.
+    pub fn operations(&self) -> impl ExactSizeIterator<Item = Operation> {
+        self.nodes.iter().map(|node| node.operation)
+    }
+
+    /// Whether it reads the operand at `index`.
+    pub fn uses(&self, index: usize) -> bool {
+        let arguments = self.nodes.iter().flat_map(Node::arguments);
+        arguments
+            .chain(&self.results)
+            .any(|value| value.source == Source::Operand(index))
+    }
+
+    /// About how many machine instructions one evaluation takes.
+    pub fn instructions(&self) -> u32 {
+        self.operations()
+            .map(|operation| operation.cost().instructions)
+            .sum()
+    }
+
+    /// About the most registers that one evaluation holds at once, beside its operands.
+    pub fn registers(&self) -> u32 {
+        let mut last_uses = vec![0; self.nodes.len()];
+        for (at, node) in self.nodes.iter().enumerate() {
+            for index in node.arguments.iter().filter_map(|value| value.node()) {
+                last_uses[index] = at;
+            }
+        }
+        for index in self.results.iter().filter_map(|value| value.node()) {
+            last_uses[index] = self.nodes.len();
+        }
+        let mut deaths = vec![0; self.nodes.len() + 1];
+        let (mut live, mut most) = (0, 0);
+        for (at, node) in self.nodes.iter().enumerate() {
+            live = live - deaths[at] + 1;
+            deaths[last_uses[at]] += 1;
+            most = most.max(live + node.operation.cost().scratch);
+        }
+        most
+    }
+
+    /// Whether its PTX has loops, at which the lanes of a warp may part.
+    pub fn has_branches(&self) -> bool {
+        self.operations()
+            .any(|operation| operation == Operation::Rem)
+    }
+
+    /// Runs it over values of any type: `leaf` gives operands and constants, and `apply` the rest.
+    pub(super) fn fold<T: Copy>(
+        &self,
+        leaf: impl Fn(Leaf, Kind) -> T,
+        apply: impl Fn(Operation, [T; 3]) -> T,
+    ) -> impl Iterator<Item = T> {
+        let fetch = move |value: Value, computed: &[T]| match value.source {
+            Source::Operand(index) => leaf(Leaf::Operand(index), value.kind),
+            Source::Constant(bits) => leaf(Leaf::Constant(f32::from_bits(bits)), value.kind),
+            Source::Node(index) => computed[index],
+        };
+        let mut computed = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let arguments = node.arguments.map(|value| fetch(value, &computed));
+            computed.push(apply(node.operation, arguments));
+        }
+        self.results
+            .iter()
+            .map(move |&value| fetch(value, &computed))
+    }
+}
+
+/// A value that no operation makes.
+pub(super) enum Leaf {
+    Operand(usize),
+    Constant(f32),
+}

@@ -1,11 +1,20 @@
 //! What becomes of a sum before it is rounded: one form of expression, for closures and for stack
 //! programs, which the emitter lowers and the reference evaluates.
 
+mod builder;
+mod estimate;
+mod evaluate;
 mod expression;
+mod functions;
+mod lower;
+mod operation;
 
 use std::fmt;
 
-pub use expression::Expression;
+pub use builder::Builder;
+pub use estimate::Estimate;
+pub use expression::{Expression, Value};
+pub use operation::{Accuracy, Growth, Kind, Operation};
 
 use crate::DType;
 

@@ -110,6 +110,14 @@ impl Ptx {
         self.guard.set(outer);
     }
 
+    /// Lifts any enclosing [`Ptx::when`], for a `body` that changes only its own variables.
+    pub fn regardless<T>(&self, body: impl FnOnce() -> T) -> T {
+        let outer = self.guard.take();
+        let result = body();
+        self.guard.set(outer);
+        result
+    }
+
     /// Branches around `body` unless `condition` holds. `after` names the label that follows it.
     pub fn if_then(
         &self,

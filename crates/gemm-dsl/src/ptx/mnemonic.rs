@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::ir::Type;
-use super::op::{Binary, Mma, Op, Packed, Space};
+use super::op::{Binary, Float, Mma, Op, Packed, Space};
 
 impl Space {
     fn name(self) -> &'static str {
@@ -49,6 +49,24 @@ impl Binary {
     }
 }
 
+impl Float {
+    fn mnemonic(self) -> &'static str {
+        match self {
+            Self::Add => "add.rn.f32",
+            Self::Sub => "sub.rn.f32",
+            Self::Neg => "neg.f32",
+            Self::Sqrt => "sqrt.rn.f32",
+            Self::Copysign => "copysign.f32",
+            Self::MinOrNan => "min.NaN.f32",
+            Self::MaxOrNan => "max.NaN.f32",
+            Self::RoughExp2 => "ex2.approx.ftz.f32",
+            Self::RoughReciprocal => "rcp.approx.ftz.f32",
+            Self::RoughLog2 => "lg2.approx.f32",
+            Self::RoughRsqrt => "rsqrt.approx.f32",
+        }
+    }
+}
+
 impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let flag = |present, text| if present { text } else { "" };
@@ -60,6 +78,9 @@ impl fmt::Display for Op {
             }
             Self::Compare(cmp) => {
                 return write!(f, "setp.{}.u32", ["eq", "ne", "lt", "ge"][cmp as usize]);
+            }
+            Self::CompareFloats(cmp) => {
+                return write!(f, "setp.{}.f32", ["eq", "neu", "lt", "le"][cmp as usize]);
             }
             Self::Select(ty) => return write!(f, "selp.{}", ty.bits()),
             Self::Resize { to, from } => return write!(f, "cvt.{}.{}", to.number(), from.number()),
@@ -146,6 +167,8 @@ impl fmt::Display for Op {
             Self::Fma => "fma.rn.f32",
             Self::Abs => "abs.f32",
             Self::Reciprocal => "rcp.rn.f32",
+            Self::Float(float) => float.mnemonic(),
+            Self::IntegerToFloat => "cvt.rn.f32.u32",
             Self::AtomicMax => "red.global.max.u32",
             Self::Prefetch => "prefetch.global.L2",
             Self::CopyWord => "cp.async.ca.shared.global.L2::128B",

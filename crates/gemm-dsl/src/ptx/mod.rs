@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod builder;
+mod float;
 mod instructions;
 mod ir;
 mod mnemonic;
@@ -11,7 +12,8 @@ mod site;
 mod verify;
 
 pub use builder::{Branch, Ptx};
+pub use float::Real;
 pub use instructions::{Address, Global, MmaRows, Peer, Shared, TensorBox, TensorMap};
 pub use ir::{ParamKind, Reg, Special};
-pub use op::{Cmp, Mma};
+pub use op::{Cmp, FloatCmp, Mma};
 pub use verify::{Violation, verify};

@@ -26,6 +26,38 @@ pub enum Cmp {
     Ge,
 }
 
+/// An f32 instruction that ptxas neither fuses nor reorders. Subnormals are kept, except as noted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Float {
+    Add,
+    Sub,
+    Neg,
+    Sqrt,
+    /// The sign of the first operand, on the second.
+    Copysign,
+    /// NaN wins.
+    MinOrNan,
+    /// NaN wins.
+    MaxOrNan,
+    /// Within 2 ulps. A subnormal result is 0.
+    RoughExp2,
+    /// Within 1 ulp. A subnormal operand or result is 0.
+    RoughReciprocal,
+    /// Within 2^-22, which is absolute from 0.5 to 2 and relative elsewhere.
+    RoughLog2,
+    /// Within a relative 2^-22.9.
+    RoughRsqrt,
+}
+
+/// A comparison of f32s. Only `Ne` holds for NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FloatCmp {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
     Global,
@@ -77,6 +109,9 @@ pub enum Op {
     Fma,
     Abs,
     Reciprocal,
+    Float(Float),
+    CompareFloats(FloatCmp),
+    IntegerToFloat,
     MaxMagnitude(DType),
     Packed(Packed, DType),
     LoadNarrow {
@@ -213,8 +248,13 @@ impl Op {
             Self::SplitHalves => vec![Slot::WriteVector(U16, 2), Read(U32)],
             Self::JoinHalves => vec![Write(U32), ReadVector(U16, 2)],
             Self::Fma => vec![Write(F32), Read(F32), Read(F32), Read(F32)],
-            Self::Abs | Self::Reciprocal => vec![Write(F32), Read(F32)],
-            Self::MaxMagnitude(DType::F32) => vec![Write(F32), Read(F32), Read(F32)],
+            Self::Float(
+                Float::Add | Float::Sub | Float::Copysign | Float::MinOrNan | Float::MaxOrNan,
+            )
+            | Self::MaxMagnitude(DType::F32) => vec![Write(F32), Read(F32), Read(F32)],
+            Self::Abs | Self::Reciprocal | Self::Float(_) => vec![Write(F32), Read(F32)],
+            Self::CompareFloats(_) => vec![Write(Pred), Read(F32), Read(F32)],
+            Self::IntegerToFloat => vec![Write(F32), Read(U32)],
             Self::Packed(Packed::Mul | Packed::Max, _) | Self::MaxMagnitude(_) => {
                 vec![Write(U32), Read(U32), Read(U32)]
             }
@@ -331,6 +371,9 @@ impl Op {
             | Self::AtomicMax
             | Self::Abs
             | Self::Reciprocal
+            | Self::Float(_)
+            | Self::CompareFloats(_)
+            | Self::IntegerToFloat
             | Self::ShuffleXor
             | Self::Branch { .. }
             | Self::Return
