@@ -5,6 +5,7 @@
 
 pub mod epilogue;
 pub mod hardware;
+pub mod inject;
 mod kernels;
 mod launch;
 mod plan;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::inject::InjectError;
 use crate::{Report, SpecError};
 
 /// A result whose error is this crate's.
@@ -45,6 +46,10 @@ pub enum Error {
     /// A declaration is wrong.
     #[error(transparent)]
     Spec(#[from] SpecError),
+
+    /// A program does not fit its site, or marked PTX is malformed.
+    #[error(transparent)]
+    Inject(#[from] InjectError),
 
     /// A view or a buffer does not fit its memory, or memory could not be had.
     #[error("{problem}")]

@@ -33,6 +33,7 @@ mod device;
 mod element;
 mod error;
 mod function;
+pub mod inject;
 mod kernel;
 mod narrow;
 pub mod quantise;

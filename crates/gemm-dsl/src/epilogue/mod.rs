@@ -8,6 +8,7 @@ mod expression;
 mod functions;
 mod lower;
 mod operation;
+pub mod stack;
 
 use std::fmt;
 

@@ -9,6 +9,7 @@ mod mnemonic;
 mod op;
 mod print;
 mod site;
+mod stub;
 mod verify;
 
 pub use builder::{Branch, Ptx};
@@ -16,4 +17,5 @@ pub use float::Real;
 pub use instructions::{Address, Global, MmaRows, Peer, Shared, TensorBox, TensorMap};
 pub use ir::{ParamKind, Reg, Special};
 pub use op::{Cmp, FloatCmp, Mma};
+pub use stub::{Stub, write_scope};
 pub use verify::{Violation, verify};

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 
-use super::ir::{Entry, Instruction, Name, Operand, ParamKind, RegId, Special, Statement, Type};
+use super::ir::{
+    Entry, Instruction, Label, Name, Operand, ParamKind, RegId, Special, Statement, Type,
+};
 use super::op::{Isa, Op};
 
-const TEMPORARIES: [(Type, &str); 5] = [
+pub(super) const TEMPORARIES: [(Type, &str); 5] = [
     (Type::Pred, "p"),
     (Type::U16, "h"),
     (Type::U32, "r"),
@@ -54,16 +56,7 @@ impl fmt::Display for Entry {
         writeln!(f, ".minnctapersm {}", self.ctas_per_sm)?;
         writeln!(f, "{{\n{}", printer.declarations.trim_end())?;
         for statement in &self.body {
-            match statement {
-                Statement::Comment(text) => writeln!(f, "\n    // {text}")?,
-                Statement::Marker(text) => writeln!(f, "    // {text}")?,
-                Statement::Label(label) => writeln!(f, "{}:", printer.labels[label.0])?,
-                Statement::Instruction(instruction) => {
-                    f.write_str("    ")?;
-                    printer.instruction(f, instruction)?;
-                    f.write_str(";\n")?;
-                }
-            }
+            printer.statement(f, statement)?;
         }
         f.write_str("}\n")
     }
@@ -140,11 +133,49 @@ impl<'a> Printer<'a> {
             declarations: ranges.map(declare).collect::<String>() + &named,
         }
     }
+}
+
+impl Names for Printer<'_> {
+    fn register(&self, out: &mut impl Write, id: RegId) -> fmt::Result {
+        out.write_str(&self.registers[id.0])
+    }
+
+    fn label(&self, out: &mut impl Write, label: Label) -> fmt::Result {
+        out.write_str(&self.labels[label.0])
+    }
+
+    fn param(&self, index: usize) -> &str {
+        self.entry.params.get(index).map_or("?", |param| &param.0)
+    }
+}
+
+/// Prints instructions, given the names of what they refer to.
+pub(super) trait Names {
+    fn register(&self, out: &mut impl Write, id: RegId) -> fmt::Result;
+    fn label(&self, out: &mut impl Write, label: Label) -> fmt::Result;
+    fn param(&self, index: usize) -> &str;
+
+    fn statement(&self, out: &mut impl Write, statement: &Statement) -> fmt::Result {
+        match statement {
+            Statement::Comment(text) => writeln!(out, "\n    // {text}"),
+            Statement::Marker(text) => writeln!(out, "    // {text}"),
+            Statement::Label(label) => {
+                self.label(out, *label)?;
+                out.write_str(":\n")
+            }
+            Statement::Instruction(instruction) => {
+                out.write_str("    ")?;
+                self.instruction(out, instruction)?;
+                out.write_str(";\n")
+            }
+        }
+    }
 
     fn instruction(&self, out: &mut impl Write, instruction: &Instruction) -> fmt::Result {
         if let Some(guard) = instruction.guard {
-            let not = if guard.sense { "" } else { "!" };
-            write!(out, "@{not}{} ", self.registers[guard.predicate.0])?;
+            out.write_str(if guard.sense { "@" } else { "@!" })?;
+            self.register(out, guard.predicate)?;
+            out.write_str(" ")?;
         }
         write!(out, "{}", instruction.op)?;
         let mut separator = if instruction.op == Op::Elect {
@@ -161,9 +192,8 @@ impl<'a> Printer<'a> {
     }
 
     fn operand(&self, out: &mut impl Write, operand: &Operand) -> fmt::Result {
-        let param = |index: usize| self.entry.params.get(index).map_or("?", |param| &param.0);
         match operand {
-            Operand::Reg(id) => out.write_str(&self.registers[id.0]),
+            Operand::Reg(id) => self.register(out, *id),
             Operand::Integer(value @ ..0x100_0000) => write!(out, "{value}"),
             Operand::Integer(value) => write!(out, "{value:#x}"),
             Operand::Float(value) => write!(out, "0f{:08X}", value.to_bits()),
@@ -175,17 +205,25 @@ impl<'a> Printer<'a> {
                 Special::RankInCluster => "%cluster_ctarank",
             }),
             Operand::SharedBase => out.write_str("smem"),
-            Operand::ParamAddress(index) => out.write_str(param(*index)),
-            Operand::Param(index) => write!(out, "[{}]", param(*index)),
-            Operand::Address(id, 0) => write!(out, "[{}]", self.registers[id.0]),
-            Operand::Address(id, offset) => write!(out, "[{}+{offset}]", self.registers[id.0]),
+            Operand::ParamAddress(index) => out.write_str(self.param(*index)),
+            Operand::Param(index) => write!(out, "[{}]", self.param(*index)),
+            Operand::Address(id, offset) => {
+                out.write_str("[")?;
+                self.register(out, *id)?;
+                match offset {
+                    0 => out.write_str("]"),
+                    _ => write!(out, "+{offset}]"),
+                }
+            }
             Operand::Vector(ids) => self.vector(out, ids),
             Operand::Tensor(map, corner) => {
-                write!(out, "[{}, ", self.registers[map.0])?;
+                out.write_str("[")?;
+                self.register(out, *map)?;
+                out.write_str(", ")?;
                 self.vector(out, corner)?;
                 out.write_str("]")
             }
-            Operand::Label(label) => out.write_str(&self.labels[label.0]),
+            Operand::Label(label) => self.label(out, *label),
             Operand::Sink => out.write_str("_"),
         }
     }
@@ -194,7 +232,7 @@ impl<'a> Printer<'a> {
         let mut separator = "{";
         for id in ids {
             out.write_str(separator)?;
-            out.write_str(&self.registers[id.0])?;
+            self.register(out, *id)?;
             separator = ", ";
         }
         out.write_str("}")
