@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::CudaStream;
 use gemm_dsl::hardware;
 
+use crate::compile::Compiler;
 use crate::cuda::Gpu;
 use crate::simulator::Machine;
 use crate::{Error, Result, Simulator};
@@ -16,6 +17,7 @@ use crate::{Error, Result, Simulator};
 pub struct Device {
     pub(crate) backend: Backend,
     pub(crate) overlaps_launches: bool,
+    pub(crate) compiler: Option<Compiler>,
 }
 
 #[derive(Clone)]
@@ -70,6 +72,19 @@ impl Device {
         }
     }
 
+    /// The same device, but `compiler` compiles the modules that are loaded through it.
+    ///
+    /// The driver compiles one module at a time, and keeps the results on disk. So this is for code
+    /// that is new each time. The driver still takes any module that `compiler` refuses, or whose
+    /// cubin it cannot load. The simulator has no use for a compiler.
+    #[must_use]
+    pub fn with_compiler(&self, compiler: Compiler) -> Self {
+        Self {
+            compiler: Some(compiler),
+            ..self.clone()
+        }
+    }
+
     /// The stream that launches are queued on. The simulator has none.
     pub fn stream(&self) -> Option<&Arc<CudaStream>> {
         match &self.backend {
@@ -95,6 +110,7 @@ impl Device {
         Self {
             backend,
             overlaps_launches: true,
+            compiler: None,
         }
     }
 

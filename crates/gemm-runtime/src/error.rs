@@ -23,6 +23,16 @@ pub enum Error {
     #[non_exhaustive]
     Unsupported { reason: String },
 
+    /// Nothing that compiles PTX to cubins was found, or not the one that was asked for.
+    #[error("no PTX compiler: {reason}")]
+    #[non_exhaustive]
+    NoCompiler { reason: String },
+
+    /// A module did not compile to a cubin. The log names the compiler, and has its messages.
+    #[error("the module {module} did not compile: {log}")]
+    #[non_exhaustive]
+    Compile { module: String, log: String },
+
     /// A call into the driver failed.
     #[error("{call} failed with {name} ({code}): {description}")]
     #[non_exhaustive]

@@ -14,7 +14,10 @@ pub enum Function {
 impl Function {
     pub fn load(device: &Device, module: &Module, resources: Resources) -> Result<Self> {
         match &device.backend {
-            Backend::Cuda(gpu) => cuda::Function::load(gpu, module, resources).map(Self::Cuda),
+            Backend::Cuda(gpu) => {
+                cuda::Function::load(gpu, module, resources, device.compiler.as_ref())
+                    .map(Self::Cuda)
+            }
             Backend::Simulator(_) => {
                 simulator::Function::load(module, resources).map(Self::Simulator)
             }

@@ -27,6 +27,7 @@ mod args;
 mod buffer;
 #[cfg(feature = "safetensors")]
 pub mod checkpoint;
+pub mod compile;
 #[allow(unsafe_code)]
 mod cuda;
 mod device;
@@ -107,6 +108,7 @@ pub mod __private {
     pub use gemm_macros::declare;
 
     pub use crate::args::Operands;
+    pub use crate::cuda::search::open_library;
     pub use crate::kernel::{load_embedded as load, max_workspace_bytes, workspace_bytes};
     pub use crate::spec::{embedded_module as module, join};
 }

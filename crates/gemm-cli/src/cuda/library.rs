@@ -3,9 +3,10 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use cudarc::cublaslt::{result, sys};
 use cudarc::driver::{CudaSlice, CudaStream};
+use gemm_runtime::__private::open_library;
 use libloading::Library;
 
 use super::recipe::Setting;
@@ -118,23 +119,20 @@ impl CublasLt {
     }
 }
 
-/// Opens the library that cudarc would, which panics if there is none.
+/// Opens the library, so that cudarc finds it by name. cudarc panics if there is none.
 fn find_library() -> Result<Library> {
-    let (name, library) = cudarc::get_lib_name_candidates("cublasLt")
-        .into_iter()
-        .find_map(|name| {
-            // SAFETY: loading runs the initialisers of NVIDIA's library, as linking to it would.
-            let library = unsafe { Library::new(name.as_str()) };
-            Some((name, library.ok()?))
-        })
-        .context(
-            "cannot find cuBLASLt: install the CUDA toolkit or NVIDIA's `nvidia-cublas` wheel, \
-             and put the directory that holds libcublasLt.so on LD_LIBRARY_PATH",
-        )?;
+    let names = cudarc::get_lib_name_candidates("cublasLt");
+    let (path, library) = open_library(&names, "cublas").map_err(|places| {
+        anyhow!(
+            "cannot find cuBLASLt in {places}: install the CUDA toolkit or NVIDIA's \
+             `nvidia-cublas` wheel, or put the directory that holds libcublasLt.so on \
+             LD_LIBRARY_PATH"
+        )
+    })?;
     for symbol in SYMBOLS {
         // SAFETY: the symbol is only looked up, never called through this type.
         unsafe { library.get::<unsafe extern "C" fn()>(symbol) }
-            .with_context(|| format!("{name} is too old: it lacks {symbol}"))?;
+            .with_context(|| format!("{} is too old: it lacks {symbol}", path.display()))?;
     }
     Ok(library)
 }

@@ -14,6 +14,7 @@ use gemm_dsl::hardware::PORTABLE_CLUSTER_CTAS;
 use gemm_dsl::{Argument, Launch, Resources};
 
 use super::{Gpu, failed, jit, tensor_map};
+use crate::compile::{Compiler, Cubin};
 use crate::{Error, Module, Result};
 
 pub struct Function {
@@ -34,7 +35,14 @@ unsafe impl Send for Function {}
 unsafe impl Sync for Function {}
 
 impl Function {
-    pub fn load(gpu: &Gpu, module: &Module, resources: Resources) -> Result<Self> {
+    pub fn load(
+        gpu: &Gpu,
+        module: &Module,
+        resources: Resources,
+        compiler: Option<&Compiler>,
+    ) -> Result<Self> {
+        let cubin = compiler.and_then(|compiler| cubin(gpu, module, compiler));
+        // Only now, as the driver backend may have bound another context.
         gpu.bind()?;
         let refused = |log| Error::Load {
             module: module.name().to_owned(),
@@ -42,9 +50,12 @@ impl Function {
         };
         let c_string = |text| CString::new(text).map_err(|error| refused(error.to_string()));
         let (name, ptx) = (c_string(module.name())?, c_string(module.ptx())?);
+        let loaded = cubin.and_then(|cubin| jit::load(&cubin).ok());
         let mut this = Self {
             context: Arc::clone(gpu.stream().context()),
-            module: jit::compile(&ptx).map_err(refused)?,
+            module: loaded
+                .map_or_else(|| jit::compile(&ptx), Ok)
+                .map_err(refused)?,
             function: null_mut(),
             resources,
             resident: 0,
@@ -162,6 +173,22 @@ impl Drop for Function {
         self.context
             .record_err(unsafe { result::module::unload(self.module) });
     }
+}
+
+/// The module's code for this very GPU, if the compiler can make it.
+fn cubin(gpu: &Gpu, module: &Module, compiler: &Compiler) -> Option<Cubin> {
+    let (major, minor) = gpu.stream().context().compute_capability().ok()?;
+    let suffix = if module.arch().ends_with('a') {
+        "a"
+    } else {
+        ""
+    };
+    let arch = format!("sm_{major}{minor}{suffix}");
+    let mut worker = compiler.worker();
+    worker
+        .compile(module.name(), module.ptx(), &arch)
+        .ok()
+        .cloned()
 }
 
 /// One kernel argument, at the start of its slot.

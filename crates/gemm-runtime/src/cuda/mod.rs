@@ -4,14 +4,18 @@ mod function;
 mod gpu;
 mod jit;
 mod memory;
+mod nvjitlink;
 mod scratch;
+pub mod search;
 mod tensor_map;
 
 use cudarc::driver::{CudaStream, DriverError};
 
 pub use function::Function;
 pub use gpu::Gpu;
+pub use jit::link;
 pub use memory::{Access, Readable, Writable, download, is_ordered, upload, zeros};
+pub use nvjitlink::NvJitLink;
 pub use scratch::{Pool, Scratch};
 
 use crate::Error;
