@@ -34,7 +34,7 @@ pub struct Epilogue {
     /// What it computes.
     pub body: Body,
     /// The closure in canonical form, on one line.
-    text: String,
+    pub(crate) text: String,
 }
 
 /// What an epilogue computes from its operands.
@@ -80,6 +80,8 @@ pub enum InputKind {
 impl Epilogue {
     /// The most inputs.
     pub const MAX_INPUTS: usize = 32;
+    /// The most programs that `injected` can ask for.
+    pub const MAX_SITES: u32 = 4096;
 }
 
 impl fmt::Display for Epilogue {

@@ -31,6 +31,12 @@ impl Diagnostic {
     }
 }
 
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(only: Diagnostic) -> Self {
+        vec![only]
+    }
+}
+
 /// Every mistake in a declaration. It prints each under its line of the text.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SpecError {
@@ -40,7 +46,7 @@ pub struct SpecError {
 
 impl SpecError {
     /// More than this many would bury the first.
-    const MOST: usize = 16;
+    pub(super) const MOST: usize = 16;
 
     pub(crate) fn new(text: &str, mut diagnostics: Vec<Diagnostic>) -> Self {
         diagnostics.sort_by_key(|diagnostic| diagnostic.span.start);

@@ -65,7 +65,9 @@ fn entry_length(tokens: &[Token]) -> usize {
     for (index, token) in tokens.iter().enumerate() {
         depth += token.nesting();
         if token.text == "|" && depth == 0 {
-            in_parameters = index == 2;
+            let lead = tokens.get(2..index);
+            in_parameters =
+                lead.is_some_and(|it| it.iter().all(|it| matches!(it.text, "\"" | "move")));
         }
         let before_colon = tokens.get(index + 1).is_some_and(|next| next.text == ":");
         let starts_next = index >= 2 && token.is_word() && before_colon;

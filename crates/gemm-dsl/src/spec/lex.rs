@@ -10,7 +10,7 @@ use crate::text::thousands;
 /// The longest declaration.
 pub const MAX_DECLARATION_BYTES: usize = 64 * 1024;
 
-/// A word (letters, digits and underscores), `->`, `::`, or any other single character.
+/// A word (letters, digits and underscores, perhaps after `r#`), `->`, `::`, or any other single character.
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
     pub text: &'a str,
@@ -60,7 +60,7 @@ pub fn lex(text: &str) -> Result<Vec<Token<'_>>, Diagnostic> {
             let open = || Diagnostic::new(start..start + 2, "this comment never ends", "add `*/`");
             (block_comment_length(rest).ok_or_else(open)?, false)
         } else if is_word_character(first) {
-            (until(|it| !is_word_character(it)), true)
+            (word_length(rest), true)
         } else if rest.starts_with("->") || rest.starts_with("::") {
             (2, true)
         } else {
@@ -74,6 +74,14 @@ pub fn lex(text: &str) -> Result<Vec<Token<'_>>, Diagnostic> {
     }
     check_brackets(&tokens)?;
     Ok(tokens)
+}
+
+fn word_length(text: &str) -> usize {
+    let raw = text
+        .strip_prefix("r#")
+        .filter(|name| name.starts_with(is_word_character));
+    let rest = raw.unwrap_or(text).trim_start_matches(is_word_character);
+    text.len() - rest.len()
 }
 
 /// Block comments nest, as in Rust.

@@ -1,5 +1,6 @@
 //! Text -> [`Spec`], with errors that point into the text.
 
+mod closure;
 mod diagnostic;
 mod entries;
 mod lex;

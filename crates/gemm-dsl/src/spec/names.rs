@@ -7,6 +7,7 @@ use super::recipe::{Elements, Named};
 use super::{
     Accumulate, Arch, Batch, DType, Determinism, Diagnostic, Major, Reduction, Scale, ScaleLayout,
 };
+use crate::epilogue::{InputKind, Operation};
 use crate::text::choices;
 
 /// The names that may stand in one place.
@@ -70,6 +71,14 @@ impl<T: Copy> Vocabulary<T> {
         };
         let (distance, near) = self.known.iter().filter_map(best).min_by_key(|it| it.0)?;
         (distance <= name.len() / 3).then_some(near)
+    }
+}
+
+impl<T: PartialEq> Vocabulary<T> {
+    /// The canonical spelling, which is empty for a value that has none.
+    pub fn name(&self, value: T) -> &'static str {
+        let entry = self.known.iter().find(|entry| entry.0 == value);
+        entry.map_or("", |entry| canonical(entry.1))
     }
 }
 
@@ -282,10 +291,44 @@ pub const DETERMINISMS: Vocabulary<Determinism> = Vocabulary {
     planned: "",
 };
 
-pub const EPILOGUES: Vocabulary<()> = Vocabulary {
-    noun: "epilogue",
-    known: &[((), "none")],
-    planned: "|",
+pub const INPUT_KINDS: Vocabulary<InputKind> = Vocabulary {
+    noun: "kind of input",
+    known: &[
+        (InputKind::Scalar, "scalar f32"),
+        (InputKind::DeviceScalar, "device_scalar"),
+        (InputKind::PerRow, "per_row"),
+        (InputKind::PerCol, "per_col per_column"),
+        (InputKind::Matrix, "matrix"),
+    ],
+    planned: "",
+};
+
+pub const FUNCTIONS: Vocabulary<Operation> = Vocabulary {
+    noun: "function",
+    known: &[
+        (Operation::Abs, "abs fabs"),
+        (Operation::Min, "min fmin"),
+        (Operation::Max, "max fmax"),
+        (Operation::Clamp, "clamp clip"),
+        (Operation::Sqrt, "sqrt"),
+        (Operation::Rsqrt, "rsqrt"),
+        (Operation::Rcp, "recip rcp reciprocal"),
+        (Operation::Fma, "mul_add fma"),
+        (Operation::Exp, "exp"),
+        (Operation::Exp2, "exp2"),
+        (Operation::Ln, "ln log"),
+        (Operation::Sin, "sin"),
+        (Operation::Cos, "cos"),
+        (Operation::Tanh, "tanh"),
+        (Operation::Copysign, "copysign"),
+        (Operation::Relu, "relu"),
+        (Operation::Gelu, "gelu gelu_erf"),
+        (Operation::GeluTanh, "gelu_tanh gelu_new gelu_pytorch_tanh"),
+        (Operation::Silu, "silu swish"),
+        (Operation::Sigmoid, "sigmoid"),
+        (Operation::Scaled, "scaled"),
+    ],
+    planned: "",
 };
 
 pub const BATCHES: Vocabulary<Batch> = Vocabulary {

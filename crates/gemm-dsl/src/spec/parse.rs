@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
+use super::closure;
 use super::entries::{Entry, entries};
 use super::lex::lex;
 use super::names::{self, Key, Vocabulary};
@@ -11,6 +12,7 @@ use super::recipe::{self, Elements};
 use super::{
     Arch, Cluster, DType, Diagnostic, Layout, Precision, Reduction, Shape, Spec, ValueError,
 };
+use crate::epilogue::InputKind;
 
 pub const TIMES: [&str; 5] = ["*", "x", "X", "×", ","];
 
@@ -80,6 +82,10 @@ impl Declaration {
 
     /// A conflict with a key that could not be read, or that may be misspelt, is not reported.
     fn reconcile(&mut self, all_keys_known: bool) {
+        let inputs = self.spec.epilogue.iter_mut().flat_map(|it| &mut it.inputs);
+        for input in inputs.filter(|input| input.kind == InputKind::Out) {
+            input.dtype = self.spec.precision.out;
+        }
         let is_settled = |key| {
             self.find(key)
                 .map_or(all_keys_known, |stated| stated.is_valid)
@@ -111,7 +117,8 @@ impl Declaration {
             value: entry.value.unwrap_or(entry.key).span(),
             is_valid: matches!(result, Some(Ok(()))),
         });
-        self.errors.extend(result.and_then(Result::err));
+        self.errors
+            .extend(result.and_then(Result::err).into_iter().flatten());
     }
 }
 
@@ -120,7 +127,7 @@ fn set(
     elements: &mut [Elements; 2],
     key: Key,
     value: Phrase,
-) -> Result<(), Diagnostic> {
+) -> Result<(), Vec<Diagnostic>> {
     match key {
         Key::Precision => spec.precision = precision(value)?,
         Key::Tile => spec.tile = unless_auto(value, tile)?,
@@ -136,7 +143,7 @@ fn set(
         Key::ScaleLayout => spec.scale_layout = per_operand(&names::SCALE_LAYOUTS, value)?.into(),
         Key::Accumulate => spec.accumulate = names::ACCUMULATIONS.parse(value)?,
         Key::Determinism => spec.determinism = Some(names::DETERMINISMS.parse(value)?),
-        Key::Epilogue => names::EPILOGUES.parse(value)?,
+        Key::Epilogue => spec.epilogue = closure::epilogue(value)?,
         Key::Batch => spec.batch = names::BATCHES.parse(value)?,
     }
     Ok(())

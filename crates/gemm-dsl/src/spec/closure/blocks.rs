@@ -1,0 +1,192 @@
+//! Blocks, `let`, assignment and `if`. Both sides of a condition are computed, and one is selected.
+
+use super::parameters::Name;
+use super::reader::{Located, Read, Reader, Term};
+use crate::epilogue::{Kind, Operation};
+use crate::text::excerpt;
+
+/// What each variable in scope holds after a branch.
+pub struct Assigned(Vec<Term>);
+
+impl<'a> Reader<'a> {
+    pub fn block(&mut self) -> Read<Term> {
+        self.expect("{")?;
+        let outer = self.variables.len();
+        let term = self.nested(Self::statements)?;
+        self.variables.truncate(outer);
+        Ok(term)
+    }
+
+    /// Reads up to and including the closing brace.
+    fn statements(&mut self) -> Read<Term> {
+        let mut term = Term::Unit;
+        while !self.eat("}") {
+            match (self.peek(), self.peek_at(1)) {
+                (";", _) => _ = self.take(),
+                ("let" | "const", _) => {
+                    self.binding()?;
+                    term = Term::Unit;
+                }
+                (_, "=" | "+=" | "-=" | "*=" | "/=" | "%=") => {
+                    self.assignment()?;
+                    term = Term::Unit;
+                }
+                _ => term = self.expression_statement()?,
+            }
+        }
+        Ok(term)
+    }
+
+    fn expression_statement(&mut self) -> Read<Term> {
+        let Located { term, at } = self.expression()?;
+        match (term, self.peek()) {
+            (_, "}") | (Term::Unit, _) | (Term::Unknown, ";") => Ok(term),
+            (_, ";") => {
+                let message = format!("the value of {} is thrown away", at.quoted());
+                let error = self
+                    .take()
+                    .error(message, "remove the `;`, or keep the value with `let`");
+                self.note(error)
+            }
+            _ => Err(self.unexpected("an operator or `}`")),
+        }
+    }
+
+    fn binding(&mut self) -> Read<()> {
+        self.take();
+        let start = self.position;
+        self.eat("mut");
+        self.take();
+        let name = Name::read(self.since(start)).map_err(|error| self.stop(error))?;
+        let kind = match self.eat(":") {
+            false => None,
+            true if self.eat("f32") => Some(Kind::Number),
+            true if self.eat("bool") => Some(Kind::Truth),
+            true => {
+                let error = self
+                    .take()
+                    .expected("`f32` or `bool`", "use `f32`, or leave the type out");
+                return Err(self.stop(error));
+            }
+        };
+        self.expect("=")?;
+        let value = self.expression()?;
+        let term = self.typed(value, kind.unwrap_or(kind_of(value.term)))?;
+        self.declare(name, term);
+        self.expect(";")
+    }
+
+    fn assignment(&mut self) -> Read<()> {
+        if !self
+            .peek()
+            .starts_with(|it: char| it.is_alphabetic() || it == '_')
+        {
+            return Err(self.unexpected("a variable"));
+        }
+        let target = self.take();
+        let variable = self.find(target)?;
+        let operator = self.take().tokens[0].text.trim_end_matches('=');
+        let value = self.expression()?;
+        if let Some(index) = variable {
+            let (name, old) = (self.variables[index].name, self.variables[index].term);
+            if !name.is_mutable {
+                let message = format!("{} is not mutable", target.quoted());
+                let help = format!("declare it as `mut {}`", excerpt(name.spelling()));
+                self.note(target.error(message, help))?;
+            }
+            self.variables[index].term = match operator {
+                _ if old == Term::Unknown => old,
+                "" => self.typed(value, kind_of(old))?,
+                _ => self.binary(
+                    operator,
+                    Located {
+                        term: old,
+                        at: target,
+                    },
+                    value,
+                )?,
+            };
+        }
+        match self.peek() {
+            "}" => Ok(()),
+            _ => self.expect(";"),
+        }
+    }
+
+    pub fn conditional(&mut self) -> Read<Term> {
+        let keyword = self.take();
+        self.count()?;
+        let condition = self.nested(Self::expression)?;
+        let condition = self.typed(condition, Kind::Truth)?;
+        let (yes, assigned) = self.aside(Self::block)?;
+        let has_else = self.eat("else");
+        let start = self.position;
+        let no = match self.peek() {
+            _ if !has_else => Term::Unit,
+            "if" => self.nested(Self::conditional)?,
+            _ => self.block()?,
+        };
+        self.merge(condition, assigned)?;
+        match (yes, no) {
+            (Term::Unit, Term::Unit | Term::Unknown) | (Term::Unknown, Term::Unit) => {
+                Ok(Term::Unit)
+            }
+            (Term::Unknown, _) => Ok(Term::Unknown),
+            (_, _) if !has_else => self.note(keyword.error(
+                "this `if` gives a value, and has no `else`",
+                "add `else { 0.0 }`",
+            )),
+            (Term::Unit, _) => {
+                let message = format!(
+                    "this `if` gives no value, and its `else` gives {}",
+                    no.describe()
+                );
+                self.note(keyword.error(message, "end both blocks with a value, or neither"))
+            }
+            _ => {
+                let no = self.typed(self.located(start, no), kind_of(yes))?;
+                Ok(self.choose(condition, yes, no))
+            }
+        }
+    }
+
+    /// Reads a branch, and then undoes its assignments.
+    pub fn aside<T>(&mut self, read: impl FnOnce(&mut Self) -> Read<T>) -> Read<(T, Assigned)> {
+        let mut terms: Vec<_> = self.variables.iter().map(|it| it.term).collect();
+        let result = read(self)?;
+        for (variable, term) in self.variables.iter_mut().zip(&mut terms) {
+            std::mem::swap(&mut variable.term, term);
+        }
+        Ok((result, Assigned(terms)))
+    }
+
+    /// Has a branch's assignments take effect where `condition` holds.
+    pub fn merge(&mut self, condition: Term, Assigned(terms): Assigned) -> Read<()> {
+        for (index, yes) in terms.into_iter().enumerate() {
+            let no = self.variables[index].term;
+            if yes != no {
+                self.count()?;
+                self.variables[index].term = self.choose(condition, yes, no);
+            }
+        }
+        Ok(())
+    }
+
+    /// Selects between two numbers or two bools.
+    pub fn choose(&mut self, condition: Term, yes: Term, no: Term) -> Term {
+        if kind_of(yes) == Kind::Number {
+            return self.build(Operation::Select, &[condition, yes, no]);
+        }
+        let otherwise = self.build(Operation::Not, &[condition]);
+        let yes = self.build(Operation::And, &[condition, yes]);
+        let no = self.build(Operation::And, &[otherwise, no]);
+        self.build(Operation::Or, &[yes, no])
+    }
+}
+
+fn kind_of(term: Term) -> Kind {
+    match term {
+        Term::Value(value) => value.kind(),
+        Term::Unit | Term::Unknown => Kind::Number,
+    }
+}

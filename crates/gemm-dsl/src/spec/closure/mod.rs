@@ -1,0 +1,116 @@
+//! The value of `epilogue`: a Rust closure -> [`Epilogue`].
+//!
+//! The body is read in one pass, straight into an expression. A mistake of syntax ends the reading;
+//! any other is noted, and its value then raises no further error.
+
+mod blocks;
+mod operators;
+mod parameters;
+mod reader;
+mod tokens;
+mod words;
+
+use super::Diagnostic;
+use super::names::{self, FUNCTIONS};
+use super::phrase::Phrase;
+use crate::epilogue::{Body, Epilogue};
+use crate::text::thousands;
+use parameters::Parameters;
+
+pub fn epilogue(value: Phrase) -> Result<Option<Epilogue>, Vec<Diagnostic>> {
+    if value.name().is_some_and(|name| name == "none") {
+        return Ok(None);
+    }
+    let tokens = tokens::regroup(value);
+    let (list, body) = halves(bare(Phrase {
+        tokens: &tokens,
+        ..value
+    }))?;
+    let mut errors = Vec::new();
+    let parameters = Parameters::read(list, &mut errors);
+    let read = match sites(body) {
+        Some(Ok(sites)) => Some((Body::Injected(sites), format!("injected({sites})"))),
+        Some(Err(error)) => {
+            errors.push(error);
+            None
+        }
+        None => reader::read(body, &parameters, &mut errors)
+            .map(|expression| (Body::Expression(expression), tokens::print(body.tokens))),
+    };
+    match read {
+        Some((body, text)) if errors.is_empty() => Ok(Some(Epilogue {
+            is_gated: parameters.is_gated,
+            operand_names: parameters.operand_names(),
+            text: format!("|{}| {text}", parameters.texts.join(", ")),
+            inputs: parameters.inputs.into_iter().map(|it| it.input).collect(),
+            body,
+        })),
+        _ => Err(errors),
+    }
+}
+
+/// Without the quotes or the few brackets around it.
+fn bare(phrase: Phrase) -> Phrase {
+    (0..3).fold(phrase, |phrase, _| phrase.unwrapped())
+}
+
+/// The parameters and the body.
+fn halves(closure: Phrase) -> Result<(Phrase, Phrase), Diagnostic> {
+    let tokens = closure.tokens;
+    let text = |at: usize| tokens.get(at).map_or("", |token| token.text);
+    let open = usize::from(text(0) == "move");
+    if text(open) == "||" {
+        let message = "the closure has no parameter for the accumulator";
+        return Err(closure.part(open..open + 1).error(message, "write `|acc|`"));
+    }
+    if text(open) != "|" {
+        let function = closure.name().and_then(|name| FUNCTIONS.find(&name));
+        let help = match function.filter(|it| it.arity() == 1) {
+            Some(function) => format!("write `|acc| {}(acc)`", FUNCTIONS.name(function)),
+            None => "write one such as `|acc, bias: per_col<bf16>| gelu(acc + bias)`".to_owned(),
+        };
+        return Err(closure.expected("a closure or `none`", help));
+    }
+    let Some(close) = (open + 1..tokens.len()).find(|&at| text(at) == "|") else {
+        let bar = closure.part(open..open + 1);
+        return Err(bar.error("this `|` has no partner", "put `|` after the parameters"));
+    };
+    let mut start = close + 1;
+    if text(start) == "->" {
+        let result = closure.part(start + 1..tokens.len().min(start + 2));
+        if text(start + 1) != "f32" {
+            let help = "write `f32`: `precision` says what the result is rounded to";
+            return Err(result.expected("`f32`, which every epilogue gives", help));
+        }
+        start += 2;
+    }
+    Ok((
+        closure.part(open + 1..close),
+        closure.part(start..tokens.len()),
+    ))
+}
+
+/// The P of a body that is `injected(P)`.
+fn sites(body: Phrase) -> Option<Result<u32, Diagnostic>> {
+    let body = bare(body);
+    let [name, open, ..] = body.tokens else {
+        return None;
+    };
+    let count = body.part(1..body.tokens.len());
+    let is_call = open.text == "(" && count.unwrapped().tokens.len() < count.tokens.len();
+    if !is_call || names::normalise(name.text) != "injected" {
+        return None;
+    }
+    let most = Epilogue::MAX_SITES;
+    let help = format!("use `injected(1)` or `injected({most})`, or a number between");
+    let sizes = count.dimensions(&[1], "a number of programs", &help);
+    Some(sizes.and_then(|sizes| match sizes[0] {
+        sites if (1..=most).contains(&sites) => Ok(sites),
+        sites => {
+            let (sites, most) = (thousands(sites), thousands(most));
+            let message =
+                format!("`injected` takes 1 to {most} programs, and this asks for {sites}");
+            Err(body.error(message, help))
+        }
+    }))
+}

@@ -1,0 +1,274 @@
+//! Expressions: operators in Rust's precedence, calls, casts, names and numbers.
+
+use super::reader::{Located, Read, Reader, Term};
+use super::tokens::is_number;
+use super::words::{self, CONSTANTS};
+use crate::epilogue::{Kind, Operation, Value};
+use crate::spec::names::FUNCTIONS;
+use crate::spec::phrase::Phrase;
+use crate::text::excerpt;
+
+/// How tightly a binary operator binds.
+fn precedence(operator: &str) -> Option<u8> {
+    Some(match operator {
+        "||" => 1,
+        "&&" => 2,
+        "==" | "!=" | "<" | "<=" | ">" | ">=" => 3,
+        "|" => 4,
+        "^" => 5,
+        "&" => 6,
+        "+" | "-" => 7,
+        "*" | "/" | "%" => 8,
+        "as" => 9,
+        _ => return None,
+    })
+}
+
+fn is_truth(operand: Located) -> bool {
+    matches!(operand.term, Term::Value(value) if value.kind() == Kind::Truth)
+}
+
+impl<'a> Reader<'a> {
+    pub fn expression(&mut self) -> Read<Located<'a>> {
+        self.tighter_than(0)
+    }
+
+    fn tighter_than(&mut self, floor: u8) -> Read<Located<'a>> {
+        let start = self.position;
+        let mut left = self.unary()?;
+        // A block with no value is a statement, and a `-` after it starts the next one.
+        while left.term != Term::Unit
+            && let Some(level) = precedence(self.peek()).filter(|&level| level > floor)
+        {
+            let operator = self.take().tokens[0].text;
+            let term = match operator {
+                "as" => self.cast(left)?,
+                "&&" | "||" => self.short_circuit(operator, left, level)?,
+                _ => {
+                    let right = self.tighter_than(level)?;
+                    self.binary(operator, left, right)?
+                }
+            };
+            left = self.located(start, term);
+        }
+        Ok(left)
+    }
+
+    /// The right side runs only if the left leaves the result open, which matters if it assigns.
+    fn short_circuit(&mut self, operator: &str, left: Located<'a>, level: u8) -> Read<Term> {
+        let left = Located {
+            term: self.typed(left, Kind::Truth)?,
+            ..left
+        };
+        let (right, assigned) = self.aside(|this| this.tighter_than(level))?;
+        let runs = match operator {
+            "&&" => left.term,
+            _ => self.build(Operation::Not, &[left.term]),
+        };
+        self.merge(runs, assigned)?;
+        self.binary(operator, left, right)
+    }
+
+    pub fn binary(&mut self, operator: &str, left: Located, right: Located) -> Read<Term> {
+        let are_truths = is_truth(left) && is_truth(right);
+        let operation = match operator {
+            "^" => return self.differ(left, right),
+            "!=" if are_truths => return self.differ(left, right),
+            "==" if are_truths => {
+                let differ = self.differ(left, right)?;
+                return Ok(self.build(Operation::Not, &[differ]));
+            }
+            ">" => return self.apply(Operation::Less, &[right, left]),
+            ">=" => return self.apply(Operation::LessOrEqual, &[right, left]),
+            "<" => Operation::Less,
+            "<=" => Operation::LessOrEqual,
+            "==" => Operation::Equal,
+            "!=" => Operation::NotEqual,
+            "&" | "&&" => Operation::And,
+            "|" | "||" => Operation::Or,
+            "+" => Operation::Add,
+            "-" => Operation::Sub,
+            "*" => Operation::Mul,
+            "/" => Operation::Div,
+            _ => Operation::Rem,
+        };
+        self.apply(operation, &[left, right])
+    }
+
+    fn differ(&mut self, left: Located, right: Located) -> Read<Term> {
+        if !is_truth(left) && !is_truth(right) && left.term != Term::Unknown {
+            let help = "write `x * x`, or `exp(y * ln(x))`";
+            return self.note(left.at.error("`^` takes bools, and is not a power", help));
+        }
+        self.count()?;
+        let (left, right) = (
+            self.typed(left, Kind::Truth)?,
+            self.typed(right, Kind::Truth)?,
+        );
+        let opposite = self.build(Operation::Not, &[right]);
+        Ok(self.choose(left, opposite, right))
+    }
+
+    /// Rust takes a bool to a number through an integer: `(x > 0.0) as u8 as f32`.
+    fn cast(&mut self, operand: Located) -> Read<Term> {
+        let target = self.take();
+        match target.tokens.first().map_or("", |token| token.text) {
+            "f32" | "u8" | "i32" | "u32" if is_truth(operand) => {
+                self.count()?;
+                let [one, zero] = [1.0, 0.0].map(|it| Term::Value(it.into()));
+                Ok(self.choose(operand.term, one, zero))
+            }
+            "f32" => Ok(operand.term),
+            _ if operand.term == Term::Unknown => Ok(operand.term),
+            _ => {
+                let help = "remove the cast: the result is rounded once, to the output's type";
+                self.note(target.expected("`f32`, the only type of number here", help))
+            }
+        }
+    }
+
+    fn unary(&mut self) -> Read<Located<'a>> {
+        let start = self.position;
+        let operation = match self.peek() {
+            "-" => Operation::Neg,
+            "!" => Operation::Not,
+            _ => return self.chain(),
+        };
+        self.take();
+        let operand = self.nested(Self::unary)?;
+        let term = self.apply(operation, &[operand])?;
+        Ok(self.located(start, term))
+    }
+
+    /// A value and the methods that are called on it.
+    fn chain(&mut self) -> Read<Located<'a>> {
+        let start = self.position;
+        let mut term = self.primary()?;
+        while self.peek() == "." {
+            let receiver = self.located(start, term);
+            self.take();
+            if self.peek_at(1) != "(" {
+                let error = self
+                    .take()
+                    .expected("a call of a method", "write one such as `abs()`");
+                return Err(self.stop(error));
+            }
+            let name = self.take();
+            term = self.call(name, Some(receiver))?;
+        }
+        Ok(self.located(start, term))
+    }
+
+    fn primary(&mut self) -> Read<Term> {
+        match self.peek() {
+            "(" => {
+                self.take();
+                let inside = self.nested(Self::expression)?;
+                self.expect(")")?;
+                Ok(inside.term)
+            }
+            "{" => self.block(),
+            "if" => self.conditional(),
+            word @ ("true" | "false") => {
+                self.take();
+                Ok(Term::Value((word == "true").into()))
+            }
+            word if is_number(word) => match words::number(self.take()) {
+                Ok(number) => Ok(Term::Value(number.into())),
+                Err(error) => self.note(error),
+            },
+            _ => self.path(),
+        }
+    }
+
+    /// A variable, a constant or a call.
+    fn path(&mut self) -> Read<Term> {
+        let start = self.position;
+        self.eat("::");
+        let last = loop {
+            let word = self.peek();
+            let is_name = word.starts_with(|it: char| it.is_alphabetic() || it == '_');
+            if !is_name || words::is_keyword(word) {
+                return Err(self.unexpected("a value"));
+            }
+            let last = self.take();
+            if !self.eat("::") {
+                break last;
+            }
+        };
+        let path = self.since(start);
+        if self.peek() == "(" {
+            if !words::is_in_f32(path) {
+                let help = format!(
+                    "an epilogue has only its own functions: write {}",
+                    last.quoted()
+                );
+                self.note(path.error(format!("unknown function {}", path.quoted()), help))?;
+            }
+            return self.call(last, None);
+        }
+        if path.tokens.len() == 1 {
+            return Ok(self
+                .find(path)?
+                .map_or(Term::Unknown, |index| self.variables[index].term));
+        }
+        let name = last.tokens[0].text;
+        match CONSTANTS
+            .iter()
+            .find(|it| it.0 == name && words::is_in_f32(path))
+        {
+            Some(&(.., value)) => Ok(Term::Value(Value::from(value))),
+            None => {
+                let help = match words::nearest(name, CONSTANTS.iter().map(|it| (it.0, it.1))) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => "write the number, or add a `scalar` input".to_owned(),
+                };
+                self.note(path.error(format!("unknown constant {}", path.quoted()), help))
+            }
+        }
+    }
+
+    /// Reads the arguments, from their opening bracket.
+    fn call(&mut self, name: Phrase, receiver: Option<Located<'a>>) -> Read<Term> {
+        let mut arguments = Vec::from_iter(receiver);
+        self.expect("(")?;
+        while !self.eat(")") {
+            arguments.push(self.nested(Self::expression)?);
+            if self.peek() != ")" {
+                self.expect(",")?;
+            }
+        }
+        let function = match FUNCTIONS.parse(name) {
+            Ok(function) => function,
+            Err(_) if name.name().is_some_and(|name| name == "injected") => {
+                let help = "write it alone, as in `|acc| injected(4)`";
+                return Err(self.stop(name.error("`injected` must be the whole body", help)));
+            }
+            Err(error) => return self.note(error),
+        };
+        if arguments.len() == function.arity() {
+            return self.apply(function, &arguments);
+        }
+        let skipped = usize::from(receiver.is_some());
+        let (wanted, got) = (function.arity() - skipped, arguments.len() - skipped);
+        let usage = match function {
+            Operation::Clamp => &["x", "low", "high"][skipped..],
+            Operation::Scaled => &["beta", "x"][skipped..],
+            _ => &["x", "y", "z"][skipped..function.arity()],
+        };
+        let (method, plural) = (
+            ["", "the method "][skipped],
+            if wanted == 1 { "" } else { "s" },
+        );
+        let message = format!(
+            "{method}{} takes {wanted} argument{plural}, and has {got}",
+            name.quoted()
+        );
+        let help = format!(
+            "write `{}({})`",
+            excerpt(name.tokens[0].text),
+            usage.join(", ")
+        );
+        self.note(name.error(message, help))
+    }
+}
