@@ -8,4 +8,5 @@
 #[doc = include_str!("../docs/scaling.md")]
 #[doc = include_str!("../docs/checkpoints.md")]
 #[doc = include_str!("../docs/quantising.md")]
+#[doc = include_str!("../docs/compiling.md")]
 struct Manual;

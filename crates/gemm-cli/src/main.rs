@@ -1,6 +1,7 @@
 //! The `gemm` command: emits, explains, runs, checks and benchmarks declared GEMM kernels.
 
 mod bench;
+mod bench_compile;
 mod check;
 mod cuda;
 mod declaration;
@@ -41,6 +42,8 @@ enum Command {
     Check(check::Check),
     /// Race cuBLASLt on the GPU
     Bench(bench::Bench),
+    /// Measure how fast random programs are injected and compiled, with no GPU
+    BenchCompile(bench_compile::BenchCompile),
 }
 
 #[derive(clap::Args)]
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::BenchCompile(command) => command.execute(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

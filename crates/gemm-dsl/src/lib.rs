@@ -20,7 +20,7 @@ pub use launch::{
     TooLarge,
 };
 pub use plan::{Choice, CostModel, KernelPlan, Plan};
-pub use ptx::Violation;
+pub use ptx::{SampleModule, Violation};
 pub use spec::{
     Accumulate, Arch, Batch, Cluster, DType, Determinism, Diagnostic, Layout,
     MAX_DECLARATION_BYTES, Major, Operand, Precision, Reduction, Scale, ScaleLayout, Shape, Side,

@@ -1,6 +1,7 @@
 //! Runs the `gemm` binary as a user would.
 
 mod bench;
+mod bench_compile;
 mod check;
 mod compile;
 mod run;
@@ -14,12 +15,16 @@ use tempfile::TempDir;
 
 const BF16: &str = "precision: bf16";
 
-/// An empty directory to run `gemm` in.
-struct Sandbox(TempDir);
+/// An empty directory to run `gemm` in, and variables to run it with.
+struct Sandbox(TempDir, Vec<(&'static str, PathBuf)>);
 
 impl Sandbox {
     fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), Vec::new())
+    }
+
+    fn set(&mut self, variable: &'static str, path: impl Into<PathBuf>) {
+        self.1.push((variable, path.into()));
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -40,6 +45,7 @@ impl Sandbox {
         command
             .args(args)
             .current_dir(self.0.path())
+            .envs(self.1.clone())
             .env("CUDA_VISIBLE_DEVICES", "");
         command
     }
