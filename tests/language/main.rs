@@ -1,5 +1,7 @@
 //! What the declaration language accepts, and how it refuses the rest.
 
+mod closure_errors;
+mod closures;
 mod recipes;
 #[expect(
     dead_code,
