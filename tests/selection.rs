@@ -105,6 +105,8 @@ fn problem(plan: &Plan, shape: Shape, pitch_step: u64) -> Problem {
     Problem {
         scales: [None; 2],
         global_scales: [None; 2],
+        batches: 1,
+        group_ends: 0,
         shape,
         a: matrix(types.a, layout.a, shape.m, shape.k),
         b: matrix(types.b, layout.b, shape.k, shape.n),
@@ -162,7 +164,7 @@ fn only_gigabytes_are_too_large_to_launch() {
             let job = plan.job(&problem, choice, machine);
             if job.workspace_bytes() < ADDRESSABLE_BYTES {
                 let mut launches = Launches::new();
-                match job.launches(ADDRESS, &mut launches) {
+                match job.launches(ADDRESS, &[], &mut launches) {
                     Ok(()) => assert_eq!(launches.is_empty(), problem.out.is_empty()),
                     Err(error) => assert!(has_gigabytes, "{choice:?}: {error}"),
                 }
@@ -279,7 +281,7 @@ fn every_choice_has_the_stated_splits_and_cluster() {
                 && job.workspace_bytes() < ADDRESSABLE_BYTES
             {
                 let mut launches = Launches::new();
-                let _too_large = job.launches(ADDRESS, &mut launches);
+                let _too_large = job.launches(ADDRESS, &[], &mut launches);
                 for launch in launches.iter().filter(|it| it.kernel == choice.kernel()) {
                     assert_eq!(launch.cluster_size, cluster.m * cluster.n * depth);
                 }

@@ -27,7 +27,14 @@ fn narrow() {
 #[test]
 fn explanation() {
     let spec: Spec = "precision: bf16".parse().unwrap();
-    insta::assert_snapshot!(spec.plan().explain("4096x4096x4096".parse().ok()));
+    insta::assert_snapshot!(
+        spec.plan().explain(
+            "4096x4096x4096"
+                .parse::<gemm_dsl::Shape>()
+                .ok()
+                .map(Into::into)
+        )
+    );
 }
 
 #[test]

@@ -17,6 +17,11 @@ pub struct Explain {
 
 impl Explain {
     pub fn execute(self) -> Result<()> {
-        print(self.declaration.parse()?.plan().explain(self.shape))
+        print(
+            self.declaration
+                .parse()?
+                .plan()
+                .explain(self.shape.map(Into::into)),
+        )
     }
 }

@@ -16,10 +16,10 @@ mod text;
 
 pub use kernels::Module;
 pub use launch::{
-    Argument, Grid, Job, Launch, Launches, Matrix, Problem, Resources, ScaleGrid, TensorMap,
-    TooLarge,
+    Argument, Batches, Grid, InputValue, InputWords, Job, Launch, Launches, Matrix, Problem,
+    Resources, ScaleGrid, TensorMap, TooLarge,
 };
-pub use plan::{Choice, CostModel, KernelPlan, Plan};
+pub use plan::{Choice, CostModel, KernelPlan, Plan, Size};
 pub use ptx::{SampleModule, Violation};
 pub use spec::{
     Accumulate, Arch, Batch, Cluster, DType, Determinism, Diagnostic, Layout,

@@ -1,10 +1,11 @@
 //! A plan and its PTX -> items.
 
-use gemm_dsl::{DType, Major, Module, Plan, Side, Spec};
+use gemm_dsl::{Module, Plan};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Attribute, Error};
 
+use crate::arguments::Arguments;
 use crate::input::Declaration;
 
 fn args_name(name: &Ident) -> Ident {
@@ -43,44 +44,6 @@ fn derives(declaration: &Declaration) -> TokenStream {
     quote!(#[derive(#(#missing),*)])
 }
 
-struct ScaleField {
-    name: Ident,
-    dtype: DType,
-    doc: String,
-}
-
-/// The scales of `a` and `b`, and then their global scales.
-fn scale_fields(spec: &Spec) -> [Option<ScaleField>; 4] {
-    let [a, b] = Side::BOTH.map(|side| {
-        let (operand, name, rows) = (spec.operand(side), side.name(), side.of(["M", "N"]));
-        let blocks = |size, block| match block {
-            None => "1".to_owned(),
-            Some(1) => String::from(size),
-            Some(block) => format!("⌈{size} / {block}⌉"),
-        };
-        let scale = operand.scale;
-        let (rows, columns) = (
-            blocks(rows, scale.block_rows()),
-            blocks("K", scale.block_depth()),
-        );
-        let local = scale.dtype().map(|dtype| ScaleField {
-            name: format_ident!("scale_{name}"),
-            dtype,
-            doc: format!(
-                "The scales of `{name}`: {rows} × {columns}, {}.",
-                operand.scale_layout
-            ),
-        });
-        let global = scale.has_global().then(|| ScaleField {
-            name: format_ident!("global_scale_{name}"),
-            dtype: DType::F32,
-            doc: format!("One value, which multiplies all of `{name}`."),
-        });
-        (local, global)
-    });
-    [a.0, b.0, a.1, b.1]
-}
-
 pub fn kernel(
     runtime: &TokenStream,
     declaration: &Declaration,
@@ -96,50 +59,16 @@ pub fn kernel(
     let (args, conditions) = (args_name(name), conditions(declaration));
     let derives = derives(declaration);
     let private = quote!(#runtime::__private);
-    let element = |dtype| match dtype {
-        DType::F16 => quote!(#runtime::f16),
-        DType::Bf16 => quote!(#runtime::bf16),
-        DType::F32 => quote!(::core::primitive::f32),
-        DType::E4m3 => quote!(#runtime::F8E4M3),
-        DType::E5m2 => quote!(#runtime::F8E5M2),
-        DType::E2m1 => quote!(#runtime::E2M1x2),
-        DType::E8m0 => quote!(#runtime::E8M0),
-    };
-    let major = |major| match major {
-        Major::Row => quote!(#runtime::RowMajor),
-        Major::Col => quote!(#runtime::ColMajor),
-    };
-    let (types, layout) = (plan.spec.precision, plan.spec.layout);
-    let [a, b, out] = [types.a, types.b, types.out].map(element);
-    let [a_major, b_major] = [layout.a, layout.b].map(major);
     let text = plan.spec.to_string();
     let modules = modules.iter().map(|Module { name, arch, ptx }| {
         let arch = arch.name();
         quote!(#private::module(#name, #arch, #ptx))
     });
-    let scales = scale_fields(&plan.spec);
-    let scale_fields = scales
-        .iter()
-        .flatten()
-        .map(|ScaleField { name, dtype, doc }| {
-            let element = element(*dtype);
-            quote!(#[doc = #doc] pub #name: #runtime::Scales<'a, #element>,)
-        });
-    let erased_scales = scales.iter().map(|field| match field {
-        Some(ScaleField { name, .. }) => {
-            quote!(::core::option::Option::Some(::core::convert::From::from(args.#name)))
-        }
-        None => quote!(::core::option::Option::None),
-    });
-    let scale_names = scales.iter().flatten().map(|field| &field.name);
-    let erased =
-        quote!(#runtime::Args::new(args.a, args.b, args.out) #(.#scale_names(args.#scale_names))*);
-    let operands = quote!(#private::Operands {
-        a: ::core::convert::From::from(args.a),
-        b: ::core::convert::From::from(args.b),
-        out: ::core::convert::From::from(args.out.as_view()),
-        scales: [#(#erased_scales),*],
-    });
+    let Arguments {
+        fields,
+        erased,
+        operands,
+    } = Arguments::new(runtime, &plan.spec);
     let plan_doc = format!("\n\n# Plan\n\n```text\n{}```", plan.explain(None));
     let args_doc = format!("The arguments of [`{name}::launch`].");
 
@@ -153,13 +82,7 @@ pub fn kernel(
         #[doc = #args_doc]
         #[derive(::core::fmt::Debug)]
         #visibility struct #args<'a> {
-            /// The left operand, of M rows and K columns.
-            pub a: #runtime::View<'a, #a, #a_major>,
-            /// The right operand, of K rows and N columns.
-            pub b: #runtime::View<'a, #b, #b_major>,
-            #(#scale_fields)*
-            /// The result, of M rows and N columns.
-            pub out: #runtime::ViewMut<'a, #out, #runtime::RowMajor>,
+            #fields
         }
 
         #conditions

@@ -1,5 +1,6 @@
 //! The procedural macro behind `gemm_kernel!`. Use it through `gemm-runtime`.
 
+mod arguments;
 mod expand;
 mod input;
 mod source;

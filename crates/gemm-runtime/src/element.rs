@@ -5,7 +5,8 @@ use gemm_dsl::DType;
 
 use crate::{E2M1x2, E8M0, F8E4M3, F8E5M2, bf16, f16};
 
-/// A type that device memory holds: an [`Element`], or `u8` for a workspace or for any one-byte type.
+/// A type that device memory holds: an [`Element`], `u8` for a workspace or for any one-byte type, or
+/// `i32` for [`GroupEnds`](crate::GroupEnds).
 pub trait Plain:
     Private + bytemuck::Pod + DeviceRepr + ValidAsZeroBits + Send + Sync + std::fmt::Debug
 {
@@ -20,6 +21,10 @@ pub trait Private {}
 impl Private for u8 {}
 
 impl Plain for u8 {}
+
+impl Private for i32 {}
+
+impl Plain for i32 {}
 
 pub trait Sealed {
     const DTYPE: DType;

@@ -75,6 +75,15 @@ pub enum Error {
         needed: String,
     },
 
+    /// An input of the epilogue is missing or unknown, or has the wrong kind, type, shape or device.
+    #[error("the epilogue's input `{name}` is {got}, and needs to be {needed}")]
+    #[non_exhaustive]
+    Input {
+        name: String,
+        got: String,
+        needed: String,
+    },
+
     /// An operand, or the kernel, belongs to another device than the launch.
     #[error("`{operand}` is on {found}, and the launch is on {launch}")]
     #[non_exhaustive]

@@ -59,8 +59,8 @@ pub use narrow::{E2M1x2, E8M0, Fp8};
 pub use simulator::Simulator;
 pub use spec::{Module, Spec};
 pub use view::{
-    AnyScales, AnyView, AnyViewMut, ColMajor, Layout, Memory, MemoryMut, RowMajor, Scales, View,
-    ViewMut,
+    AnyScales, AnyView, AnyViewMut, ColMajor, GroupEnds, Layout, Memory, MemoryMut, RowMajor,
+    Scales, View, ViewMut,
 };
 
 /// Declares kernels, each computing `out[M,N] = a[M,K] · b[K,N]`.
@@ -107,7 +107,7 @@ macro_rules! gemm_kernel {
 pub mod __private {
     pub use gemm_macros::declare;
 
-    pub use crate::args::Operands;
+    pub use crate::args::{Input, Operands};
     pub use crate::cuda::search::open_library;
     pub use crate::kernel::{load_embedded as load, max_workspace_bytes, workspace_bytes};
     pub use crate::spec::{embedded_module as module, join};

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gemm_dsl::{Argument, Launch, Matrix, Problem, Resources, ScaleGrid};
+use gemm_dsl::{
+    Argument, Batch, DType, InputValue, Launch, Matrix, Problem, Resources, ScaleGrid, Spec,
+};
 use gemm_sim::{Memory, Param, Region, Settings};
 
 use crate::args::SCALE_NAMES;
@@ -207,7 +209,12 @@ impl Function {
 }
 
 /// All that a multiplication may touch.
-pub fn regions(problem: &Problem, workspace: Range<u64>) -> Vec<Region> {
+pub fn regions(
+    spec: &Spec,
+    problem: &Problem,
+    inputs: impl Iterator<Item = InputValue>,
+    workspace: Range<u64>,
+) -> Vec<Region> {
     let bytes = workspace.end - workspace.start;
     let mut regions = vec![
         region("a", problem.a, false),
@@ -228,6 +235,15 @@ pub fn regions(problem: &Problem, workspace: Range<u64>) -> Vec<Region> {
     for (name, grid) in SCALE_NAMES.into_iter().zip(grids) {
         regions.extend(grid.map(|grid| scale_region(name, grid, false)));
     }
+    if spec.batch == Batch::Grouped {
+        // The type is only for its size.
+        let ends = Matrix::dense(DType::F32, problem.group_ends, 1, problem.batches);
+        regions.push(region("group_ends", ends, false));
+    }
+    regions.extend(inputs.filter_map(|input| match input {
+        InputValue::Memory(grid) => Some(scale_region("an input of the epilogue", grid, false)),
+        InputValue::Scalar(_) | InputValue::Out => None,
+    }));
     regions
 }
 
@@ -242,8 +258,8 @@ pub fn scale_region(name: &'static str, grid: ScaleGrid, writable: bool) -> Regi
         rows: if count == 0 { 0 } else { rows },
         row_bytes: count.saturating_sub(1) * step + u64::from(grid.dtype.bytes()),
         pitch_bytes,
-        batches: 1,
-        batch_stride_bytes: 0,
+        batches: grid.batches.count.into(),
+        batch_stride_bytes: grid.batches.stride_bytes,
         writable,
     }
 }
@@ -255,8 +271,8 @@ pub fn region(name: &'static str, matrix: Matrix, writable: bool) -> Region {
         rows: matrix.lines.into(),
         row_bytes: matrix.line_bytes(),
         pitch_bytes: matrix.pitch_bytes,
-        batches: 1,
-        batch_stride_bytes: 0,
+        batches: matrix.batches.count.into(),
+        batch_stride_bytes: matrix.batches.stride_bytes,
         writable,
     }
 }
@@ -265,13 +281,18 @@ fn param(argument: &Argument) -> Param {
     match *argument {
         Argument::U32(value) => Param::U32(value),
         Argument::U64(value) => Param::U64(value),
-        Argument::TensorMap(map) => Param::TensorMap(gemm_sim::TensorMap {
-            address: map.matrix.address,
-            element_bytes: map.matrix.dtype.bytes(),
-            dims: vec![map.matrix.line_length.into(), map.matrix.lines.into()],
-            strides: vec![map.matrix.pitch_bytes],
-            box_dims: map.box_size.to_vec(),
-            swizzle_bytes: map.swizzle_bytes,
-        }),
+        Argument::TensorMap(map) => {
+            let (matrix, rank) = (map.matrix, map.rank() as usize);
+            Param::TensorMap(gemm_sim::TensorMap {
+                address: matrix.address,
+                element_bytes: matrix.dtype.bytes(),
+                dims: [matrix.line_length, matrix.lines, matrix.batches.count].map(u64::from)
+                    [..rank]
+                    .to_vec(),
+                strides: [matrix.pitch_bytes, matrix.batches.stride_bytes][..rank - 1].to_vec(),
+                box_dims: [map.box_size[0], map.box_size[1], 1][..rank].to_vec(),
+                swizzle_bytes: map.swizzle_bytes,
+            })
+        }
     }
 }

@@ -45,7 +45,9 @@ fn explain_prints_the_plan_for_a_shape() {
     let text = Sandbox::new().succeeds(&["explain", BF16, "--shape", "4096x512x1024"]);
     let expected = spec()
         .plan()
-        .explain(Some("4096x512x1024".parse().unwrap()))
+        .explain(Some(
+            "4096x512x1024".parse::<gemm_dsl::Shape>().unwrap().into(),
+        ))
         .to_string();
     assert_eq!(text.trim_end(), expected.trim_end());
 }

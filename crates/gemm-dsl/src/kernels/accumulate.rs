@@ -1,6 +1,6 @@
 //! A warpgroup's sums, and which of them a thread holds.
 
-use super::schedule::Origin;
+use super::place::Origin;
 use crate::hardware::MMA_ROWS;
 use crate::plan::{Chunk, TiledPlan, Warps};
 use crate::ptx::{Ptx, Reg};
@@ -65,8 +65,17 @@ impl<'a> Accumulators<'a> {
         (0..slabs).flat_map(of_slab).collect()
     }
 
-    pub fn of_chunk(&self, chunk: &Chunk) -> &[Reg<f32>] {
-        self.columns(chunk.slab, chunk.column, chunk.columns)
+    /// The epilogue leaves the result of a gated pair in its first sum.
+    pub fn of_chunk(&self, chunk: &Chunk) -> Vec<Reg<f32>> {
+        let sums = self.columns(
+            chunk.slab,
+            chunk.column * chunk.pairing,
+            chunk.columns * chunk.pairing,
+        );
+        sums.iter()
+            .copied()
+            .step_by(chunk.pairing as usize)
+            .collect()
     }
 
     /// The row and column in the tile of this thread's first sum. `warp_row` counts wgmma rows.
@@ -106,7 +115,7 @@ impl<'a> Accumulators<'a> {
         }
     }
 
-    fn columns(&self, slab: u32, first: u32, count: u32) -> &[Reg<f32>] {
+    pub fn columns(&self, slab: u32, first: u32, count: u32) -> &[Reg<f32>] {
         let start = (slab * self.plan.warps.width + first) / 2;
         &self.sums[start as usize..][..count as usize / 2]
     }

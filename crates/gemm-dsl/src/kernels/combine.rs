@@ -1,11 +1,7 @@
-//! Adds the pieces of a split sum in a fixed order, and rounds the total into the output.
-//! Both work on *units* of four adjacent sums.
+//! Adds the pieces of a split sum in a fixed order, in *units* of four adjacent sums.
 
-use super::schedule::Origin;
-use super::{element, line_address, param, round};
-use crate::DType;
-use crate::plan::{Param, ReducePlan};
-use crate::ptx::{Address, Branch, Cmp, Global, Ptx, Reg};
+use crate::plan::ReducePlan;
+use crate::ptx::{Address, Branch, Cmp, Ptx, Reg};
 
 pub type Unit = [Reg<f32>; ReducePlan::UNIT as usize];
 
@@ -53,33 +49,4 @@ pub fn add_pieces<A: Address>(
         ptx.test(piece, Cmp::Lt, pieces.end)
     });
     totals
-}
-
-/// Stores those columns of a wanted unit that the output has, at any alignment.
-pub fn store_unit(ptx: &Ptx, dtype: DType, is_wanted: Reg<bool>, at: Origin, sums: Unit) {
-    let row = line_address(ptx, [Param::Out, Param::OutPitch], at.row);
-    let target = ptx.mad_wide(at.column, dtype.bytes(), row);
-    let (words, size, column) = (round(ptx, dtype, &sums), dtype.bytes(), at.column);
-    let is_vector = ptx.test(
-        param(ptx, Param::VectorColumns),
-        Cmp::Ge,
-        ptx.add(column, ReducePlan::UNIT),
-    );
-    ptx.when(ptx.and(is_wanted, is_vector), || {
-        ptx.store(Global(target, 0), &words)
-    });
-    ptx.if_then(
-        "stored",
-        Branch::Divergent,
-        ptx.and(is_wanted, ptx.not(is_vector)),
-        || {
-            for index in 0..ReducePlan::UNIT {
-                let value = element(ptx, &words, index, size);
-                let is_inside = ptx.test(ptx.offset(column, index), Cmp::Lt, param(ptx, Param::N));
-                ptx.when(is_inside, || {
-                    ptx.store_bytes(Global(target, index * size), value, size)
-                });
-            }
-        },
-    );
 }

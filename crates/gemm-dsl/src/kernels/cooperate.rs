@@ -2,9 +2,11 @@
 //! of the output, so that whoever adds them need not know how a wgmma held them.
 
 use super::accumulate::Accumulators;
-use super::combine::{Pieces, add_pieces, store_unit};
+use super::combine::{Pieces, add_pieces};
+use super::finish::{Finisher, Spot};
 use super::param;
-use super::schedule::{Origin, Schedule};
+use super::place::{Origin, Place};
+use super::schedule::Schedule;
 use super::thread::{Thread, sync_consumers};
 use crate::plan::{Param, ReducePlan, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Global, Peer, Ptx, Reg, Shared, Special};
@@ -19,14 +21,14 @@ pub struct Partial<'a> {
     pub accumulators: &'a Accumulators<'a>,
     /// Where the thread's first sum lies in the tile.
     pub corner: Origin,
-    /// Where the tile lies in the output.
-    pub origin: Origin,
+    /// Where the tile lies in the product.
+    pub place: Place,
 }
 
 impl Partial<'_> {
     /// Writes, or adds, the rows that the output has into a slot of the workspace.
     pub fn write_to_slot(&self, ptx: &Ptx, slot: Reg<u32>) {
-        let Schedule { plan, rank } = self.schedule;
+        let Schedule { plan, rank, .. } = self.schedule;
         let pitch = plan.cluster_tile()[1] * SUM_BYTES;
         let row = ptx.mad(rank.m, plan.tile.m, self.corner.row);
         let column = ptx.mad(rank.n, plan.tile.n, self.corner.column);
@@ -51,10 +53,10 @@ impl Partial<'_> {
                 .map(|(at, (block, place))| at / SIDE * block + at % SIDE * place)
                 .sum()
         };
-        let first_row = ptx.add(self.origin.row, self.corner.row);
+        let first_row = ptx.add(self.place.origin.row, self.corner.row);
         self.accumulators.for_each_row(|row, runs| {
             ptx.when(
-                ptx.test(ptx.offset(first_row, row), Cmp::Lt, param(ptx, Param::M)),
+                self.place.owner.has_row(ptx, ptx.offset(first_row, row)),
                 || {
                     for &(column, sums) in runs {
                         let at = |index| Global(first, offset([row, column + index]));
@@ -106,52 +108,57 @@ impl Partial<'_> {
     fn add_share(&self, ptx: &Ptx, plan: &TiledPlan, splits: Reg<u32>) {
         let (threads, row_units) = (plan.consumer_threads(), plan.tile.n / ReducePlan::UNIT);
         // Enough loads in flight to cover a trip to a peer: of several units if the tile has them.
-        let together = 1 << (plan.tile.m * row_units / threads / 2).clamp(1, 4).ilog2();
+        let most = plan.output.units_at_once().unwrap_or(1);
+        let together = 1
+            << (plan.tile.m * row_units / threads / 2)
+                .clamp(1, most)
+                .ilog2();
         let pieces = Pieces {
             first: ptx.copy(0),
             step: ptx.copy(1),
             end: splits,
             at_once: ReducePlan::LOADS / together,
         };
-        let m = param(ptx, Param::M);
-        let rows = ptx.min(ptx.sub(m, ptx.min(self.origin.row, m)), plan.tile.m);
+        let Place { origin, owner, .. } = self.place;
+        let m = owner.end(ptx);
+        let rows = ptx.min(ptx.sub(m, ptx.min(origin.row, m)), plan.tile.m);
         let units = ptx.mul(rows, row_units);
         let split = ptx.div_by(ptx.special(Special::RankInCluster), plan.sharing_ctas());
         let next = ptx.variable("unit", ptx.mad(split, threads, self.thread.index));
         let remains = || ptx.test(next, Cmp::Lt, units);
         ptx.while_loop("next_units", Branch::Divergent, remains, || {
-            let (mut wanted, mut places) = (Vec::new(), Vec::new());
+            let (mut spots, mut addresses) = (Vec::new(), Vec::new());
             for _ in 0..together {
                 let row = ptx.div_by(next, row_units);
                 let column = ptx.mul(ptx.sub(next, ptx.mul(row, row_units)), ReducePlan::UNIT);
-                let in_row = ptx.mad(column, SUM_BYTES, self.thread.shared);
-                wanted.push(ptx.and(
+                let at = Origin {
+                    row: ptx.add(origin.row, row),
+                    column: ptx.add(origin.column, column),
+                };
+                let is_inside = ptx.and(
                     remains(),
                     ptx.test(column, Cmp::Lt, self.schedule.tile_columns(ptx)),
-                ));
-                places.push((
-                    Origin { row, column },
-                    ptx.mad(row, plan.shared_pitch(), in_row),
+                );
+                let is_wanted = owner.start.map_or(is_inside, |_| {
+                    ptx.and(is_inside, owner.has_row(ptx, at.row))
+                });
+                spots.push(Spot { at, is_wanted });
+                addresses.push(ptx.mad(
+                    row,
+                    plan.shared_pitch(),
+                    ptx.mad(column, SUM_BYTES, self.thread.shared),
                 ));
                 ptx.increase(next, ptx.mul(splits, threads));
             }
+            let wanted: Vec<_> = spots.iter().map(|spot| spot.is_wanted).collect();
+            let finisher = Finisher::new(ptx, &plan.output, owner, spots);
             let totals = add_pieces(ptx, &wanted, &pieces, |index, piece| {
                 // A piece that does not exist is not loaded, but its address must still be legal.
                 let piece = ptx.min(piece, ptx.sub(splits, 1));
                 let peer = ptx.mad(piece, plan.sharing_ctas(), self.schedule.rank.sharing);
-                Peer(ptx.map_to_peer(places[index].1, peer), 0)
+                Peer(ptx.map_to_peer(addresses[index], peer), 0)
             });
-            for ((is_wanted, (place, _)), total) in wanted.into_iter().zip(places).zip(totals) {
-                let row = ptx.add(self.origin.row, place.row);
-                let column = ptx.add(self.origin.column, place.column);
-                store_unit(
-                    ptx,
-                    plan.precision.out,
-                    is_wanted,
-                    Origin { row, column },
-                    total,
-                );
-            }
+            finisher.store(ptx, &totals);
         });
         ptx.sync_warp();
     }

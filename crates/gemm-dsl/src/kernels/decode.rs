@@ -54,7 +54,8 @@ pub fn scale_pair(ptx: &Ptx, dtype: DType, bytes: Reg<u32>, to: DType) -> Reg<u3
     ptx.fma_pairs(to, [raised, ptx.copy(0), raised])
 }
 
-/// A stored scale as an f32.
+/// A stored scale, or an input of the epilogue, as an f32. Bits above its own may be anything, unless
+/// it is e8m0.
 pub fn scale(ptx: &Ptx, dtype: DType, bits: Reg<u32>) -> Reg<f32> {
     match dtype {
         DType::F32 => ptx.reinterpret(bits),
@@ -66,6 +67,10 @@ pub fn scale(ptx: &Ptx, dtype: DType, bits: Reg<u32>) -> Reg<f32> {
                 power,
             ))
         }
+        DType::E4m3 | DType::E5m2 => ptx.widen(
+            DType::F16,
+            ptx.halves(ptx.widen_fp8_pair(dtype, ptx.resize(bits)))[0],
+        ),
         _ => ptx.widen(dtype, ptx.resize(bits)),
     }
 }

@@ -12,12 +12,12 @@ use crate::{DType, Operand};
 /// A lane's values of one line, or their scales.
 type Pairs = [Reg<u32>; CopyPlan::VALUES as usize / 2];
 
-pub fn emit(ptx: &Ptx, operand: Operand, to: DType) {
+pub fn emit(ptx: &Ptx, operand: Operand, to: DType, is_batched: bool) {
     let (plan, packing) = (CopyPlan::Expand(operand, to), operand.dtype.packing());
     let lane_bytes = CopyPlan::VALUES / packing;
     ptx.launch_dependents();
     ptx.comment("Each lane takes eight values of each of its warp's lines.");
-    let segment = Segment::new(ptx, plan, lane_bytes);
+    let segment = Segment::new(ptx, plan, lane_bytes, is_batched);
     let has_values = ptx.test(segment.first, Cmp::Lt, param(ptx, Param::SourceLength));
     let wanted: Vec<_> = (0..plan.segment()[0])
         .map(|line| ptx.and(has_values, segment.has_line(ptx, line)))
@@ -105,7 +105,7 @@ fn load_scales<'a>(
     segment: &Segment,
     wanted: &[Reg<bool>],
 ) -> impl Fn(usize) -> Pairs + use<'a> {
-    let grid = ScaleGrid::new(operand, ScaleParams::LONE);
+    let grid = ScaleGrid::new(operand, ScaleParams::LONE).in_batch(segment.batch);
     let (packing, depth) = (
         operand.dtype.packing(),
         operand.scale.block_depth().unwrap_or(1),

@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 
 use super::accumulate::Piece;
-use super::decode;
+use super::place::Owner;
 use super::thread::Thread;
-use crate::DType;
-use crate::plan::{Param, ScaleRole, StagedScales, TiledPlan};
+use super::{decode, in_batch};
+use crate::Batch;
+use crate::plan::{ScaleRole, StagedScales, TiledPlan, UniformScale};
 use crate::ptx::{Global, Ptx, Reg, Shared};
 
 /// The wgmmas' rows, and their columns.
@@ -25,7 +26,7 @@ type Axis<'a> = Option<(&'a StagedScales, Reg<u32>)>;
 /// What a thread needs to find its factors.
 pub struct FactorSource<'a> {
     plan: &'a TiledPlan,
-    /// The product of the scales of whole operands.
+    /// The product of the scales of whole operands, unless each batch has its own.
     uniform: Option<Reg<f32>>,
     /// In the first stage.
     axes: [Axis<'a>; 2],
@@ -49,19 +50,9 @@ pub struct Factors<'a> {
 impl<'a> FactorSource<'a> {
     /// This reads global memory, so it must follow the wait for the kernel before.
     pub fn new(ptx: &Ptx, plan: &'a TiledPlan, thread: Thread, warp_row: Reg<u32>) -> Self {
-        let load = |(address, dtype): (Param, DType)| {
-            let from = Global(ptx.param(address.name()), 0);
-            decode::scale(
-                ptx,
-                dtype,
-                ptx.load_bytes_if(ptx.copy(true), from, dtype.bytes()),
-            )
-        };
-        let uniform = plan
-            .arithmetic
-            .uniform_scales()
-            .map(load)
-            .reduce(|x, y| ptx.mul(x, y));
+        let uniform = (plan.output.batch == Batch::Single)
+            .then(|| uniform_scale(ptx, plan, Owner::default()))
+            .flatten();
         let axes = [ROWS, COLUMNS].map(|axis| {
             let mut staged = plan
                 .scales
@@ -106,6 +97,13 @@ impl<'a> FactorSource<'a> {
             scaled: BTreeMap::new(),
             products: BTreeMap::new(),
         }
+    }
+
+    /// Starts to load the scales of a batch's whole operands, which join the final ones.
+    pub fn of_batch(&self, ptx: &Ptx, owner: Owner) -> Option<Reg<f32>> {
+        owner
+            .batch
+            .and_then(|_| uniform_scale(ptx, self.plan, owner))
     }
 
     pub fn has(&self, role: ScaleRole) -> bool {
@@ -176,6 +174,14 @@ impl Factors<'_> {
         self.loaded
     }
 
+    /// Takes what `of_batch` gave.
+    pub fn with_uniform(self, uniform: Option<Reg<f32>>) -> Self {
+        Self {
+            uniform: uniform.or(self.uniform),
+            ..self
+        }
+    }
+
     /// Takes what `preload` gave for the same step.
     pub fn with_loaded(self, loaded: Loaded) -> Self {
         Self { loaded, ..self }
@@ -238,4 +244,26 @@ impl Factors<'_> {
         }
         self.loaded[&(axis, word)]
     }
+}
+
+/// The product of the scales of whole operands, if there are any.
+fn uniform_scale(ptx: &Ptx, plan: &TiledPlan, owner: Owner) -> Option<Reg<f32>> {
+    let load = |UniformScale {
+                    side,
+                    dtype,
+                    address,
+                    batch_stride,
+                }| {
+        let from = in_batch(
+            ptx,
+            ptx.param(address.name()),
+            owner.batch_of(side),
+            batch_stride.name(),
+        );
+        decode::scale(ptx, dtype, ptx.load_bytes(Global(from, 0), dtype.bytes()))
+    };
+    plan.arithmetic
+        .uniform_scales()
+        .map(load)
+        .reduce(|x, y| ptx.mul(x, y))
 }

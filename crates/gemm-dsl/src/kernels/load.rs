@@ -13,6 +13,14 @@ pub struct Sharers {
     pub rank_step: u32,
 }
 
+/// The part of an operand that a tile takes.
+#[derive(Clone, Copy)]
+pub struct Strip {
+    /// Where it starts along M or N.
+    pub row: Reg<u32>,
+    pub batch: Option<Reg<u32>>,
+}
+
 pub struct Loader {
     tile: OperandTile,
     map: TensorMap,
@@ -49,51 +57,36 @@ impl Loader {
         }
     }
 
-    /// Loads this CTA's part of the tile that starts at `row` of M or N, and is a K block.
+    /// Loads this CTA's part of one K block of a strip.
     pub fn load(
         &self,
         ptx: &Ptx,
         vacancy: &Vacancy,
-        (row, block): (Reg<u32>, Reg<u32>),
+        strip: Strip,
+        block: Reg<u32>,
         policy: Option<Reg<u64>>,
     ) {
         let destination = ptx.mad(vacancy.stage, self.stage_bytes, self.destination);
-        self.for_each_box(ptx, row, block, |panel, corner| {
+        self.for_each_box(ptx, strip, block, |panel, from| {
             let to = Shared(
                 destination,
                 self.tile.offset + panel * self.tile.panel_bytes(),
             );
-            ptx.tensor_load(
-                to,
-                TensorBox {
-                    map: self.map,
-                    corner,
-                    batch: None,
-                },
-                vacancy.barrier,
-                self.multicast,
-                policy,
-            );
+            ptx.tensor_load(to, from, vacancy.barrier, self.multicast, policy);
         });
     }
 
     /// Starts to bring the same part into L2.
-    pub fn prefetch(&self, ptx: &Ptx, (row, block): (Reg<u32>, Reg<u32>)) {
-        self.for_each_box(ptx, row, block, |_, corner| {
-            ptx.tensor_prefetch(TensorBox {
-                map: self.map,
-                corner,
-                batch: None,
-            })
-        });
+    pub fn prefetch(&self, ptx: &Ptx, strip: Strip, block: Reg<u32>) {
+        self.for_each_box(ptx, strip, block, |_, from| ptx.tensor_prefetch(from));
     }
 
     fn for_each_box(
         &self,
         ptx: &Ptx,
-        row: Reg<u32>,
+        Strip { row, batch }: Strip,
         block: Reg<u32>,
-        body: impl Fn(u32, [Reg<u32>; 2]),
+        body: impl Fn(u32, TensorBox),
     ) {
         let (tile, k) = (&self.tile, ptx.mul(block, self.tile.depth()));
         let (along, across) = if tile.is_mn_major { (row, k) } else { (k, row) };
@@ -103,9 +96,14 @@ impl Loader {
         );
         let boxes = || {
             for panel in 0..tile.boxes() {
+                let corner = [ptx.offset(along, panel * tile.box_size()[0]), across];
                 body(
                     panel,
-                    [ptx.offset(along, panel * tile.box_size()[0]), across],
+                    TensorBox {
+                        map: self.map,
+                        corner,
+                        batch,
+                    },
                 );
             }
         };

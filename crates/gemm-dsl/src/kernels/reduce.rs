@@ -1,11 +1,14 @@
 //! The reduce kernel: adds the slots of each split tile, and rounds the totals into the output.
 
-use super::combine::{Pieces, add_pieces, store_unit};
-use super::schedule::{Origin, raster};
+use super::combine::{Pieces, add_pieces};
+use super::finish::{Finisher, Spot};
+use super::groups::Groups;
+use super::place::{Origin, Place, Tiling};
 use super::{divide, param};
+use crate::Batch;
 use crate::hardware::WARP_THREADS;
 use crate::plan::{HELPER_THREADS, Param, ReducePlan};
-use crate::ptx::{Branch, Cmp, Global, Ptx, Special};
+use crate::ptx::{Branch, Cmp, Global, Ptx, Shared, Special};
 
 const UNIT_BYTES: u32 = 4 * ReducePlan::UNIT;
 const SIDE: u32 = ReducePlan::BLOCK_SIDE;
@@ -14,6 +17,19 @@ const BLOCK_UNITS: u32 = SIDE * SIDE_UNITS;
 
 pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
     ptx.launch_dependents();
+    let output = &plan.output;
+    let groups = Groups {
+        table: Shared(ptx.shared_base(), 0),
+        tile_rows: None,
+        alignment: output.group_alignment,
+    };
+    let tiling = Tiling {
+        batch: output.batch,
+        groups,
+    };
+    if output.batch == Batch::Grouped {
+        groups.survey(ptx, ptx.special(Special::Thread), HELPER_THREADS);
+    }
     ptx.comment("Find this thread's units. Lanes that share one lie a warp's units apart.");
     let (cta, per_tile) = (ptx.special(Special::Cta), param(ptx, Param::CtasPerTile));
     let (tile, in_tile) = divide(ptx, cta, per_tile);
@@ -27,7 +43,15 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
     let (share, in_warp) = divide(ptx, lane, warp_units);
     let (columns, slot_rows) = (param(ptx, Param::TileColumns), param(ptx, Param::SlotRows));
     let row_units = ptx.div_by(columns, ReducePlan::UNIT);
-    let place = raster(ptx, ptx.add(tile, param(ptx, Param::WholeTiles)));
+    let among_all = ptx.add(tile, param(ptx, Param::WholeTiles));
+    if let Some(exists) = tiling.exists(ptx, among_all) {
+        ptx.when(ptx.not(exists), || ptx.exit());
+    }
+    let Place { origin, owner, .. } =
+        tiling.locate(ptx, among_all, |Origin { row, column }| Origin {
+            row: ptx.mul(row, param(ptx, Param::TileRows)),
+            column: ptx.mul(column, columns),
+        });
     let (mut wanted, mut places, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
     for turn in 0..ReducePlan::UNITS_A_THREAD {
         let unit = ptx.mad(
@@ -40,11 +64,11 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
         let row = ptx.mad(block_row, SIDE, ptx.div_by(in_block, SIDE_UNITS));
         let in_row = ptx.mad(block_column, SIDE_UNITS, ptx.rem_by(in_block, SIDE_UNITS));
         let at = Origin {
-            row: ptx.mad(place.row, param(ptx, Param::TileRows), row),
-            column: ptx.mad(place.column, columns, ptx.mul(in_row, ReducePlan::UNIT)),
+            row: ptx.add(origin.row, row),
+            column: ptx.mad(in_row, ReducePlan::UNIT, origin.column),
         };
         let within = |value, limit| ptx.test(value, Cmp::Lt, param(ptx, limit));
-        let in_output = ptx.and(within(at.row, Param::M), within(at.column, Param::N));
+        let in_output = ptx.and(owner.has_row(ptx, at.row), within(at.column, Param::N));
         wanted.push(ptx.and(in_output, within(row, Param::SlotRows)));
         places.push(at);
         addresses.push(ptx.mad_wide(unit, UNIT_BYTES, ptx.param(Param::Partials.name())));
@@ -68,6 +92,17 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
     };
     let slot_bytes = ptx.mul(ptx.mul(slot_rows, row_units), UNIT_BYTES);
     ptx.wait_for_prerequisites();
+    let is_first = ptx.test(share, Cmp::Eq, 0);
+    let spot = |(&is_wanted, at)| Spot {
+        at,
+        is_wanted: ptx.and(is_wanted, is_first),
+    };
+    let finisher = Finisher::new(
+        ptx,
+        output,
+        owner,
+        wanted.iter().zip(places).map(spot).collect(),
+    );
     let locate = |unit: usize, slot| Global(ptx.mad_wide(slot, slot_bytes, addresses[unit]), 0);
     let totals = add_pieces(ptx, &wanted, &pieces, locate);
 
@@ -80,8 +115,5 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
         }
         ptx.increase(distance, distance);
     });
-    let is_first = ptx.test(share, Cmp::Eq, 0);
-    for ((is_wanted, at), total) in wanted.into_iter().zip(places).zip(totals) {
-        store_unit(ptx, plan.out, ptx.and(is_wanted, is_first), at, total);
-    }
+    finisher.store(ptx, &totals);
 }

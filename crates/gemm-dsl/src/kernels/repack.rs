@@ -6,11 +6,11 @@ use crate::hardware::WARP_THREADS;
 use crate::plan::{CopyPlan, Param};
 use crate::ptx::{Cmp, Global, Ptx};
 
-pub fn emit(ptx: &Ptx, element_bytes: u32) {
+pub fn emit(ptx: &Ptx, element_bytes: u32, is_batched: bool) {
     ptx.launch_dependents();
     ptx.comment("Each warp takes one segment of a line, and each lane words of it.");
     let per_word = 4 / element_bytes;
-    let segment = Segment::new(ptx, CopyPlan::Repack(element_bytes), per_word);
+    let segment = Segment::new(ptx, CopyPlan::Repack(element_bytes), per_word, is_batched);
     let line_exists = segment.has_line(ptx, 0);
     let side = |matrix, length| {
         let address = segment.addresses(ptx, matrix, element_bytes)(ptx);

@@ -1,6 +1,7 @@
 //! Where a scale lies in global memory. Its address is a part for its column plus one for its row.
 
-use crate::plan::{Param, ScaleParams};
+use super::{advanced, in_batch};
+use crate::plan::ScaleParams;
 use crate::ptx::{Global, Ptx, Reg};
 use crate::{DType, Operand, ScaleLayout};
 
@@ -14,6 +15,7 @@ pub struct ScaleGrid {
     pub dtype: DType,
     operand: Operand,
     params: ScaleParams,
+    batch: Option<Reg<u32>>,
 }
 
 impl ScaleGrid {
@@ -23,15 +25,25 @@ impl ScaleGrid {
             dtype: operand.scale.dtype().unwrap_or(DType::F32),
             operand,
             params,
+            batch: None,
         }
+    }
+
+    pub fn in_batch(self, batch: Option<Reg<u32>>) -> Self {
+        Self { batch, ..self }
     }
 
     /// The address of a column's scale for the first rows.
     pub fn column_address(&self, ptx: &Ptx, column: Reg<u32>) -> Reg<u64> {
-        let first = ptx.param(self.params.address.name());
+        let first = in_batch(
+            ptx,
+            ptx.param(self.params.address.name()),
+            self.batch,
+            self.params.batch_stride.name(),
+        );
         match self.operand.scale_layout {
             _ if self.operand.scale.block_depth().is_none() => first,
-            ScaleLayout::Strided => advanced(ptx, first, column, self.params.column_stride),
+            ScaleLayout::Strided => advanced(ptx, first, column, self.params.column_stride.name()),
             ScaleLayout::Swizzled => {
                 let in_atom = ptx.mad_wide(ptx.rem_by(column, ATOM_COLUMNS), 1, first);
                 ptx.mad_wide(
@@ -88,7 +100,7 @@ impl ScaleGrid {
     pub fn address(&self, ptx: &Ptx, column: Reg<u64>, row: Reg<u32>) -> Reg<u64> {
         let row = ptx.div_by(row, self.operand.scale.block_rows().unwrap_or(1));
         if self.operand.scale_layout == ScaleLayout::Strided {
-            return advanced(ptx, column, row, self.params.row_stride);
+            return advanced(ptx, column, row, self.params.row_stride.name());
         }
         let run = ptx.mul(ptx.div_by(ptx.rem_by(row, ATOM_ROWS), RUN), ATOM_COLUMNS);
         let in_atom = ptx.mad(ptx.rem_by(row, RUN), ATOM_ROWS / RUN * ATOM_COLUMNS, run);
@@ -96,17 +108,7 @@ impl ScaleGrid {
             ptx,
             ptx.mad_wide(in_atom, 1, column),
             ptx.div_by(row, ATOM_ROWS),
-            self.params.row_stride,
+            self.params.row_stride.name(),
         )
     }
-}
-
-fn advanced(ptx: &Ptx, address: Reg<u64>, count: Reg<u32>, stride: Param) -> Reg<u64> {
-    ptx.add(
-        ptx.mul(
-            ptx.resize::<u64, u32>(count),
-            ptx.param::<u64>(stride.name()),
-        ),
-        address,
-    )
 }

@@ -4,6 +4,7 @@
 //! These warps share schedulers with the consumers, whose promotions they delay. So they do all
 //! that they can once a tile, and not once a K block.
 
+use super::place::Place;
 use super::ring::Ring;
 use super::scale_grid::ScaleGrid;
 use super::schedule::{Schedule, Work};
@@ -26,8 +27,8 @@ pub fn load_scales(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     let producer = ring.producer(ptx);
 
     schedule.for_each_item(ptx, Branch::Uniform, |work| {
-        let origin = work.origin(ptx);
-        let begin = |loader| Walk::new(ptx, loader, work, [origin.row, origin.column]);
+        let place = work.place(ptx);
+        let begin = |loader| Walk::new(ptx, loader, work, place);
         let walks: Vec<_> = loaders.iter().map(begin).collect();
         ptx.when(work.has_block(ptx), || {
             walks.iter().for_each(|walk| walk.prefetch(ptx, work))
@@ -149,6 +150,8 @@ impl<'a> Loader<'a> {
 /// A lane's way along K through one tile's scales.
 struct Walk<'a> {
     loader: &'a Loader<'a>,
+    /// In the tile's batch.
+    grid: ScaleGrid,
     addresses: Addresses,
 }
 
@@ -165,16 +168,21 @@ enum Addresses {
 type Sources = Vec<(Reg<bool>, Global)>;
 
 impl<'a> Walk<'a> {
-    /// `origin` is the tile's row and column in the output.
-    fn new(ptx: &Ptx, loader: &'a Loader<'a>, work: &Work, origin: [Reg<u32>; 2]) -> Self {
+    fn new(
+        ptx: &Ptx,
+        loader: &'a Loader<'a>,
+        work: &Work,
+        Place { origin, owner, .. }: Place,
+    ) -> Self {
         let Loader {
             schedule,
             scales,
             grid,
             ..
         } = *loader;
+        let grid = grid.in_batch(owner.batch_of(scales.side));
         let (top, total) = (
-            scales.side.of(origin),
+            scales.side.of([origin.row, origin.column]),
             param(ptx, scales.side.of([Param::M, Param::N])),
         );
         let first = ptx.mad(loader.row, scales.granule, top);
@@ -205,7 +213,11 @@ impl<'a> Walk<'a> {
                 }
             }
         };
-        Self { loader, addresses }
+        Self {
+            loader,
+            grid,
+            addresses,
+        }
     }
 
     /// Starts to bring the scales of the coming K block into L2.
@@ -301,9 +313,9 @@ impl<'a> Walk<'a> {
             .map(|exists| ptx.select(exists, rows, 0))
             .collect();
         let column = start.map_or_else(|| ptx.copy(0), |(k, depth)| ptx.div_by(k, depth));
-        let mut addresses = loader.grid.rows(
+        let mut addresses = self.grid.rows(
             ptx,
-            loader.grid.column_address(ptx, column),
+            self.grid.column_address(ptx, column),
             first,
             loader.row_step(),
         );
@@ -313,7 +325,7 @@ impl<'a> Walk<'a> {
                 let from = if index == 0 {
                     Global(address, 0)
                 } else {
-                    loader.grid.next_column(ptx, address)
+                    self.grid.next_column(ptx, address)
                 };
                 (ptx.test(rows, Cmp::Ge, pass * loader.row_step() + 1), from)
             };
@@ -327,7 +339,7 @@ impl<'a> Walk<'a> {
         };
         let (tile_depth, stride) = (
             self.loader.schedule.plan.tile.k,
-            self.loader.grid.column_stride(ptx),
+            self.grid.column_stride(ptx),
         );
         let step = match depth / tile_depth {
             0 => ptx.mul(stride, u64::from(tile_depth / depth)),

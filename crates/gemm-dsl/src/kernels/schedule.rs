@@ -1,5 +1,6 @@
 //! Which tiles and K blocks a CTA takes, and in what order. `Partition` defines the terms.
 
+use super::place::{Origin, Place, Tiling};
 use super::thread::Rank;
 use super::{divide, param};
 use crate::plan::{Param, Scheme, TiledPlan};
@@ -11,6 +12,7 @@ use crate::ptx::{Branch, Cmp, Ptx, Reg, Special};
 pub struct Schedule<'a> {
     pub plan: &'a TiledPlan,
     pub rank: Rank,
+    pub tiling: Tiling,
 }
 
 /// A run of K blocks of one tile.
@@ -22,13 +24,6 @@ pub struct Work<'a> {
     end: Reg<u32>,
     /// The K block that comes next.
     pub block: Reg<u32>,
-}
-
-/// A row and a column.
-#[derive(Clone, Copy)]
-pub struct Origin {
-    pub row: Reg<u32>,
-    pub column: Reg<u32>,
 }
 
 impl Schedule<'_> {
@@ -46,27 +41,30 @@ impl Schedule<'_> {
         let in_groups = |ctas| ptx.div_by(ptx.special(ctas), self.plan.sharing_ctas());
         let item = ptx.named("item", in_groups(Special::Cta));
         let run = |[tile, begin, end]: [Reg<u32>; 3]| {
-            let block = ptx.variable("block", begin);
-            body(&Work {
+            let work = Work {
                 schedule: self,
                 item,
                 tile,
                 begin,
                 end,
-                block,
-            });
+                block: ptx.variable("block", begin),
+            };
+            match self.tiling.exists(ptx, tile) {
+                Some(exists) => ptx.if_then("no_tile", branch, exists, || body(&work)),
+                None => body(&work),
+            }
         };
         if self.plan.scheme == Scheme::Cluster {
-            return run(even_split(ptx, Scheme::Cluster, item));
+            return run(even_split(ptx, self, item));
         }
         ptx.repeat("next_item", branch, || {
             match self.plan.scheme {
                 Scheme::Whole => run([item, ptx.copy(0), param(ptx, Param::Blocks)]),
                 Scheme::StreamK => {
-                    let (exists, work) = streamed(ptx, item);
+                    let (exists, work) = streamed(ptx, self.tiling, item);
                     ptx.if_then("no_piece", branch, exists, || run(work));
                 }
-                scheme => run(even_split(ptx, scheme, item)),
+                _ => run(even_split(ptx, self, item)),
             }
             ptx.increase(item, in_groups(Special::CtaCount));
             ptx.test(item, Cmp::Lt, param(ptx, Param::Items))
@@ -74,18 +72,14 @@ impl Schedule<'_> {
     }
 }
 
-fn tile_count(ptx: &Ptx) -> Reg<u32> {
-    ptx.mul(param(ptx, Param::TilesM), param(ptx, Param::TilesN))
-}
-
 /// A tile and its K blocks. The first splits take one block more, where they cannot be equal.
-fn even_split(ptx: &Ptx, scheme: Scheme, item: Reg<u32>) -> [Reg<u32>; 3] {
+fn even_split(ptx: &Ptx, schedule: Schedule, item: Reg<u32>) -> [Reg<u32>; 3] {
     let splits = param(ptx, Param::Splits);
     // Neighbours should want the same operands, unless a cluster needs its splits side by side.
-    let (tile, split) = if scheme == Scheme::Cluster {
+    let (tile, split) = if schedule.plan.scheme == Scheme::Cluster {
         divide(ptx, item, splits)
     } else {
-        let (split, tile) = divide(ptx, item, tile_count(ptx));
+        let (split, tile) = divide(ptx, item, schedule.tiling.tile_count(ptx));
         (tile, split)
     };
     let (each, extra) = divide(ptx, param(ptx, Param::Blocks), splits);
@@ -107,7 +101,7 @@ fn span_of(ptx: &Ptx, item: Reg<u32>) -> (Reg<u32>, Reg<bool>, Reg<bool>) {
 }
 
 /// Whether a stream-K item has anything in it, and its tile and K blocks.
-fn streamed(ptx: &Ptx, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
+fn streamed(ptx: &Ptx, tiling: Tiling, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
     let (span, is_second, is_piece) = span_of(ptx, item);
     let (tile_length, span_length) = (param(ptx, Param::TileLength), param(ptx, Param::SpanLength));
     let (tile, begin) = divide(ptx, ptx.mul(span, span_length), tile_length);
@@ -128,7 +122,7 @@ fn streamed(ptx: &Ptx, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
 
     let exists = ptx.and(
         ptx.test(begin, Cmp::Lt, end),
-        ptx.test(tile, Cmp::Lt, tile_count(ptx)),
+        ptx.test(tile, Cmp::Lt, tiling.tile_count(ptx)),
     );
     // With K = 0 a tile has a length of 1, so that it gets a piece, and no block.
     (
@@ -137,40 +131,22 @@ fn streamed(ptx: &Ptx, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>; 3]) {
     )
 }
 
-/// A tile's place, counted in tiles. They run across a band and then along it, so that a wave shares
-/// rows and columns in L2. Every other band runs backwards, from the data that is still there.
-pub fn raster(ptx: &Ptx, tile: Reg<u32>) -> Origin {
-    let (tiles_m, tiles_n) = (param(ptx, Param::TilesM), param(ptx, Param::TilesN));
-    let by_rows = ptx.test(param(ptx, Param::RunsAlongRows), Cmp::Ne, 0);
-    let (breadth, length) = (
-        ptx.select(by_rows, tiles_n, tiles_m),
-        ptx.select(by_rows, tiles_m, tiles_n),
-    );
-    let full_width = param(ptx, Param::Band);
-    let (band, within) = divide(ptx, tile, ptx.mul(full_width, length));
-    let edge = ptx.mul(band, full_width);
-    let (along, across) = divide(ptx, within, ptx.min(ptx.sub(breadth, edge), full_width));
-    let forwards = ptx.test(ptx.and(band, 1), Cmp::Eq, 0);
-    let along = ptx.select(forwards, along, ptx.sub(ptx.sub(length, 1), along));
-    let across = ptx.add(edge, across);
-    Origin {
-        row: ptx.select(by_rows, along, across),
-        column: ptx.select(by_rows, across, along),
-    }
-}
-
 impl Work<'_> {
-    /// Where this CTA's tile starts in the output.
-    pub fn origin(&self, ptx: &Ptx) -> Origin {
-        let Schedule { plan, rank } = self.schedule;
-        let Origin { row, column } = raster(ptx, self.tile);
-        Origin {
+    /// Where this CTA's tile starts in the product.
+    pub fn place(&self, ptx: &Ptx) -> Place {
+        let Schedule { plan, rank, tiling } = self.schedule;
+        tiling.locate(ptx, self.tile, |Origin { row, column }| Origin {
             row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
             column: ptx.mul(
                 ptx.mad(column, plan.cluster_n, rank.n),
                 self.schedule.tile_columns(ptx),
             ),
-        }
+        })
+    }
+
+    /// How many K blocks come before the last `count`.
+    pub fn blocks_before_last(&self, ptx: &Ptx, count: u32) -> Reg<u32> {
+        ptx.sub(ptx.max(ptx.sub(self.end, self.block), count), count)
     }
 
     /// The slot of the workspace that a piece's sums go to.
@@ -184,7 +160,7 @@ impl Work<'_> {
             _ => ptx.mad(
                 self.tile,
                 param(ptx, Param::Splits),
-                ptx.div(self.item, tile_count(ptx)),
+                ptx.div(self.item, self.schedule.tiling.tile_count(ptx)),
             ),
         }
     }

@@ -1,7 +1,6 @@
 //! A chunk in a warp's staging buffer: by rows of the output, as a TMA store reads them.
 
-use super::schedule::Origin;
-use super::{element, line_address, param};
+use super::{advanced, element};
 use crate::hardware::{TMA_ALIGNMENT, WARP_THREADS};
 use crate::plan::{Chunk, Param};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared};
@@ -13,10 +12,18 @@ pub struct Staged {
     pub lane: Reg<u32>,
 }
 
+/// The rows and columns of a chunk that the output has, and the address of the first element.
+pub struct Part {
+    pub address: Reg<u64>,
+    pub rows: Reg<u32>,
+    pub columns: Reg<u32>,
+}
+
 impl Staged {
     /// Writes a thread's part: its sums in order, in the output's type.
     pub fn write(&self, ptx: &Ptx, words: &[Reg<u32>]) {
         match (self.chunk.element_bytes, self.chunk.is_transposed) {
+            _ if self.chunk.pairing > 1 => self.write_gated(ptx, words),
             (2, _) => self.write_matrices(ptx, words),
             (_, false) => self.write_pairs(ptx, words),
             (_, true) => self.write_elements(ptx, words),
@@ -24,12 +31,17 @@ impl Staged {
     }
 
     /// Copies it out an element at a time, to rows that TMA cannot address or would overrun.
-    pub fn copy_out(&self, ptx: &Ptx, corner: Origin) {
-        let (size, [height, width]) = (self.chunk.element_bytes, self.chunk.size());
-        let columns = ptx.min(ptx.sub(param(ptx, Param::N), corner.column), width);
-        let rows = ptx.min(ptx.sub(param(ptx, Param::M), corner.row), height);
-        let first_row = line_address(ptx, [Param::Out, Param::OutPitch], corner.row);
-        let target = ptx.mad_wide(ptx.add(corner.column, self.lane), size, first_row);
+    pub fn copy_out(
+        &self,
+        ptx: &Ptx,
+        Part {
+            address,
+            rows,
+            columns,
+        }: Part,
+    ) {
+        let (size, width) = (self.chunk.element_bytes, self.chunk.size()[1]);
+        let target = ptx.mad_wide(self.lane, size, address);
         let row = ptx.variable("edge_row", 0);
         ptx.repeat("next_edge_row", Branch::Uniform, || {
             for first in (0..width).step_by(WARP_THREADS as usize) {
@@ -45,6 +57,33 @@ impl Staged {
             ptx.increase(row, 1);
             ptx.test(row, Cmp::Lt, rows)
         });
+    }
+
+    /// Copies out the first rows of a chunk that TMA could store, had it no others.
+    pub fn copy_vectors_out(
+        &self,
+        ptx: &Ptx,
+        Part {
+            address,
+            rows,
+            columns,
+        }: Part,
+    ) {
+        let row_vectors = self.chunk.row_bytes() / TMA_ALIGNMENT;
+        let vector = ptx.variable("edge_vector", self.lane);
+        let remains = || ptx.test(vector, Cmp::Lt, ptx.mul(rows, row_vectors));
+        ptx.while_loop("next_edge_vectors", Branch::Divergent, remains, || {
+            let (row, byte) = (
+                ptx.div_by(vector, row_vectors),
+                ptx.mul(ptx.rem_by(vector, row_vectors), TMA_ALIGNMENT),
+            );
+            let words: [Reg<u32>; 4] = ptx.load(Shared(self.address(ptx, row, byte), 0));
+            let target = ptx.mad_wide(byte, 1, advanced(ptx, address, row, Param::OutPitch.name()));
+            let is_inside = ptx.test(byte, Cmp::Lt, ptx.mul(columns, self.chunk.element_bytes));
+            ptx.when(is_inside, || ptx.store(Global(target, 0), &words));
+            ptx.increase(vector, WARP_THREADS);
+        });
+        ptx.sync_warp();
     }
 
     /// Each `stmatrix` takes 16 by 16 sums, as two 16-byte units of each row.
@@ -83,6 +122,23 @@ impl Staged {
                     [bytes] => ptx.store_bytes(to, ptx.shr(bytes, 16 * half as u32), 2),
                     _ => ptx.store(to, &four[2 * half..][..2]),
                 }
+            }
+        }
+    }
+
+    /// Of each 4 columns that gated pairs make, a thread has one in each of two rows.
+    fn write_gated(&self, ptx: &Ptx, words: &[Reg<u32>]) {
+        let size = self.chunk.element_bytes;
+        let first = self.address(
+            ptx,
+            ptx.shr(self.lane, 2),
+            ptx.mul(ptx.and(self.lane, 3), size),
+        );
+        for step in 0..self.chunk.columns / 4 {
+            let Shared(base, offset) = self.along_row(ptx, first, step * 4 * size);
+            for half in 0..2 {
+                let to = Shared(base, offset + half * 8 * self.chunk.row_bytes());
+                ptx.store_bytes(to, element(ptx, words, 2 * step + half, size), size);
             }
         }
     }

@@ -2,12 +2,12 @@
 //! waits for another.
 
 use super::accumulate::Accumulators;
-use super::schedule::Origin;
-use super::staging::Staged;
+use super::place::{Origin, Place};
+use super::staging::{Part, Staged};
 use super::thread::Thread;
 use super::{param, round};
 use crate::Shape;
-use crate::plan::{Chunk, Param, StorePlan};
+use crate::plan::{Chunk, OutputPlan, Param, StorePlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox};
 
 /// A thread's part of a chunk, in the output's type.
@@ -18,6 +18,7 @@ pub struct Rounded {
 
 pub struct Output<'a> {
     plan: &'a StorePlan,
+    output: &'a OutputPlan,
     lane: Reg<u32>,
     /// The staging buffer that comes next.
     buffer: Reg<u32>,
@@ -26,14 +27,14 @@ pub struct Output<'a> {
     /// This warp's first row of the wgmmas.
     warp_row: Reg<u32>,
     /// Where this warp's part of the last finished tile belongs.
-    origin: Origin,
+    place: Place,
     pub deferred: Vec<Rounded>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(
         ptx: &Ptx,
-        plan: &'a StorePlan,
+        (plan, output): (&'a StorePlan, &'a OutputPlan),
         thread: Thread,
         buffer: Reg<u32>,
         warp_row: Reg<u32>,
@@ -44,35 +45,31 @@ impl<'a> Output<'a> {
         };
         Self {
             plan,
+            output,
             lane: thread.lane,
             buffer: ptx.variable("buffer", buffer),
             last_buffer: ptx.offset(buffer, (plan.buffers - 1) * Chunk::BUFFER_BYTES),
             warp_row: ptx.named("warp_row", warp_row),
             // Until a tile is finished, the deferred chunks lie past every output and are skipped.
-            origin: Origin {
-                row: ptx.variable("out_row", Shape::MAX_DIMENSION),
-                column: ptx.variable("out_column", 0),
-            },
+            place: Place::variables(ptx, output, Shape::MAX_DIMENSION),
             deferred: plan.deferred.iter().map(hold).collect(),
         }
     }
 
     /// Sets where the next tile goes. The deferred chunks of the last must have been stored.
-    pub fn aim(&self, ptx: &Ptx, tile: Origin) {
-        let (mut row, mut column) = (tile.row, tile.column);
-        let side = if self.plan.is_transposed {
-            &mut column
-        } else {
-            &mut row
-        };
+    pub fn aim(&self, ptx: &Ptx, mut tile: Place) {
+        let Origin { row, column } = &mut tile.origin;
+        if self.output.pairing() > 1 {
+            *column = ptx.div_by(*column, self.output.pairing());
+        }
+        let side = if self.plan.is_transposed { column } else { row };
         *side = ptx.add(*side, self.warp_row);
-        ptx.set(self.origin.row, row);
-        ptx.set(self.origin.column, column);
+        self.place.set(ptx, &tile);
     }
 
     /// Notes that the deferred chunks have been stored, and that no others follow.
     pub fn aim_nowhere(&self, ptx: &Ptx) {
-        ptx.set(self.origin.row, Shape::MAX_DIMENSION);
+        ptx.set(self.place.origin.row, Shape::MAX_DIMENSION);
         // This tells ptxas that their registers were free meanwhile.
         for &word in self.deferred.iter().flat_map(|chunk| &chunk.words) {
             ptx.set(word, 0);
@@ -81,7 +78,7 @@ impl<'a> Output<'a> {
 
     /// Empties the accumulators: stores the immediate chunks, and holds the deferred ones.
     pub fn take(&self, ptx: &Ptx, accumulators: &Accumulators) {
-        let rounded = |chunk: &Chunk| round(ptx, self.plan.dtype, accumulators.of_chunk(chunk));
+        let rounded = |chunk: &Chunk| round(ptx, self.output.dtype, &accumulators.of_chunk(chunk));
         self.store_all(ptx, &self.plan.immediate, |index| {
             rounded(&self.plan.immediate[index])
         });
@@ -102,8 +99,15 @@ impl<'a> Output<'a> {
             || {
                 let is_issuer = ptx.elect();
                 let staged = self.stage(ptx, is_issuer, &[*chunk], |_| words.clone())[0];
-                let by_tma = || self.send(ptx, is_issuer, &staged);
-                let by_lanes = || staged.copy_out(ptx, self.corner(ptx, chunk));
+                let part = || self.part(ptx, chunk);
+                let send = || self.send(ptx, is_issuer, &staged);
+                let by_tma = || match self.ends_in_group(ptx, chunk) {
+                    Some(is_whole) => ptx.if_else("group_edge", is_whole, send, || {
+                        staged.copy_vectors_out(ptx, part())
+                    }),
+                    None => send(),
+                };
+                let by_lanes = || staged.copy_out(ptx, part());
                 ptx.if_else("edge", self.suits_tma(ptx, chunk), by_tma, by_lanes);
                 // Even an empty group is committed, since the waits count groups to find a free buffer.
                 ptx.when(is_issuer, || ptx.bulk_commit());
@@ -159,6 +163,9 @@ impl<'a> Output<'a> {
             self.meets_output(ptx, farthest(0)),
             self.meets_output(ptx, farthest(1)),
         );
+        let meet = self
+            .ends_in_group(ptx, farthest(0))
+            .map_or(meet, |is_whole| ptx.and(meet, is_whole));
         ptx.if_else(
             "near_edge",
             ptx.and(meet, self.suits_tma(ptx, farthest(1))),
@@ -220,7 +227,7 @@ impl<'a> Output<'a> {
         let place = TensorBox {
             map: ptx.tensor_map(map.name()),
             corner: [column, row],
-            batch: None,
+            batch: self.place.owner.batch_of_rows(),
         };
         ptx.when(is_issuer, || ptx.tensor_store(place, Shared(*buffer, 0)));
     }
@@ -228,19 +235,45 @@ impl<'a> Output<'a> {
     fn corner(&self, ptx: &Ptx, chunk: &Chunk) -> Origin {
         let [row, column] = chunk.corner();
         Origin {
-            row: ptx.offset(self.origin.row, row),
-            column: ptx.offset(self.origin.column, column),
+            row: ptx.offset(self.place.origin.row, row),
+            column: ptx.offset(self.place.origin.column, column),
         }
     }
 
     fn meets_output(&self, ptx: &Ptx, chunk: &Chunk) -> Reg<bool> {
         let Origin { row, column } = self.corner(ptx, chunk);
-        let within = |at, limit: Param| ptx.test(at, Cmp::Lt, param(ptx, limit));
-        ptx.and(within(row, Param::M), within(column, Param::N))
+        let is_in_row = ptx.test(column, Cmp::Lt, param(ptx, self.output.columns()));
+        ptx.and(self.place.owner.has_row(ptx, row), is_in_row)
+    }
+
+    /// TMA clips a store to the output, but knows nothing of groups.
+    fn ends_in_group(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<bool>> {
+        let bottom = || ptx.add(self.place.origin.row, chunk.corner()[0] + chunk.size()[0]);
+        self.place
+            .owner
+            .end
+            .map(|end| ptx.test(end, Cmp::Ge, bottom()))
+    }
+
+    /// What the output has of a chunk that meets it.
+    fn part(&self, ptx: &Ptx, chunk: &Chunk) -> Part {
+        let (Origin { row, column }, [height, width]) = (self.corner(ptx, chunk), chunk.size());
+        Part {
+            address: ptx.mad_wide(
+                column,
+                chunk.element_bytes,
+                self.place.owner.out_row(ptx, row),
+            ),
+            rows: ptx.min(ptx.sub(self.place.owner.end(ptx), row), height),
+            columns: ptx.min(ptx.sub(param(ptx, self.output.columns()), column), width),
+        }
     }
 
     fn suits_tma(&self, ptx: &Ptx, chunk: &Chunk) -> Reg<bool> {
-        let end = ptx.add(self.origin.column, chunk.corner()[1] + chunk.size()[1]);
+        let end = ptx.add(
+            self.place.origin.column,
+            chunk.corner()[1] + chunk.size()[1],
+        );
         ptx.test(param(ptx, Param::TmaColumns), Cmp::Ge, end)
     }
 }

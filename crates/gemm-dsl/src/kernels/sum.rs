@@ -3,8 +3,9 @@
 use super::accumulate::{Accumulators, Piece};
 use super::factors::{FactorSource, Factors, Loaded};
 use super::multiply::Multiplier;
+use super::place::Place;
 use super::ring::Consumer;
-use super::schedule::{Origin, Work};
+use super::schedule::Work;
 use crate::plan::{ScaleRole, TiledPlan};
 use crate::ptx::{Branch, Ptx, Reg};
 
@@ -24,7 +25,7 @@ pub struct Run<'a> {
     /// The scales of the coming block's first steps.
     scales: Vec<Loaded>,
     /// Where the tile lies, once its last block has begun.
-    origin: Option<Origin>,
+    place: Option<Place>,
 }
 
 impl<'a> Summation<'a> {
@@ -58,21 +59,28 @@ impl<'a> Summation<'a> {
         let mut run = Run {
             work,
             scales: Vec::new(),
-            origin: None,
+            place: None,
         };
         if self.plan.step().is_some() {
             self.accumulators.clear(ptx);
-            run.origin = Some(Origin {
-                row: ptx.variable("tile_row", 0),
-                column: ptx.variable("tile_column", 0),
-            });
+            run.place = Some(Place::variables(ptx, &self.plan.output, 0));
             let first = || {
                 self.ring.wait_until_full(ptx);
                 run.scales = self.preload(ptx, 0);
             };
             ptx.if_else("no_blocks", work.has_block(ptx), first, || {
-                locate(ptx, work, run.origin)
+                locate(ptx, work, run.place)
             });
+        } else if self.plan.store.is_some() && self.plan.output.epilogue.is_some() {
+            ptx.comment(
+                "With no K block, nothing overwrites what the epilogue made of the last tile.",
+            );
+            ptx.if_then(
+                "has_blocks",
+                Branch::Uniform,
+                ptx.not(work.has_block(ptx)),
+                || self.accumulators.clear(ptx),
+            );
         }
         run
     }
@@ -86,29 +94,37 @@ impl<'a> Summation<'a> {
             });
     }
 
-    /// Completes the sums, lets go of the last stage, and gives where the tile lies.
-    pub fn finish(&self, ptx: &'a Ptx, Run { work, origin, .. }: Run) -> Origin {
-        let origin = origin.unwrap_or_else(|| {
+    /// Completes the sums, and lets go of the last stage. Gives where the tile lies, and what `meanwhile`
+    /// makes of that, while the last wgmmas run if there are registers for it.
+    pub fn finish<T>(
+        &self,
+        ptx: &'a Ptx,
+        Run { work, place, .. }: Run,
+        meanwhile: impl FnOnce(Place) -> T,
+    ) -> (Place, T) {
+        let place = place.unwrap_or_else(|| {
             ptx.comment("Find the tile's place while its last wgmmas run.");
-            let origin = work.origin(ptx);
-            ptx.mma_wait(0);
-            origin
+            work.place(ptx)
         });
+        let (of_batch, made) = (self.factors.of_batch(ptx, place.owner), meanwhile(place));
+        if self.plan.step().is_none() {
+            ptx.mma_wait(0);
+        }
         let release = || ptx.when(work.has_begun(ptx), || self.release_previous(ptx));
         let scale = || {
             ptx.comment("Scale the sums. Those of rows and columns came with the last stage.");
             ptx.if_then("unscaled", Branch::Uniform, work.has_begun(ptx), || {
-                self.scale(ptx)
+                self.scale(ptx, of_batch)
             });
         };
         if self.has_final_scales() {
             scale();
             release();
-        } else if self.plan.step().is_none() {
-            release();
-            self.factors.has(ScaleRole::Final).then(scale);
+        } else {
+            self.plan.step().is_none().then(release);
+            (of_batch.is_some() || self.factors.has(ScaleRole::Final)).then(scale);
         }
-        origin
+        (place, made)
     }
 
     /// The tensor cores add to the sums themselves, and one group of wgmmas is always running.
@@ -210,7 +226,7 @@ impl<'a> Summation<'a> {
             }
         };
         ptx.if_else("last_block", has_next, next, || {
-            locate(ptx, run.work, run.origin)
+            locate(ptx, run.work, run.place)
         });
         has_next
     }
@@ -235,10 +251,11 @@ impl<'a> Summation<'a> {
             .collect()
     }
 
-    fn scale(&self, ptx: &'a Ptx) {
-        let mut factors =
-            self.factors
-                .factors(ptx, ScaleRole::Final, self.ring.previous_stage(), 0);
+    fn scale(&self, ptx: &'a Ptx, of_batch: Option<Reg<f32>>) {
+        let mut factors = self
+            .factors
+            .factors(ptx, ScaleRole::Final, self.ring.previous_stage(), 0)
+            .with_uniform(of_batch);
         for piece in self.accumulators.pieces() {
             factors.forget_columns();
             for (&sum, place) in piece.sums.iter().zip(piece.places()) {
@@ -276,10 +293,8 @@ fn promote(ptx: &Ptx, piece: &Piece, partial: &[Reg<f32>], factors: &mut Factors
     }
 }
 
-fn locate(ptx: &Ptx, work: &Work, variables: Option<Origin>) {
-    if let Some(Origin { row, column }) = variables {
-        let origin = work.origin(ptx);
-        ptx.set(row, origin.row);
-        ptx.set(column, origin.column);
+fn locate(ptx: &Ptx, work: &Work, variables: Option<Place>) {
+    if let Some(variables) = variables {
+        variables.set(ptx, &work.place(ptx));
     }
 }

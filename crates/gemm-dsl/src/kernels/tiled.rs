@@ -3,11 +3,15 @@
 //! The skinny kernel is the wide one with the operands of its wgmmas swapped, so that few rows of
 //! `a` waste little of the tensor cores, and each CTA streams its own columns of `b`.
 
+use super::apply::Applier;
 use super::cooperate::Partial;
 use super::factors::FactorSource;
-use super::load::{Loader, Sharers};
+use super::groups::Groups;
+use super::inputs;
+use super::load::{Loader, Sharers, Strip};
 use super::multiply::Multiplier;
 use super::param;
+use super::place::{Place, Tiling};
 use super::ring::Ring;
 use super::scale_load::load_scales;
 use super::schedule::Schedule;
@@ -16,17 +20,30 @@ use super::sum::Summation;
 use super::thread::{Rank, Thread, sync_consumers};
 use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS};
 use crate::plan::{Chunk, Param, Scheme, TiledPlan};
-use crate::ptx::{Branch, Cmp, ParamKind, Ptx, Shared};
+use crate::ptx::{Branch, Cmp, ParamKind, Ptx, Reg, Shared};
+use crate::{Batch, Side};
 
 const GROUP_WARPS: u32 = WARPGROUP_THREADS / WARP_THREADS;
+/// A tile's matrix inputs are requested this many K blocks before its end: in time to arrive, and too
+/// late to be evicted.
+const INPUT_LEAD: u32 = 6;
 
 pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
     ptx.comment("Set up. None of this depends on the kernel before, so it may overlap it.");
     let thread = Thread::new(ptx);
+    let groups = Groups {
+        table: Shared(thread.shared, plan.shared.group_table),
+        tile_rows: Some(plan.cluster_tile()[0]),
+        alignment: plan.output.group_alignment,
+    };
     // Each role finds its rank anew: ptxas spills what one role keeps for another.
     let schedule = || Schedule {
         plan,
         rank: Rank::new(ptx, plan),
+        tiling: Tiling {
+            batch: plan.output.batch,
+            groups,
+        },
     };
     let ring = Ring {
         thread,
@@ -52,6 +69,9 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
         plan.scales.arrivals(),
     );
     ptx.launch_dependents();
+    if plan.output.batch == Batch::Grouped {
+        groups.survey(ptx, thread.index, plan.warps.threads);
+    }
 
     let move_registers = |budget| {
         if budget != plan.warps.registers.at_entry {
@@ -89,7 +109,7 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
 }
 
 fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
-    let Schedule { plan, rank } = schedule;
+    let Schedule { plan, rank, .. } = schedule;
     let same_rows = Sharers {
         index: rank.n,
         first_rank: ptx.add(rank.first_sharer, rank.m),
@@ -102,9 +122,6 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     };
     let a = Loader::new(ptx, &ring, plan.a, Param::MapA, &same_rows);
     let b = Loader::new(ptx, &ring, plan.b, Param::MapB, &same_columns);
-    // An operand is read just once if all of the other's rows lie in one tile.
-    let [a_is_streamed, b_is_streamed] =
-        [Param::TilesN, Param::TilesM].map(|tiles| ptx.test(param(ptx, tiles), Cmp::Eq, 1));
     let evict_first = ptx.evict_first();
     let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
     let stage_bytes = ptx.mad(
@@ -114,13 +131,14 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     );
     let ring = ring.producer(ptx);
     schedule.for_each_item(ptx, Branch::Divergent, |work| {
-        let origin = work.origin(ptx);
-        let corner = |row| (row, work.block);
+        let place = work.place(ptx);
+        let [(of_a, a_is_streamed), (of_b, b_is_streamed)] =
+            Side::BOTH.map(|side| strip(ptx, place, side));
         // A box that several CTAs prefetch at once costs more time than it saves.
         ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
         work.for_each_k_block(ptx, Branch::Divergent, Some(prefetch), || {
-            ptx.when(b_is_streamed, || b.prefetch(ptx, corner(origin.column)));
-            ptx.when(a_is_streamed, || a.prefetch(ptx, corner(origin.row)));
+            ptx.when(b_is_streamed, || b.prefetch(ptx, of_b, work.block));
+            ptx.when(a_is_streamed, || a.prefetch(ptx, of_a, work.block));
         });
         work.rewind(ptx);
         ptx.set(prefetch, 0);
@@ -129,18 +147,42 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
             ring.fill(ptx, stage_bytes, |vacancy| {
                 // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
                 // a cache hint, even a neutral one.
-                let load_b = |policy| b.load(ptx, vacancy, corner(origin.column), policy);
+                let load_b = |policy| b.load(ptx, vacancy, of_b, work.block, policy);
                 ptx.if_else(
                     "shared_b",
                     b_is_streamed,
                     || load_b(Some(evict_first)),
                     || load_b(None),
                 );
-                a.load(ptx, vacancy, corner(origin.row), None);
+                a.load(ptx, vacancy, of_a, work.block, None);
             });
         });
     });
     ring.drain(ptx);
+}
+
+/// What a tile takes of an operand, and whether no other tile does: if all of the other operand's rows
+/// lie in one, and no other batch shares it.
+fn strip(
+    ptx: &Ptx,
+    Place {
+        origin,
+        owner,
+        tiles_m,
+    }: Place,
+    side: Side,
+) -> (Strip, Reg<bool>) {
+    let mut readers = side.of([param(ptx, Param::TilesN), tiles_m]);
+    let batch = owner.batch_of(side).map(|batch| {
+        let last = param(ptx, side.of([Param::LastBatchA, Param::LastBatchB]));
+        readers = ptx.add(
+            readers,
+            ptx.sub(ptx.sub(param(ptx, Param::Batches), 1), last),
+        );
+        ptx.min(batch, last)
+    });
+    let row = side.of([origin.row, origin.column]);
+    (Strip { row, batch }, ptx.test(readers, Cmp::Eq, 1))
 }
 
 fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
@@ -151,7 +193,7 @@ fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     let output = plan.store.as_ref().map(|store| {
         let staging = ptx.offset(thread.shared, plan.shared.staging);
         let buffers = ptx.mad(thread.warp, store.buffers * Chunk::BUFFER_BYTES, staging);
-        Output::new(ptx, store, thread, buffers, warp_row)
+        Output::new(ptx, (store, &plan.output), thread, buffers, warp_row)
     });
     let multiplier = Multiplier::new(ptx, plan, thread, group, warp_row);
     let ring = ring.consumer(ptx, schedule.rank.first_sharer);
@@ -164,6 +206,13 @@ fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     let accumulators = &summation.accumulators;
 
     schedule.for_each_item(ptx, Branch::Uniform, |work| {
+        let prefetch_inputs = || {
+            ptx.comment("Bring the epilogue's inputs into L2.");
+            inputs::prefetch(ptx, plan, work.place(ptx), thread.index);
+        };
+        if plan.scheme == Scheme::Cluster && !plan.output.inputs().is_empty() {
+            prefetch_inputs();
+        }
         let run = summation.begin(ptx, work);
         if let Some(output) = &output {
             for chunk in &output.deferred {
@@ -171,26 +220,43 @@ fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
                 summation.add_blocks(ptx, &run, Some(param(ptx, Param::StoreSpacing)));
                 output.store(ptx, chunk);
             }
+            if plan.output.has_matrices() {
+                summation.add_blocks(ptx, &run, Some(work.blocks_before_last(ptx, INPUT_LEAD)));
+                prefetch_inputs();
+            }
         }
         ptx.comment("Multiply the remaining K blocks.");
         summation.add_blocks(ptx, &run, None);
-        let origin = summation.finish(ptx, run);
+        let corner = || accumulators.corner(ptx, thread.lane, warp_row);
+        let inline = plan
+            .store
+            .as_ref()
+            .filter(|_| plan.output.epilogue.is_some());
+        let (place, applier) = summation.finish(ptx, run, |place| {
+            inline.map(|store| {
+                (
+                    Applier::new(ptx, plan, place, corner(), thread.lane),
+                    store.eights_at_once,
+                )
+            })
+        });
 
-        let partial = || {
-            let corner = accumulators.corner(ptx, thread.lane, warp_row);
-            Partial {
-                schedule,
-                thread,
-                accumulators,
-                corner,
-                origin,
-            }
+        let partial = || Partial {
+            schedule,
+            thread,
+            accumulators,
+            corner: corner(),
+            place,
         };
         let store_whole = |output: &Output| {
+            if let Some((applier, eights_at_once)) = &applier {
+                ptx.comment("The epilogue.");
+                applier.apply(ptx, accumulators, *eights_at_once);
+            }
             ptx.comment(
                 "Round the sums, and store the chunks that no registers are spare to hold.",
             );
-            output.aim(ptx, origin);
+            output.aim(ptx, place);
             output.take(ptx, accumulators);
         };
         let write_piece = || {

@@ -2,19 +2,23 @@
 //! aligned line.
 
 use super::segment::{SOURCE, Segment, TARGET};
-use super::{line_address, pack, param};
+use super::{pack, param};
 use crate::hardware::TMA_ALIGNMENT;
 use crate::plan::{CopyPlan, Param};
 use crate::ptx::{Cmp, Global, Ptx};
 
-pub fn emit(ptx: &Ptx) {
+pub fn emit(ptx: &Ptx, is_batched: bool) {
     ptx.launch_dependents();
     ptx.comment("Each lane takes one column of its warp's lines.");
-    let segment = Segment::new(ptx, CopyPlan::Transpose, 1);
+    let segment = Segment::new(ptx, CopyPlan::Transpose, 1, is_batched);
     let has_column = ptx.test(segment.first, Cmp::Lt, param(ptx, Param::SourceLength));
     let exists = |line| ptx.and(has_column, segment.has_line(ptx, line));
     let mut source = segment.addresses(ptx, SOURCE, 1);
-    let target = ptx.mad_wide(segment.line, 1, line_address(ptx, TARGET, segment.first));
+    let target = ptx.mad_wide(
+        segment.line,
+        1,
+        segment.line_address(ptx, TARGET, segment.first),
+    );
     ptx.wait_for_prerequisites();
 
     let lines = 0..CopyPlan::Transpose.segment()[0];

@@ -1,11 +1,9 @@
 //! The grid and the parameter values of each kernel. `None` means that a count is too large.
 
-use super::{Argument, Grid, Launch, Matrix, Problem};
+use super::{Argument, Grid, Launch, Launches, Matrix, Problem, ScaleGrid};
 use crate::hardware::{TMA_ALIGNMENT, WARP_THREADS};
-use crate::plan::{
-    CopyPlan, HELPER_THREADS, OperandTile, Param, Partition, ReducePlan, Scheme, TiledPlan,
-};
-use crate::{Plan, ScaleLayout, Shape, Side};
+use crate::plan::{CopyPlan, HELPER_THREADS, Param, Partition, ReducePlan, Scheme, TiledPlan};
+use crate::{Batch, KernelPlan, Plan, ScaleLayout, Shape, Side};
 
 /// Deferred stores further apart than this many K blocks disturb the loads no less.
 const WIDEST_STORE_SPACING: u32 = 4;
@@ -20,26 +18,45 @@ fn count(value: u64) -> Option<u32> {
 }
 
 /// The address of an operand's scales, and their strides as `ScaleParams` defines them.
-pub fn scales(plan: &Plan, problem: &Problem, side: Side) -> [u64; 3] {
+pub fn scales(plan: &Plan, problem: &Problem, side: Side) -> [u64; 4] {
     let (Some(grid), operand) = (side.of(problem.scales), plan.spec.operand(side)) else {
-        return [0; 3];
+        return [0; 4];
     };
-    match operand.scale_layout {
-        ScaleLayout::Strided => [grid.address, grid.stride_bytes[0], grid.stride_bytes[1]],
+    let [rows, columns] = match operand.scale_layout {
+        ScaleLayout::Strided => grid.stride_bytes,
         ScaleLayout::Swizzled => [
-            grid.address,
             ScaleLayout::swizzled_len(operand.scale.grid(1, problem.shape.k)),
             0,
         ],
-    }
+    };
+    [grid.address, rows, columns, grid.batches.stride_bytes]
+}
+
+/// Adds a launch. Its arguments are kilobytes, so they are written in place.
+fn push<'w>(
+    launches: &mut Launches<'w>,
+    (kernel, grid, cluster_size): (usize, Grid, u32),
+    arguments: impl Iterator<Item = Argument>,
+    inputs: &'w [u64],
+) {
+    let index = launches.len();
+    launches.push(Launch {
+        kernel,
+        grid,
+        cluster_size,
+        arguments: Default::default(),
+        inputs,
+    });
+    launches[index].arguments.extend(arguments);
 }
 
 pub fn copy(
-    (kernel, plan): (usize, CopyPlan),
-    source: &Matrix,
-    target: &Matrix,
-    scales: [u64; 3],
-) -> Option<Launch> {
+    all: &Plan,
+    plan: CopyPlan,
+    [source, target]: [&Matrix; 2],
+    scales: [u64; 4],
+    launches: &mut Launches,
+) -> Option<()> {
     let [lines, elements] = plan.segment();
     // Only a repacked line may be longer than its source.
     let covered = if matches!(plan, CopyPlan::Repack(_)) {
@@ -49,7 +66,13 @@ pub fn copy(
     };
     let segments = covered.line_length.div_ceil(elements);
     let warps = count(u64::from(segments) * u64::from(source.lines.div_ceil(lines)))?;
+    let ctas_per_batch = warps.div_ceil(HELPER_THREADS / WARP_THREADS);
+    let ctas = count(u64::from(ctas_per_batch) * u64::from(target.batches.count))?;
     let value = |param| match param {
+        Param::SourceStride => Argument::U64(source.batches.stride_bytes),
+        Param::TargetStride => Argument::U64(target.batches.stride_bytes),
+        Param::CtasPerBatch => Argument::U32(ctas_per_batch),
+        Param::ScaleBatchStride => Argument::U64(scales[3]),
         Param::Source => Argument::U64(source.address),
         Param::SourcePitch => Argument::U64(source.pitch_bytes),
         Param::Target => Argument::U64(target.address),
@@ -67,26 +90,29 @@ pub fn copy(
         Param::ScaleColumnStride => Argument::U64(scales[2]),
         _ => unreachable!("a kernel that copies has no {param:?}"),
     };
-    Some(Launch {
-        kernel,
-        grid: Grid::Exactly(warps.div_ceil(HELPER_THREADS / WARP_THREADS)),
-        cluster_size: 1,
-        arguments: plan.params().map(value).collect(),
-    })
+    let launch = (all.copier(plan), Grid::Exactly(ctas), 1);
+    push(
+        launches,
+        launch,
+        plan.params(all.spec.batch).map(value),
+        &[],
+    );
+    Some(())
 }
 
 /// What the multiplying kernel and the reduce kernel have in common.
-pub struct Context<'a> {
+pub struct Context<'a, 'w> {
     pub plan: &'a Plan,
     pub tiled: &'a TiledPlan,
     /// With inputs that TMA can address.
     pub problem: &'a Problem,
     pub partition: &'a Partition,
     pub partials: u64,
+    pub inputs: &'w [u64],
 }
 
-impl Context<'_> {
-    pub fn multiply(&self, kernel: usize) -> Option<Launch> {
+impl<'w> Context<'_, 'w> {
+    pub fn multiply(&self, kernel: usize, launches: &mut Launches<'w>) -> Option<()> {
         let (tiled, partition) = (self.tiled, self.partition);
         let cluster_size = tiled.cluster_size(partition.splits);
         count(partition.items.checked_mul(tiled.sharing_ctas().into())?)?;
@@ -102,26 +128,41 @@ impl Context<'_> {
             Scheme::StreamK if partition.spans > 0 => Grid::AtMost(partition.spans as u32),
             _ => Grid::AtMost(partition.items as u32),
         };
-        Some(self.launch(kernel, &tiled.params, grid, cluster_size))
+        let inputs = if tiled.writes_output() {
+            self.inputs
+        } else {
+            &[]
+        };
+        push(
+            launches,
+            (kernel, grid, cluster_size),
+            self.values(&tiled.params),
+            inputs,
+        );
+        Some(())
     }
 
-    pub fn reduce(&self, kernel: usize) -> Option<Launch> {
+    pub fn reduce(&self, launches: &mut Launches<'w>) -> Option<()> {
+        let (kernel, plan) = self.plan.helper(|kernel| match kernel {
+            KernelPlan::Reduce(plan) => Some(plan),
+            _ => None,
+        });
         let ctas = count(
             self.partition
                 .split_tiles()
                 .checked_mul(self.ctas_per_tile().into())?,
         )?;
-        Some(self.launch(kernel, ReducePlan::PARAMS, Grid::Exactly(ctas), 1))
+        push(
+            launches,
+            (kernel, Grid::Exactly(ctas), 1),
+            self.values(&plan.params),
+            self.inputs,
+        );
+        Some(())
     }
 
-    fn launch(&self, kernel: usize, params: &[Param], grid: Grid, cluster_size: u32) -> Launch {
-        let arguments = params.iter().map(|&param| self.value(param)).collect();
-        Launch {
-            kernel,
-            grid,
-            cluster_size,
-            arguments,
-        }
+    fn values(&self, params: &[Param]) -> impl Iterator<Item = Argument> {
+        params.iter().map(|&param| self.value(param))
     }
 
     fn ctas_per_tile(&self) -> u32 {
@@ -136,30 +177,39 @@ impl Context<'_> {
             shape, a, b, out, ..
         } = self.problem;
         let (tiled, partition) = (self.tiled, self.partition);
-        let input = |matrix: &Matrix, tile: &OperandTile, box_size| {
-            Argument::TensorMap(matrix.tensor_map(box_size, tile.swizzle_bytes, out.address))
+        let is_batched = |side| tiled.output.batch.repeats(side);
+        let input = |side: Side, box_size| {
+            let (matrix, tile) = side.of([(a, &tiled.a), (b, &tiled.b)]);
+            Argument::TensorMap(matrix.tensor_map(
+                box_size,
+                tile.swizzle_bytes,
+                out.address,
+                is_batched(side),
+            ))
         };
         let output = |is_full| {
             let chunk = tiled.store.as_ref().and_then(|store| store.chunk(is_full));
             let ([rows, columns], swizzle_bytes) =
                 chunk.map_or(([0; 2], 0), |chunk| (chunk.size(), chunk.swizzle_bytes()));
             let box_size = [columns, rows];
-            Argument::TensorMap(out.tensor_map(box_size, swizzle_bytes, out.address))
+            Argument::TensorMap(out.tensor_map(
+                box_size,
+                swizzle_bytes,
+                out.address,
+                is_batched(Side::A),
+            ))
         };
         let scale =
             |side, index: usize| Argument::U64(scales(self.plan, self.problem, side)[index]);
-        let global = |side: Side| {
-            Argument::U64(
-                side.of(self.problem.global_scales)
-                    .map_or(0, |grid| grid.address),
-            )
+        let global = |side: Side, field: fn(ScaleGrid) -> u64| {
+            Argument::U64(side.of(self.problem.global_scales).map_or(0, field))
         };
         Argument::U32(match param {
-            Param::MapA => return input(a, &tiled.a, tiled.a.box_size()),
+            Param::MapA => return input(Side::A, tiled.a.box_size()),
             Param::MapB if tiled.narrows => {
-                return input(b, &tiled.b, [tiled.b.box_size()[0], partition.tile_columns]);
+                return input(Side::B, [tiled.b.box_size()[0], partition.tile_columns]);
             }
-            Param::MapB => return input(b, &tiled.b, tiled.b.box_size()),
+            Param::MapB => return input(Side::B, tiled.b.box_size()),
             Param::MapOut => return output(true),
             Param::MapOutTail => return output(false),
             Param::Out => return Argument::U64(out.address),
@@ -171,8 +221,18 @@ impl Context<'_> {
             Param::ScaleB => return scale(Side::B, 0),
             Param::ScaleBRowStride => return scale(Side::B, 1),
             Param::ScaleBColumnStride => return scale(Side::B, 2),
-            Param::GlobalScaleA => return global(Side::A),
-            Param::GlobalScaleB => return global(Side::B),
+            Param::ScaleABatchStride => return scale(Side::A, 3),
+            Param::ScaleBBatchStride => return scale(Side::B, 3),
+            Param::GlobalScaleA => return global(Side::A, |it| it.address),
+            Param::GlobalScaleB => return global(Side::B, |it| it.address),
+            Param::GlobalScaleAStride => return global(Side::A, |it| it.batches.stride_bytes),
+            Param::GlobalScaleBStride => return global(Side::B, |it| it.batches.stride_bytes),
+            Param::OutStride => return Argument::U64(out.batches.stride_bytes),
+            Param::GroupEnds => return Argument::U64(self.problem.group_ends),
+            Param::Batches => self.problem.batches,
+            Param::LastBatchA => a.batches.count - 1,
+            Param::LastBatchB => b.batches.count - 1,
+            Param::OutColumns => out.line_length,
             Param::PairedScales => self.has_paired_scales().into(),
             Param::K => shape.k,
             Param::M => shape.m,
@@ -180,8 +240,13 @@ impl Context<'_> {
             Param::TmaColumns if !out.suits_tma() => 0,
             // TMA clips a store to 16 bytes, and not to the element.
             Param::TmaColumns if out.line_bytes().is_multiple_of(TMA_ALIGNMENT.into()) => u32::MAX,
-            Param::TmaColumns => shape.n,
-            Param::VectorColumns if out.is_aligned(ReducePlan::UNIT * out.dtype.bytes()) => shape.n,
+            Param::TmaColumns => out.line_length,
+            Param::VectorColumns
+                if out
+                    .is_aligned(ReducePlan::UNIT / tiled.output.pairing() * out.dtype.bytes()) =>
+            {
+                out.line_length
+            }
             Param::VectorColumns => 0,
             Param::StoreSpacing => {
                 let deferred = tiled
@@ -213,22 +278,27 @@ impl Context<'_> {
     }
 
     fn has_paired_scales(&self) -> bool {
-        let [address, row_stride, column_stride] = scales(self.plan, self.problem, Side::B);
+        let [address, row_stride, column_stride, batch_stride] =
+            scales(self.plan, self.problem, Side::B);
         let operand = self.plan.spec.operand(Side::B);
         let columns = operand.scale.grid(1, self.problem.shape.k)[1];
         let are_adjacent = operand.scale_layout == ScaleLayout::Swizzled || column_stride == 1;
-        are_adjacent && (address | row_stride | u64::from(columns)).is_multiple_of(2)
+        are_adjacent && (address | row_stride | batch_stride | u64::from(columns)).is_multiple_of(2)
     }
 
     /// Each CTA prefetches this many of its K blocks, of the operands that only it reads.
     fn prefetch_blocks(&self) -> u32 {
         let (Shape { m, n, .. }, tiled, partition) =
             (self.problem.shape, self.tiled, self.partition);
+        // A grouped kernel does not know its tiles until the one before it has ended.
+        if tiled.output.batch == Batch::Grouped {
+            return 0;
+        }
         let streamed = |rows, other_tiles| if other_tiles == 1 { u64::from(rows) } else { 0 };
         let [of_a, of_b] = tiled.line_bytes().map(u64::from);
         let block_bytes =
             of_a * streamed(m, partition.tiles_n) + of_b * streamed(n, partition.tiles_m);
-        let blocks = (PREFETCH_BYTES / u64::from(partition.splits))
+        let blocks = (PREFETCH_BYTES / u64::from(partition.splits) / u64::from(partition.batches))
             .checked_div(block_bytes)
             .unwrap_or(0);
         blocks.min(tiled.stages.into()) as u32

@@ -19,7 +19,7 @@ pub struct TooLarge(pub Shape);
 
 /// At most two copies, a clearing, the multiplication and a reduction. This is several kilobytes,
 /// so the caller provides it.
-pub type Launches = ArrayVec<Launch, 5>;
+pub type Launches<'a> = ArrayVec<Launch<'a>, 5>;
 
 /// A problem, and the way chosen to run it.
 #[derive(Clone, Copy)]
@@ -36,9 +36,9 @@ impl Plan {
     /// Prepares a problem. `choice` comes from [`Plan::select`] or [`Plan::choices`] for its shape.
     pub fn job<'a>(&'a self, problem: &'a Problem, choice: Choice, machine: Machine) -> Job<'a> {
         let tiled = self.tiled(choice);
-        let partition = Partition::new(tiled, problem.shape, choice.splits, machine);
+        let partition = Partition::new(tiled, problem.size(), choice.splits, machine);
         let slot_bytes = partition.slots.saturating_mul(tiled.slot_bytes(&partition));
-        let parts = match problem.out.is_empty() {
+        let parts = match problem.is_empty() {
             true => [0; 3],
             false => [
                 copy_bytes(tiled, problem, Side::A),
@@ -69,21 +69,24 @@ impl Plan {
             };
             usable().map(bytes).max().unwrap_or(0)
         });
-        total_bytes([a, b, self.most_slot_bytes(problem.shape, machine)])
+        total_bytes([a, b, self.most_slot_bytes(problem.size(), machine)])
     }
 
-    fn helper(&self, is_wanted: impl Fn(&KernelPlan) -> bool) -> usize {
-        self.kernels
-            .iter()
-            .rposition(is_wanted)
-            .expect("a plan has the helpers that it needs")
+    pub(super) fn copier(&self, wanted: CopyPlan) -> usize {
+        self.helper(|kernel| {
+            matches!(kernel, KernelPlan::Copy(copy) if *copy == wanted).then_some(())
+        })
+        .0
     }
 
-    fn copier(&self, wanted: CopyPlan) -> (usize, CopyPlan) {
-        (
-            self.helper(|kernel| matches!(kernel, KernelPlan::Copy(copy) if *copy == wanted)),
-            wanted,
-        )
+    /// The index of a kernel, and what `select` gives for it.
+    pub(super) fn helper<'a, T>(
+        &'a self,
+        select: impl Fn(&'a KernelPlan) -> Option<T>,
+    ) -> (usize, T) {
+        let mut kernels = self.kernels.iter().enumerate().rev();
+        let found = kernels.find_map(|(index, kernel)| Some((index, select(kernel)?)));
+        found.expect("a plan has the helpers that it needs")
     }
 }
 
@@ -107,16 +110,26 @@ impl Job<'_> {
         total_bytes(self.parts)
     }
 
-    /// Appends the launches, in order. An empty output needs none.
-    pub fn launches(&self, workspace: u64, launches: &mut Launches) -> Result<(), TooLarge> {
-        if self.problem.out.is_empty() {
+    /// Appends the launches, in order. An empty output needs none. `inputs` are from [`Plan::input_words`].
+    pub fn launches<'w>(
+        &self,
+        workspace: u64,
+        inputs: &'w [u64],
+        launches: &mut Launches<'w>,
+    ) -> Result<(), TooLarge> {
+        if self.problem.is_empty() {
             return Ok(());
         }
-        self.push_launches(workspace, launches)
+        self.push_launches(workspace, inputs, launches)
             .ok_or(TooLarge(self.problem.shape))
     }
 
-    fn push_launches(&self, workspace: u64, launches: &mut Launches) -> Option<()> {
+    fn push_launches<'w>(
+        &self,
+        workspace: u64,
+        inputs: &'w [u64],
+        launches: &mut Launches<'w>,
+    ) -> Option<()> {
         let (plan, partition, tiled) = (self.plan, &self.partition, self.plan.tiled(self.choice));
         let mut next = workspace;
         let [at_a, at_b, partials] = self.parts.map(|bytes| {
@@ -133,7 +146,7 @@ impl Job<'_> {
             };
             if !copy.is_empty() {
                 let scales = arguments::scales(plan, self.problem, side);
-                launches.push(arguments::copy(plan.copier(kernel), matrix, &copy, scales)?);
+                arguments::copy(plan, kernel, [matrix, &copy], scales, launches)?;
             }
             *matrix = copy;
         }
@@ -143,12 +156,7 @@ impl Job<'_> {
                 line_length: 0,
                 ..slots
             };
-            launches.push(arguments::copy(
-                plan.copier(CopyPlan::CLEAR),
-                &nothing,
-                &slots,
-                [0; 3],
-            )?);
+            arguments::copy(plan, CopyPlan::CLEAR, [&nothing, &slots], [0; 4], launches)?;
         }
 
         let context = arguments::Context {
@@ -157,11 +165,11 @@ impl Job<'_> {
             problem: &problem,
             partition,
             partials,
+            inputs,
         };
-        launches.push(context.multiply(self.choice.kernel)?);
+        context.multiply(self.choice.kernel, launches)?;
         if partition.split_tiles() > 0 {
-            let reduce = plan.helper(|kernel| matches!(kernel, KernelPlan::Reduce(_)));
-            launches.push(context.reduce(reduce)?);
+            context.reduce(launches)?;
         }
         Some(())
     }

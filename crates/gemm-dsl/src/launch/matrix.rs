@@ -17,6 +17,39 @@ pub struct Matrix {
     pub line_length: u32,
     /// The bytes from one line to the next. It means nothing unless there are two.
     pub pitch_bytes: u64,
+    /// How many such matrices there are.
+    pub batches: Batches,
+}
+
+/// Matrices of one size that lie a stride apart. One serves every batch of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batches {
+    /// How many.
+    pub count: u32,
+    /// The bytes from one to the next, and 0 if there is only one.
+    pub stride_bytes: u64,
+}
+
+impl Batches {
+    /// A lone matrix.
+    pub const ONE: Self = Self {
+        count: 1,
+        stride_bytes: 0,
+    };
+
+    /// Matrices that all lie in one place are one.
+    pub fn new(count: u32, stride_bytes: u64) -> Self {
+        if count <= 1 || stride_bytes == 0 {
+            return Self {
+                count: count.min(1),
+                ..Self::ONE
+            };
+        }
+        Self {
+            count,
+            stride_bytes,
+        }
+    }
 }
 
 /// What TMA needs to copy boxes of a matrix.
@@ -28,6 +61,15 @@ pub struct TensorMap {
     pub box_size: [u32; 2],
     /// The span of the swizzle in shared memory, or 0 for none.
     pub swizzle_bytes: u32,
+    /// Whether the batch is a third coordinate. A box lies within one.
+    pub is_batched: bool,
+}
+
+impl TensorMap {
+    /// The number of coordinates.
+    pub fn rank(&self) -> u32 {
+        2 + u32::from(self.is_batched)
+    }
 }
 
 impl Matrix {
@@ -40,7 +82,14 @@ impl Matrix {
             lines,
             line_length,
             pitch_bytes,
+            batches: Batches::ONE,
         }
+    }
+
+    /// This many of it, one after another.
+    pub fn repeated(self, count: u32) -> Self {
+        let batches = Batches::new(count, self.pitch_bytes.saturating_mul(self.lines.into()));
+        Self { batches, ..self }
     }
 
     /// The bytes of a line.
@@ -50,22 +99,25 @@ impl Matrix {
 
     /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
-        self.lines == 0 || self.line_length == 0
+        self.lines == 0 || self.line_length == 0 || self.batches.count == 0
     }
 
     /// Whether every line starts at a multiple of `bytes`.
     pub(super) fn is_aligned(&self, bytes: u32) -> bool {
         let pitch = if self.lines > 1 { self.pitch_bytes } else { 0 };
-        (self.address | pitch).is_multiple_of(bytes.into())
+        (self.address | pitch | self.batches.stride_bytes).is_multiple_of(bytes.into())
     }
 
     pub(super) fn suits_tma(&self) -> bool {
-        self.is_aligned(TMA_ALIGNMENT) && (self.lines <= 1 || self.pitch_bytes < TMA_PITCH_LIMIT)
+        self.is_aligned(TMA_ALIGNMENT)
+            && (self.lines <= 1 || self.pitch_bytes < TMA_PITCH_LIMIT)
+            && self.batches.stride_bytes < TMA_PITCH_LIMIT
     }
 
-    /// The bytes from its first line to the end of its last one's padding.
+    /// The bytes of its lines and their padding, in every batch.
     pub(crate) fn bytes(&self) -> u64 {
-        self.pitch_bytes.saturating_mul(self.lines.into())
+        self.pitch_bytes
+            .saturating_mul(u64::from(self.lines) * u64::from(self.batches.count))
     }
 
     /// The copy that a kernel makes of an input at `address`, unless TMA can read that in place.
@@ -96,6 +148,7 @@ impl Matrix {
             pitch_bytes: CopyPlan::pitch_bytes(dense.line_bytes()),
             ..dense
         }
+        .repeated(self.batches.count)
     }
 
     /// A map of this matrix. One that is empty or does not suit TMA is never copied by it, and gets
@@ -105,6 +158,7 @@ impl Matrix {
         box_size: [u32; 2],
         swizzle_bytes: u32,
         somewhere: u64,
+        is_batched: bool,
     ) -> TensorMap {
         let unit = u64::from(TMA_ALIGNMENT);
         let mut matrix = match self.suits_tma() && !self.is_empty() {
@@ -114,7 +168,11 @@ impl Matrix {
         if matrix.lines == 1 {
             matrix.pitch_bytes = matrix.line_bytes().next_multiple_of(unit);
         }
+        if matrix.batches.count == 1 {
+            matrix.batches.stride_bytes = matrix.pitch_bytes;
+        }
         TensorMap {
+            is_batched,
             matrix,
             box_size,
             swizzle_bytes,

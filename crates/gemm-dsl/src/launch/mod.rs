@@ -1,30 +1,53 @@
 //! A launch as plain data, which the driver or the simulator runs.
 
 mod arguments;
+mod inputs;
 mod job;
 mod matrix;
 
 use arrayvec::ArrayVec;
 
+pub use inputs::{InputValue, InputWords};
 pub use job::{Job, Launches, TooLarge};
-pub use matrix::{Matrix, TensorMap};
+pub use matrix::{Batches, Matrix, TensorMap};
 
-use crate::{DType, Shape};
+use crate::epilogue::Epilogue;
+use crate::plan::InputParam;
+use crate::{DType, Shape, Size};
 
 /// The matrices of one multiplication, whose shapes and types have been checked against the plan.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "the fields are named for the operands")]
 pub struct Problem {
     pub shape: Shape,
+    /// The batches, or the experts.
+    pub batches: u32,
     pub a: Matrix,
     pub b: Matrix,
     pub out: Matrix,
     /// The scales of `a` and of `b`, and their global scales.
     pub scales: [Option<ScaleGrid>; 2],
     pub global_scales: [Option<ScaleGrid>; 2],
+    /// The address of an i32 for each expert, if it is grouped.
+    pub group_ends: u64,
 }
 
-/// Scales in device memory. Swizzled ones are dense, and their sides mean nothing.
+impl Problem {
+    /// What the choice of a kernel depends on.
+    pub fn size(&self) -> Size {
+        Size {
+            shape: self.shape,
+            batches: self.batches,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.out.is_empty() || self.batches == 0
+    }
+}
+
+/// Scales, or an epilogue's input, in device memory. Swizzled scales are dense, and their sides mean
+/// nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScaleGrid {
     /// The type of a scale.
@@ -35,6 +58,8 @@ pub struct ScaleGrid {
     pub size: [u64; 2],
     /// The bytes from one to the next, each way.
     pub stride_bytes: [u64; 2],
+    /// How many such grids there are.
+    pub batches: Batches,
 }
 
 /// The value of one kernel parameter.
@@ -78,7 +103,7 @@ impl Grid {
 
 /// One launch of one kernel.
 #[derive(Clone, Debug)]
-pub struct Launch {
+pub struct Launch<'a> {
     /// An index into [`Plan::kernels`](crate::Plan::kernels).
     pub kernel: usize,
     /// The clusters.
@@ -86,10 +111,16 @@ pub struct Launch {
     /// The CTAs of each.
     pub cluster_size: u32,
     /// The values of the kernel's parameters, in order.
-    pub arguments: ArrayVec<Argument, { Launch::MAX_ARGUMENTS }>,
+    pub arguments: ArrayVec<Argument, MAX_ARGUMENTS>,
+    /// Those of the parameters after them, which are for the epilogue's inputs.
+    pub inputs: &'a [u64],
 }
 
-impl Launch {
-    /// The most parameters that a kernel has.
-    pub const MAX_ARGUMENTS: usize = 32;
+const MAX_ARGUMENTS: usize = 44;
+
+impl Launch<'_> {
+    /// The most parameters that a kernel has, but for those of the epilogue's inputs...
+    pub const MAX_ARGUMENTS: usize = MAX_ARGUMENTS;
+    /// ...and the most of those.
+    pub const MAX_INPUT_WORDS: usize = Epilogue::MAX_INPUTS * InputParam::MOST_OF_ONE;
 }

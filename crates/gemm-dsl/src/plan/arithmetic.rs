@@ -28,6 +28,15 @@ pub enum Route {
     Decoded,
 }
 
+/// A scale that multiplies a whole operand, and the parameters that locate it.
+#[derive(Clone, Copy, Debug)]
+pub struct UniformScale {
+    pub side: Side,
+    pub dtype: DType,
+    pub address: Param,
+    pub batch_stride: Param,
+}
+
 /// What all kernels of a declaration compute alike.
 #[derive(Clone, Copy, Debug)]
 pub struct Arithmetic {
@@ -83,18 +92,27 @@ impl Arithmetic {
         })
     }
 
-    /// The scales that multiply a whole operand: where each is, and its type.
-    pub fn uniform_scales(&self) -> impl Iterator<Item = (Param, DType)> {
-        Side::BOTH
-            .into_iter()
-            .filter_map(|side| match side.of(self.operands).scale {
-                Scale::Tensor(dtype) => Some((Param::scales(side).address, dtype)),
-                Scale::Nvfp4 => Some((
-                    side.of([Param::GlobalScaleA, Param::GlobalScaleB]),
+    pub fn uniform_scales(&self) -> impl Iterator<Item = UniformScale> {
+        Side::BOTH.into_iter().filter_map(|side| {
+            let own = Param::scales(side);
+            let ([address, batch_stride], dtype) = match side.of(self.operands).scale {
+                Scale::Tensor(dtype) => ([own.address, own.batch_stride], dtype),
+                Scale::Nvfp4 => (
+                    side.of([
+                        [Param::GlobalScaleA, Param::GlobalScaleAStride],
+                        [Param::GlobalScaleB, Param::GlobalScaleBStride],
+                    ]),
                     DType::F32,
-                )),
-                _ => None,
+                ),
+                _ => return None,
+            };
+            Some(UniformScale {
+                side,
+                dtype,
+                address,
+                batch_stride,
             })
+        })
     }
 
     /// Whether `b` would be decoded in registers, were it to give the wgmmas their rows.

@@ -104,19 +104,22 @@ impl CostModel {
         partition: &Partition,
         machine: Machine,
     ) -> f64 {
-        let load = Load::of(plan, partition, machine);
+        let (load, batches) = (
+            Load::of(plan, partition, machine),
+            f64::from(partition.batches),
+        );
         let (between_items, last_item) = self.finish(plan, shape, partition);
         let changeovers = (load.items - 1.0) * between_items;
 
         let arithmetic = load.blocks * self.block_time(plan, &load);
         let from_l2 = self.intake(plan, shape, partition, &load)
-            + self.l2(plan, shape, partition) / f64::from(machine.sms);
-        let memory = self.memory(plan, shape);
+            + batches * self.l2(plan, shape, partition) / f64::from(machine.sms);
+        let memory = batches * self.memory(plan, shape);
         let feed = overlapped(from_l2 + changeovers, memory, self.feed_overlap);
         let main = overlapped(arithmetic + changeovers, feed, self.arithmetic_overlap);
 
         self.launch
-            + self.conversions(plan, shape)
+            + self.conversions(plan, shape, batches)
             + main
             + last_item
             + self.reduce(plan, partition)
@@ -173,9 +176,9 @@ impl CostModel {
     }
 
     /// The time to expand or transpose the operands that need it.
-    fn conversions(&self, plan: &TiledPlan, shape: Shape) -> f64 {
+    fn conversions(&self, plan: &TiledPlan, shape: Shape, batches: f64) -> f64 {
         let time = |side: Side| {
-            let values = f64::from(side.rows(shape)) * f64::from(shape.k);
+            let values = batches * f64::from(side.rows(shape)) * f64::from(shape.k);
             let types = [
                 side.of(plan.arithmetic.operands).dtype,
                 side.of(plan.arithmetic.inputs),
@@ -233,8 +236,14 @@ impl CostModel {
             } else {
                 1.0
             };
+            // The busiest SM has one tile at the edge, or its share of those of every batch.
+            let tiles_an_edge = if partition.batches > 1 {
+                load.items.min(tiles.max(1).into())
+            } else {
+                load.items
+            };
             f64::from(size) * weight
-                + self.edge_weight * past_edge.min(size.into()) as f64 / load.items
+                + self.edge_weight * past_edge.min(size.into()) as f64 / tiles_an_edge
         };
         let (cluster_m, cluster_n) = (plan.cluster_m, plan.cluster_n);
         let [of_a, of_b] = plan.line_bytes().map(f64::from);

@@ -3,23 +3,48 @@
 use std::fmt;
 
 use super::{
-    Choice, CopyPlan, CostModel, KernelPlan, Partition, Plan, ScaleRole, Scheme, TiledPlan, Warps,
+    Choice, CopyPlan, CostModel, KernelPlan, Partition, Plan, ScaleRole, Scheme, Size, TiledPlan,
+    Warps,
 };
+use crate::epilogue::Body;
 use crate::hardware::{Machine, SHARED_BYTES};
 use crate::text::thousands;
-use crate::{DType, Major, Matrix, Problem, Scale, Shape, Side};
+use crate::{Batch, DType, Major, Matrix, Problem, Scale, Shape, Side};
 
 const MACHINE: Machine = Machine::H100;
 
 struct Explanation<'a> {
     plan: &'a Plan,
-    shape: Option<Shape>,
+    size: Option<Size>,
 }
 
 impl Plan {
     /// Describes the kernels, or the one that an H100 would take for dense matrices of a shape.
-    pub fn explain(&self, shape: Option<Shape>) -> impl fmt::Display {
-        Explanation { plan: self, shape }
+    pub fn explain(&self, size: Option<Size>) -> impl fmt::Display {
+        Explanation { plan: self, size }
+    }
+
+    /// Why no matrices can have this shape, if none can.
+    pub fn shape_fault(&self, shape: Shape) -> Option<String> {
+        let packing = Side::BOTH.into_iter().find_map(|side| {
+            let operand = self.spec.operand(side);
+            let (name, length) = if operand.is_mn_major {
+                (side.of(["M", "N"]), side.rows(shape))
+            } else {
+                ("K", shape.k)
+            };
+            (!length.is_multiple_of(operand.dtype.packing())).then(|| {
+                format!(
+                    "`{}` packs two values in a byte along {name}, which must be even",
+                    side.name()
+                )
+            })
+        });
+        let is_unpaired =
+            self.spec.epilogue.as_ref().is_some_and(|it| it.is_gated) && shape.n % 2 == 1;
+        packing.or_else(|| {
+            is_unpaired.then(|| "the epilogue takes columns in pairs, so N must be even".to_owned())
+        })
     }
 }
 
@@ -30,9 +55,9 @@ fn line(f: &mut fmt::Formatter<'_>, label: &str, text: impl fmt::Display) -> fmt
 impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         line(f, "declaration", &self.plan.spec)?;
-        match self.shape {
+        match self.size {
             None => list_kernels(f, self.plan),
-            Some(shape) => describe_launch(f, self.plan, shape),
+            Some(size) => describe_launch(f, self.plan, size),
         }
     }
 }
@@ -81,40 +106,34 @@ fn list_kernels(f: &mut fmt::Formatter<'_>, plan: &Plan) -> fmt::Result {
     Ok(())
 }
 
-fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, shape: Shape) -> fmt::Result {
+fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, size: Size) -> fmt::Result {
+    let Size { shape, batches } = size;
+    let times = match plan.spec.batch {
+        Batch::Single => String::new(),
+        Batch::Strided => format!(" in each of {} batches", thousands(batches)),
+        Batch::Grouped => format!(" over {} experts", thousands(batches)),
+    };
     line(
         f,
         "shape",
-        format!("{shape}, dense, on an H100 SXM with {} SMs", MACHINE.sms),
+        format!(
+            "{shape}{times}, dense, on an H100 SXM with {} SMs",
+            MACHINE.sms
+        ),
     )?;
-    for side in Side::BOTH {
-        let operand = plan.spec.operand(side);
-        let (name, length) = if operand.is_mn_major {
-            (side.of(["M", "N"]), side.rows(shape))
-        } else {
-            ("K", shape.k)
-        };
-        if !length.is_multiple_of(operand.dtype.packing()) {
-            return line(
-                f,
-                "kernel",
-                format!(
-                    "none: `{}` packs two values in a byte along {name}, which must be even",
-                    side.name()
-                ),
-            );
-        }
+    if let Some(fault) = plan.shape_fault(shape) {
+        return line(f, "kernel", format!("none: {fault}"));
     }
-    if shape.m == 0 || shape.n == 0 {
+    if shape.m == 0 || shape.n == 0 || batches == 0 {
         return line(f, "kernel", "none: the output is empty");
     }
-    let choice = plan.select(shape, MACHINE);
+    let choice = plan.select(size, MACHINE);
     let (kernel, tiled) = (&plan.kernels[choice.kernel], plan.tiled(choice));
-    let partition = Partition::new(tiled, shape, choice.splits, MACHINE);
-    let estimate = |choice| plan.estimate(shape, choice, MACHINE, &CostModel::H100);
+    let partition = Partition::new(tiled, size, choice.splits, MACHINE);
+    let estimate = |choice| plan.estimate(size, choice, MACHINE, &CostModel::H100);
     let best_of = |is_wanted: &dyn Fn(Choice) -> bool| {
         let times = plan
-            .choices(shape, MACHINE)
+            .choices(size, MACHINE)
             .filter(|&it| is_wanted(it))
             .map(estimate);
         times.min_by(f64::total_cmp)
@@ -126,7 +145,7 @@ fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, shape: Shape) -> fmt
         "kernel",
         format!("{} for {}", kernel.name(), kernel.arch()),
     )?;
-    let ways = plan.choices(shape, MACHINE).count();
+    let ways = plan.choices(size, MACHINE).count();
     let why = match best_of(&|other| other != choice) {
         None => "it is the only way that the declaration allows".to_owned(),
         Some(next) => {
@@ -136,6 +155,7 @@ fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, shape: Shape) -> fmt
     line(f, "why", why)?;
     describe_kernel(f, tiled, &partition)?;
     describe_arithmetic(f, tiled)?;
+    describe_epilogue(f, tiled)?;
     describe_grid(f, tiled, &partition)?;
 
     let splits_k =
@@ -162,7 +182,7 @@ fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, shape: Shape) -> fmt
         }
     };
     line(f, "cooperation", cooperation)?;
-    describe_memory(f, plan, shape, choice)
+    describe_memory(f, plan, size, choice)
 }
 
 fn describe_kernel(
@@ -254,6 +274,25 @@ fn describe_arithmetic(f: &mut fmt::Formatter<'_>, plan: &TiledPlan) -> fmt::Res
     Ok(())
 }
 
+fn describe_epilogue(f: &mut fmt::Formatter<'_>, plan: &TiledPlan) -> fmt::Result {
+    let Some(epilogue) = &plan.output.epilogue else {
+        return Ok(());
+    };
+    let what = match &epilogue.body {
+        Body::Expression(expression) => format!(
+            "about {} instructions an element",
+            expression.instructions()
+        ),
+        Body::Injected(sites) => format!("one of {sites} injected programs"),
+    };
+    let place = match plan.scheme {
+        _ if plan.store.is_some() => "on the sums in registers",
+        Scheme::Cluster => "as the sums leave shared memory",
+        _ => "in the reduce kernel",
+    };
+    line(f, "epilogue", format!("{what}, {place}"))
+}
+
 fn describe_grid(
     f: &mut fmt::Formatter<'_>,
     plan: &TiledPlan,
@@ -276,8 +315,13 @@ fn describe_grid(
         f,
         "waves",
         format!(
-            "{:.2}, over {} tiles",
+            "{:.2}, over {}{} tiles",
             clusters as f64 / wave as f64,
+            if plan.output.batch == Batch::Grouped {
+                "at most "
+            } else {
+                ""
+            },
             tiles(partition.tiles())
         ),
     )?;
@@ -305,7 +349,7 @@ fn describe_grid(
 fn describe_memory(
     f: &mut fmt::Formatter<'_>,
     plan: &Plan,
-    shape: Shape,
+    Size { shape, batches }: Size,
     choice: Choice,
 ) -> fmt::Result {
     let (Shape { m, n, k }, types, layout) = (shape, plan.spec.precision, plan.spec.layout);
@@ -313,12 +357,19 @@ fn describe_memory(
         Major::Row => Matrix::dense(dtype, 0, rows, u32::div_ceil(cols, dtype.packing())),
         Major::Col => Matrix::dense(dtype, 0, cols, u32::div_ceil(rows, dtype.packing())),
     };
-    let (a, b, out) = (
-        dense(types.a, layout.a, m, k),
-        dense(types.b, layout.b, k, n),
-        dense(types.out, Major::Row, m, n),
-    );
     let tiled = plan.tiled(choice);
+    let [of_a, of_b] = Side::BOTH.map(|side| {
+        if plan.spec.batch.repeats(side) {
+            batches
+        } else {
+            1
+        }
+    });
+    let (a, b, out) = (
+        dense(types.a, layout.a, m, k).repeated(of_a),
+        dense(types.b, layout.b, k, n).repeated(of_b),
+        dense(types.out, Major::Row, m, n / tiled.output.pairing()).repeated(of_a),
+    );
     for (side, matrix) in Side::BOTH.into_iter().zip([a, b]) {
         let kernel = tiled.copy(side);
         let Some(copy) = matrix.copy(kernel, 0) else {
@@ -348,6 +399,8 @@ fn describe_memory(
     }
     let problem = Problem {
         shape,
+        batches,
+        group_ends: 0,
         a,
         b,
         out,
@@ -363,11 +416,14 @@ fn describe_memory(
         ),
     )?;
 
-    let bytes: f64 = [a, b, out]
-        .iter()
-        .map(|it| it.line_bytes() as f64 * f64::from(it.lines))
-        .sum();
-    let arithmetic = 2.0 * f64::from(m) * f64::from(n) * f64::from(k)
+    // An expert with no rows is not read.
+    let b = b.repeated(if plan.spec.batch == Batch::Grouped {
+        of_b.min(m)
+    } else {
+        of_b
+    });
+    let bytes: f64 = [a, b, out].iter().map(|it| it.bytes() as f64).sum();
+    let arithmetic = 2.0 * f64::from(of_a) * f64::from(m) * f64::from(n) * f64::from(k)
         / Machine::H100_FLOPS
         / if tiled.arithmetic.is_fp8() { 2.0 } else { 1.0 };
     let memory = bytes / Machine::H100_BYTES;

@@ -1,9 +1,9 @@
 //! Which kernels a declaration embeds.
 
-use super::Arithmetic;
 use super::tiled::{Misfit, Recipe, Scheme, TiledPlan};
+use super::{Arithmetic, OutputPlan};
 use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS};
-use crate::{Determinism, Reduction, Spec, Tile};
+use crate::{Batch, Determinism, Reduction, Spec, Tile};
 
 const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Scheme) -> Recipe {
     Recipe {
@@ -63,6 +63,9 @@ const DECODING: &[Recipe] = &[
     usual((16, 64, 256), (1, 1), Scheme::Cluster),
 ];
 
+/// A long epilogue, or programs that come and go, are compiled into the kernels of these tiles alone.
+const FEW: [(u32, u32); 3] = [(128, 128), (64, 64), (16, 64)];
+
 /// For a stated number of stages that none of the usual tiles has room for.
 const SMALLEST: Recipe = usual((64, 64, 16), (1, 1), Scheme::Whole);
 
@@ -70,7 +73,7 @@ const SMALLEST: Recipe = usual((64, 64, 16), (1, 1), Scheme::Whole);
 pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
     let arithmetic = Arithmetic::of(spec);
     let recipes = match spec.tile {
-        None => automatic(&arithmetic),
+        None => automatic(spec, &arithmetic),
         Some(tile) => {
             let schemes = [
                 Scheme::Whole,
@@ -106,7 +109,7 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
     Ok(family)
 }
 
-fn automatic(arithmetic: &Arithmetic) -> Vec<Recipe> {
+fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Recipe> {
     let table = if arithmetic.step.is_some() {
         PROMOTING
     } else {
@@ -127,6 +130,19 @@ fn automatic(arithmetic: &Arithmetic) -> Vec<Recipe> {
             tile: Tile { k, ..recipe.tile },
             ..recipe
         }));
+    }
+    if spec.batch == Batch::Grouped {
+        // One launch, and no copy of every expert's weights.
+        let expands = |it: &Recipe| arithmetic.can_decode() && it.tile.m > MMA_ROWS;
+        recipes.retain(|it| !it.scheme.uses_workspace() && !expands(it));
+        // Tiles that share `b` would lie in one group, and leave twice as many rows idle at its end.
+        recipes
+            .iter_mut()
+            .for_each(|it| it.sharing = (1, it.sharing.0 * it.sharing.1));
+    }
+    if OutputPlan::of(spec).is_rolled() {
+        recipes.retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.scheme.uses_workspace());
+        recipes.iter_mut().for_each(|it| it.sharing = (1, 1));
     }
     recipes
 }
@@ -160,7 +176,7 @@ fn of_tile(spec: &Spec, tile: Tile, scheme: Scheme) -> Recipe {
         _ if Recipe::is_skinny(spec, tile) => (1, 1),
         Scheme::Cluster => (1, 1),
         // A pair shares the loads of the tile's longer side.
-        _ if tile.n >= tile.m => (2, 1),
+        _ if tile.n >= tile.m && spec.batch != Batch::Grouped => (2, 1),
         _ => (1, 2),
     };
     usual((tile.m, tile.n, tile.k), sharing, scheme)

@@ -1,8 +1,8 @@
 //! The numbers of the small kernels that run before and after a multiplication.
 
-use super::{Arithmetic, Param, Route, ScaleParams, ScaleRole};
+use super::{Arithmetic, OutputPlan, Param, Route, ScaleParams, ScaleRole, SharedMap};
 use crate::hardware::{TMA_ALIGNMENT, WARP_THREADS};
-use crate::{DType, Operand, Resources, Scale, ScaleLayout, Side};
+use crate::{Batch, DType, Operand, Resources, Scale, ScaleLayout, Side};
 
 pub const HELPER_THREADS: u32 = 256;
 
@@ -13,9 +13,10 @@ pub(super) const RESOURCES: Resources = Resources {
 };
 
 /// A *unit* is four adjacent sums. Several lanes share one when it has many pieces.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ReducePlan {
-    pub(crate) out: DType,
+    pub(crate) output: OutputPlan,
+    pub(crate) params: Vec<Param>,
 }
 
 impl ReducePlan {
@@ -28,9 +29,7 @@ impl ReducePlan {
     pub(crate) const UNITS_A_THREAD: u32 = 2;
     pub(crate) const PIECES_AT_ONCE: u32 = Self::LOADS / Self::UNITS_A_THREAD;
 
-    pub(crate) const PARAMS: &[Param] = &[
-        Param::Out,
-        Param::OutPitch,
+    const PARAMS: &[Param] = &[
         Param::Partials,
         Param::M,
         Param::N,
@@ -49,6 +48,19 @@ impl ReducePlan {
         Param::Sharers,
         Param::CtasPerTile,
     ];
+
+    pub(super) fn new(output: OutputPlan) -> Self {
+        let fixed = Self::PARAMS.iter().chain(Param::of_schedule(output.batch));
+        let params = output.params().chain(fixed.copied()).collect();
+        Self { output, params }
+    }
+
+    pub(super) fn resources(&self) -> Resources {
+        Resources {
+            shared_bytes: SharedMap::group_table_bytes(self.output.batch),
+            ..RESOURCES
+        }
+    }
 
     /// The lanes that share a unit. Two units side by side fill a sector, so at most half a warp.
     /// This fixes the order of the sum, and so it may depend on nothing but the count.
@@ -138,7 +150,7 @@ impl CopyPlan {
         }
     }
 
-    pub(crate) fn params(self) -> impl Iterator<Item = Param> {
+    pub(crate) fn params(self, batch: Batch) -> impl Iterator<Item = Param> {
         use Param::*;
         let (own, folded) = match self {
             Self::Repack(_) => (Some(TargetLength), None),
@@ -157,11 +169,18 @@ impl CopyPlan {
             SourceLength,
             Segments,
         ];
-        common.into_iter().chain(own).chain(
-            folded
-                .into_iter()
-                .flat_map(|it| ScaleParams::LONE.needed(it)),
-        )
+        let is_batched = batch != Batch::Single;
+        let of_batches = [SourceStride, TargetStride, CtasPerBatch]
+            .into_iter()
+            .filter(move |_| is_batched);
+        let of_scales = folded
+            .into_iter()
+            .flat_map(move |it| ScaleParams::LONE.needed(it, is_batched));
+        common
+            .into_iter()
+            .chain(own)
+            .chain(of_batches)
+            .chain(of_scales)
     }
 
     /// The pitch of a copy. Long lines start on cache lines, which TMA reads faster.

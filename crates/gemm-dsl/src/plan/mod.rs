@@ -6,6 +6,7 @@ mod explain;
 mod family;
 mod helpers;
 mod operand;
+mod output;
 mod params;
 mod partition;
 mod refusal;
@@ -17,20 +18,22 @@ mod warps;
 
 use std::str::FromStr;
 
-pub use arithmetic::{Arithmetic, Route, ScaleRole};
+pub use arithmetic::{Arithmetic, Route, ScaleRole, UniformScale};
 pub use cost::CostModel;
 pub use helpers::{CopyPlan, HELPER_THREADS, ReducePlan};
 pub use operand::OperandTile;
+pub use output::{InputParam, OutputPlan};
 pub use params::{Param, ScaleParams};
-pub use partition::Partition;
+pub use partition::{Partition, Size};
 pub use scales::{ScalePlan, StagedScales};
 pub use select::Choice;
 pub use store::{Chunk, StorePlan};
-pub use tiled::{Scheme, SharedMap, TiledPlan};
+pub use tiled::{GROUP_BLOCKS, Scheme, SharedMap, TiledPlan};
 pub use warps::Warps;
 
+use crate::ptx::ParamKind;
 use crate::spec::{Declaration, Key};
-use crate::{Arch, Determinism, Diagnostic, Resources, Side, Spec, SpecError};
+use crate::{Arch, Batch, Determinism, Diagnostic, Resources, Side, Spec, SpecError};
 
 /// The kernels of one declaration.
 #[derive(Clone, Debug)]
@@ -57,7 +60,7 @@ impl KernelPlan {
     pub fn name(&self) -> String {
         match self {
             Self::Tiled(tiled) => tiled.name(),
-            Self::Reduce(reduce) => format!("reduce_{}", reduce.out),
+            Self::Reduce(reduce) => format!("reduce_{}", reduce.output.dtype),
             Self::Copy(copy) => copy.name(),
         }
     }
@@ -71,16 +74,29 @@ impl KernelPlan {
     pub fn resources(&self) -> Resources {
         match self {
             Self::Tiled(tiled) => tiled.resources(),
-            Self::Reduce(_) | Self::Copy(_) => helpers::RESOURCES,
+            Self::Reduce(reduce) => reduce.resources(),
+            Self::Copy(_) => helpers::RESOURCES,
         }
     }
 
-    pub(crate) fn params(&self) -> Vec<Param> {
-        match self {
-            Self::Tiled(tiled) => tiled.params.clone(),
-            Self::Reduce(_) => ReducePlan::PARAMS.to_vec(),
-            Self::Copy(copy) => copy.params().collect(),
-        }
+    /// The name and kind of each parameter.
+    pub(crate) fn declarations(&self, batch: Batch) -> Vec<(String, ParamKind)> {
+        let (params, output) = match self {
+            Self::Tiled(tiled) => (
+                tiled.params.clone(),
+                tiled.writes_output().then_some(&tiled.output),
+            ),
+            Self::Reduce(reduce) => (reduce.params.clone(), Some(&reduce.output)),
+            Self::Copy(copy) => (copy.params(batch).collect(), None),
+        };
+        let fixed = params
+            .into_iter()
+            .map(Param::declaration)
+            .map(|(name, kind)| (name.to_owned(), kind));
+        let inputs = output.into_iter().flat_map(OutputPlan::input_params);
+        fixed
+            .chain(inputs.map(|name| (name, ParamKind::U64)))
+            .collect()
     }
 }
 
@@ -88,9 +104,7 @@ impl Plan {
     fn new(mut spec: Spec, family: Vec<TiledPlan>) -> Self {
         spec.determinism
             .take_if(|stated| *stated == Determinism::Repeatable);
-        let reduce = KernelPlan::Reduce(ReducePlan {
-            out: spec.precision.out,
-        });
+        let reduce = KernelPlan::Reduce(ReducePlan::new(OutputPlan::of(&spec)));
         let reduce = family
             .iter()
             .any(|tiled| tiled.scheme.uses_workspace())

@@ -2,7 +2,7 @@
 
 use super::{ScaleRole, Scheme, TiledPlan};
 use crate::ptx::ParamKind;
-use crate::{Operand, ScaleLayout, Side};
+use crate::{Batch, Operand, ScaleLayout, Side};
 
 macro_rules! params {
     ($($(#[$doc:meta])* $variant:ident: $kind:ident = $name:literal,)*) => {
@@ -31,6 +31,10 @@ params! {
     Out: U64 = "out",
     /// In bytes, as every pitch is.
     OutPitch: U64 = "out_pitch",
+    /// From one batch to the next, in bytes, as every stride is.
+    OutStride: U64 = "out_stride",
+    /// Half of N, where the epilogue is gated.
+    OutColumns: U32 = "out_columns",
     /// The first slot of partial sums in the workspace.
     Partials: U64 = "partials",
     M: U32 = "m",
@@ -45,20 +49,32 @@ params! {
     /// The K blocks to bring into L2 while the kernel before still runs.
     Prefetch: U32 = "prefetch_blocks",
 
+    /// The batches, or the experts.
+    Batches: U32 = "batches",
+    /// The last batch of an operand's tensor map, which is its first if it is broadcast.
+    LastBatchA: U32 = "last_batch_a",
+    LastBatchB: U32 = "last_batch_b",
+    GroupEnds: U64 = "group_ends",
+
     // See `ScaleParams`.
     ScaleA: U64 = "scale_a",
     ScaleARowStride: U64 = "scale_a_row_stride",
     ScaleAColumnStride: U64 = "scale_a_column_stride",
+    ScaleABatchStride: U64 = "scale_a_batch_stride",
     ScaleB: U64 = "scale_b",
     ScaleBRowStride: U64 = "scale_b_row_stride",
     ScaleBColumnStride: U64 = "scale_b_column_stride",
+    ScaleBBatchStride: U64 = "scale_b_batch_stride",
     Scale: U64 = "scale",
     ScaleRowStride: U64 = "scale_row_stride",
     ScaleColumnStride: U64 = "scale_column_stride",
+    ScaleBatchStride: U64 = "scale_batch_stride",
     /// 1 if the scales to fold into `b` come in aligned pairs along K, which one load can take.
     PairedScales: U32 = "paired_scales",
     GlobalScaleA: U64 = "global_scale_a",
     GlobalScaleB: U64 = "global_scale_b",
+    GlobalScaleAStride: U64 = "global_scale_a_stride",
+    GlobalScaleBStride: U64 = "global_scale_b_stride",
 
     // The fields of `Partition`.
     TilesM: U32 = "tiles_m",
@@ -87,6 +103,9 @@ params! {
     SourcePitch: U64 = "source_pitch",
     Target: U64 = "target",
     TargetPitch: U64 = "target_pitch",
+    SourceStride: U64 = "source_stride",
+    TargetStride: U64 = "target_stride",
+    CtasPerBatch: U32 = "ctas_per_batch",
     Lines: U32 = "lines",
     /// The elements to read from each line. The rest of the target's line becomes zero.
     SourceLength: U32 = "source_length",
@@ -104,6 +123,7 @@ pub struct ScaleParams {
     pub address: Param,
     pub row_stride: Param,
     pub column_stride: Param,
+    pub batch_stride: Param,
 }
 
 impl ScaleParams {
@@ -112,15 +132,17 @@ impl ScaleParams {
         address: Param::Scale,
         row_stride: Param::ScaleRowStride,
         column_stride: Param::ScaleColumnStride,
+        batch_stride: Param::ScaleBatchStride,
     };
 
     /// Those that a kernel reads to find any scale of an operand.
-    pub fn needed(self, operand: Operand) -> impl Iterator<Item = Param> {
+    pub fn needed(self, operand: Operand, has_batches: bool) -> impl Iterator<Item = Param> {
         let has_columns =
             operand.scale.block_depth().is_some() && operand.scale_layout == ScaleLayout::Strided;
         [self.address, self.row_stride]
             .into_iter()
             .chain(has_columns.then_some(self.column_stride))
+            .chain(has_batches.then_some(self.batch_stride))
     }
 }
 
@@ -130,22 +152,34 @@ impl Param {
     }
 
     pub fn scales(side: Side) -> ScaleParams {
-        let [address, row_stride, column_stride] = side.of([
+        let [address, row_stride, column_stride, batch_stride] = side.of([
             [
                 Self::ScaleA,
                 Self::ScaleARowStride,
                 Self::ScaleAColumnStride,
+                Self::ScaleABatchStride,
             ],
             [
                 Self::ScaleB,
                 Self::ScaleBRowStride,
                 Self::ScaleBColumnStride,
+                Self::ScaleBBatchStride,
             ],
         ]);
         ScaleParams {
             address,
             row_stride,
             column_stride,
+            batch_stride,
+        }
+    }
+
+    /// What a kernel needs to find a tile's batch or expert.
+    pub fn of_schedule(batch: Batch) -> &'static [Self] {
+        match batch {
+            Batch::Single => &[],
+            Batch::Strided => &[Self::Batches],
+            Batch::Grouped => &[Self::Batches, Self::GroupEnds],
         }
     }
 }
@@ -155,12 +189,13 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
     use Param::*;
     let (scheme, store, staged) = (plan.scheme, plan.store.as_ref(), &plan.scales.staged);
     let has_chunk = |is_full| store.is_some_and(|store| store.chunk(is_full).is_some());
-    let writes_output = store.is_some() || scheme == Scheme::Cluster;
-    let groups: [(bool, &[Param]); 16] = [
+    let (writes_output, batch) = (plan.writes_output(), plan.output.batch);
+    let of_output: Vec<_> = plan.output.params().collect();
+    let groups: [(bool, &[Param]); 19] = [
         (true, &[MapA, MapB]),
         (has_chunk(true), &[MapOut]),
         (has_chunk(false), &[MapOutTail]),
-        (writes_output, &[Out, OutPitch]),
+        (writes_output, &of_output),
         (
             writes_output || staged.iter().any(|scales| scales.side == Side::B),
             &[N],
@@ -193,6 +228,9 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
             &[WholeTiles, TileLength, SpanLength, Spans],
         ),
         (scheme.uses_workspace(), &[SlotRows, Partials]),
+        (true, Param::of_schedule(batch)),
+        (batch.repeats(Side::A), &[LastBatchA]),
+        (batch.repeats(Side::B), &[LastBatchB]),
     ];
     let fixed = groups
         .into_iter()
@@ -200,11 +238,13 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
         .flat_map(|group| group.1)
         .copied();
     fixed
-        .chain(
-            staged
-                .iter()
-                .flat_map(|scales| Param::scales(scales.side).needed(scales.operand)),
-        )
-        .chain(plan.arithmetic.uniform_scales().map(|(address, _)| address))
+        .chain(staged.iter().flat_map(|scales| {
+            Param::scales(scales.side).needed(scales.operand, batch.repeats(scales.side))
+        }))
+        .chain(plan.arithmetic.uniform_scales().flat_map(|scale| {
+            [scale.address]
+                .into_iter()
+                .chain(batch.repeats(scale.side).then_some(scale.batch_stride))
+        }))
         .collect()
 }

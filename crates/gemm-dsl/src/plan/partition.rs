@@ -1,8 +1,8 @@
 //! How a shape is cut into items of work.
 
 use super::{ReducePlan, Scheme, TiledPlan};
-use crate::Shape;
 use crate::hardware::Machine;
+use crate::{Batch, Shape};
 
 /// The rows or columns of the output that one band of the raster spans. A wave of 128x256 tiles
 /// then covers a square, which needs the least of `a` and `b` from memory.
@@ -14,6 +14,21 @@ const NARROWEST: u32 = 16;
 /// A shorter span of stream-K would cost more to write out than to sum.
 const SHORTEST_SPAN: u32 = 4;
 
+/// All that the choice of a kernel knows of a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    /// The shape of each batch. If it is grouped, M counts the rows of all groups.
+    pub shape: Shape,
+    /// The batches, or the experts.
+    pub batches: u32,
+}
+
+impl From<Shape> for Size {
+    fn from(shape: Shape) -> Self {
+        Self { shape, batches: 1 }
+    }
+}
+
 /// A tile here is a *cluster tile*: the tiles of the CTAs that share loads, side by side.
 ///
 /// The first `whole_tiles` are summed in one go. The rest are laid end to end, each `tile_length`
@@ -21,8 +36,12 @@ const SHORTEST_SPAN: u32 = 4;
 /// *slot* of the workspace. Stream-K measures lengths in K blocks, and an even split in pieces.
 #[derive(Clone, Copy, Debug)]
 pub struct Partition {
+    /// If it is grouped, the most that the groups can have together. Only the kernel knows how many
+    /// they do have, and it skips the rest.
     pub tiles_m: u32,
     pub tiles_n: u32,
+    /// How many times over there are that many tiles.
+    pub batches: u32,
     /// The columns of a tile, which a kernel that narrows has fewer of than it could.
     pub tile_columns: u32,
     /// Whether consecutive tiles lie in one row, and so share `a`, or in one column.
@@ -45,15 +64,40 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(plan: &TiledPlan, shape: Shape, splits: u32, machine: Machine) -> Self {
+    pub fn new(plan: &TiledPlan, size: Size, splits: u32, machine: Machine) -> Self {
+        let Size { shape, batches } = size;
+        if plan.output.batch != Batch::Grouped {
+            return Self::of_batches(plan, size, splits, machine);
+        }
+        // Each group may start a tile early and end one late, but has a row in each of its tiles.
+        let (m, rows) = (u64::from(shape.m), plan.cluster_tile()[0]);
+        let slack = u64::from(rows + plan.output.group_alignment - 2);
+        let most = ((m + u64::from(batches).min(m) * slack) / u64::from(rows)).min(m);
+        Self::of_tiles(plan, shape, [most as u32, 1], splits, machine)
+    }
+
+    /// For batches of one shape, whatever the plan's mode.
+    pub fn of_batches(plan: &TiledPlan, size: Size, splits: u32, machine: Machine) -> Self {
+        let tiles_m = size.shape.m.div_ceil(plan.cluster_tile()[0]);
+        Self::of_tiles(plan, size.shape, [tiles_m, size.batches], splits, machine)
+    }
+
+    fn of_tiles(
+        plan: &TiledPlan,
+        shape: Shape,
+        [tiles_m, batches]: [u32; 2],
+        splits: u32,
+        machine: Machine,
+    ) -> Self {
         let [rows, widest] = plan.cluster_tile();
+        let tile_rows = u64::from(tiles_m) * u64::from(batches);
         let columns = if plan.narrows {
-            narrowed(plan, shape, splits, machine)
+            narrowed(plan, tile_rows, shape.n, splits, machine)
         } else {
             widest
         };
-        let (tiles_m, tiles_n) = (shape.m.div_ceil(rows), shape.n.div_ceil(columns));
-        let tiles = u64::from(tiles_m) * u64::from(tiles_n);
+        let tiles_n = shape.n.div_ceil(columns);
+        let tiles = tile_count(tiles_m, tiles_n, batches);
         let blocks = shape.k.div_ceil(plan.tile.k);
         // Through the workspace, a split with no K blocks would only add a slot of zeros.
         let splits = if plan.scheme.uses_workspace() {
@@ -61,7 +105,9 @@ impl Partition {
         } else {
             splits
         };
-        let runs_along_rows = merges_more_along_rows(plan, tiles_m, tiles_n);
+        // A group has few rows of tiles, which share each part of its `b` best side by side.
+        let runs_along_rows =
+            plan.output.batch != Batch::Grouped && merges_more_along_rows(plan, tiles_m, tiles_n);
         let (side, count) = if runs_along_rows {
             (columns, tiles_n)
         } else {
@@ -70,6 +116,7 @@ impl Partition {
         let even = Self {
             tiles_m,
             tiles_n,
+            batches,
             tile_columns: columns,
             runs_along_rows,
             band: (BAND_ELEMENTS / side).min(count).max(1),
@@ -104,8 +151,8 @@ impl Partition {
     /// No span is longer than a tile, so each has two pieces at most, and those are its items.
     fn streamed(self, plan: &TiledPlan, machine: Machine) -> Self {
         let wave = u64::from(machine.resident_clusters(plan.sharing_ctas()));
-        // The skinny kernel has no way to the output but through slots.
-        let rest = if plan.is_skinny {
+        // A kernel with no TMA stores has no way to the output but through slots.
+        let rest = if plan.store.is_none() {
             self.tiles()
         } else {
             self.tiles() % wave
@@ -128,7 +175,7 @@ impl Partition {
     }
 
     pub fn tiles(&self) -> u64 {
-        u64::from(self.tiles_m) * u64::from(self.tiles_n)
+        tile_count(self.tiles_m, self.tiles_n, self.batches)
     }
 
     /// The turns that clusters take: tiles, splits of tiles, or spans.
@@ -151,6 +198,13 @@ impl Partition {
     }
 }
 
+/// Capped far above what any launch may have, so that sums of such counts cannot overflow.
+fn tile_count(tiles_m: u32, tiles_n: u32, batches: u32) -> u64 {
+    (u64::from(tiles_m) * u64::from(tiles_n))
+        .saturating_mul(batches.into())
+        .min(1 << 60)
+}
+
 /// Neighbours' requests for one line merge on the way to L2, unless they are multicast. So the
 /// raster runs the way in which neighbours request fewer different rows of the operands.
 fn merges_more_along_rows(plan: &TiledPlan, tiles_m: u32, tiles_n: u32) -> bool {
@@ -167,11 +221,11 @@ fn merges_more_along_rows(plan: &TiledPlan, tiles_m: u32, tiles_n: u32) -> bool 
 }
 
 /// The fewest columns a tile that take no more waves than the full tile would.
-fn narrowed(plan: &TiledPlan, shape: Shape, splits: u32, machine: Machine) -> u32 {
+fn narrowed(plan: &TiledPlan, tile_rows: u64, n: u32, splits: u32, machine: Machine) -> u32 {
     let wave = u64::from(machine.resident_clusters(plan.cluster_size(splits)));
-    let tiles_m = u64::from(shape.m.div_ceil(plan.tile.m)).max(1);
-    let room = (tiles_m * u64::from(shape.n.div_ceil(plan.tile.n))).next_multiple_of(wave);
-    let columns = u64::from(shape.n).div_ceil((room / tiles_m).max(1)) as u32;
+    let tile_rows = tile_rows.clamp(1, u32::MAX.into());
+    let room = (tile_rows * u64::from(n.div_ceil(plan.tile.n))).next_multiple_of(wave);
+    let columns = u64::from(n).div_ceil((room / tile_rows).max(1)) as u32;
     columns
         .next_multiple_of(TiledPlan::NARROWING_STEP)
         .max(NARROWEST)

@@ -1,10 +1,10 @@
 //! Picks a kernel and a split for a shape: a pure function of the shape and the GPU.
 
-use super::{CostModel, KernelPlan, Partition, Plan, Scheme, TiledPlan};
+use super::{CostModel, KernelPlan, Partition, Plan, Scheme, Size, TiledPlan};
 use crate::hardware::{Machine, PORTABLE_CLUSTER_CTAS};
-use crate::{Determinism, Shape};
+use crate::{Batch, Determinism, Shape};
 
-/// A batch-invariant split may not depend on M, so it is chosen as if M were this.
+/// A batch-invariant split may not depend on M, so it is chosen as if M were this, in one batch.
 const INVARIANT_M: u32 = 64;
 /// `auto` gives a split through the workspace at most this many waves of items.
 const MOST_WAVES: u64 = 2;
@@ -12,6 +12,9 @@ const MOST_WAVES: u64 = 2;
 /// Up to this M, a `b` that can be decoded in registers is never expanded. Such launches then need no
 /// workspace for it.
 const ALWAYS_DECODED_M: u32 = 64;
+
+/// The host never sees the groups. It expects them to be like these, over their mean.
+const GROUP_SIZES: [f64; 6] = [0.5, 0.7, 0.9, 1.1, 1.3, 1.5];
 
 /// One way to run a shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,43 +37,52 @@ impl Choice {
 
 impl Plan {
     /// The way that the cost model expects to be fastest.
-    pub fn select(&self, shape: Shape, machine: Machine) -> Choice {
-        self.cheapest(shape, machine, self.choices(shape, machine))
+    pub fn select(&self, size: impl Into<Size>, machine: Machine) -> Choice {
+        let size = size.into();
+        self.cheapest(size, machine, self.choices(size, machine))
     }
 
     /// Every way to run a shape that the declaration allows. There is at least one.
-    pub fn choices(&self, shape: Shape, machine: Machine) -> impl Iterator<Item = Choice> {
-        let invariant = self.invariant_splits(shape, machine);
-        self.choices_with(shape, machine, invariant)
+    pub fn choices(&self, size: impl Into<Size>, machine: Machine) -> impl Iterator<Item = Choice> {
+        let size = size.into();
+        self.choices_with(size, machine, self.invariant_splits(size.shape, machine))
     }
 
     /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
     pub fn estimate(
         &self,
-        shape: Shape,
+        size: impl Into<Size>,
         choice: Choice,
         machine: Machine,
         model: &CostModel,
     ) -> f64 {
-        let tiled = self.tiled(choice);
-        model.time(
-            tiled,
-            shape,
-            &Partition::new(tiled, shape, choice.splits, machine),
-            machine,
-        )
+        let (size, tiled) = (size.into(), self.tiled(choice));
+        let time = |size: Size| {
+            model.time(
+                tiled,
+                size.shape,
+                &Partition::of_batches(tiled, size, choice.splits, machine),
+                machine,
+            )
+        };
+        match self.spec.batch {
+            Batch::Grouped => {
+                likely_groups(size).map(time).iter().sum::<f64>() / GROUP_SIZES.len() as f64
+            }
+            _ => time(size),
+        }
     }
 
-    /// The most slots that any M up to this shape's can need, in bytes.
-    pub(crate) fn most_slot_bytes(&self, shape: Shape, machine: Machine) -> u64 {
-        let invariant = self.invariant_splits(shape, machine);
+    /// The most slots that any M up to this one's can need, in bytes.
+    pub(crate) fn most_slot_bytes(&self, size: Size, machine: Machine) -> u64 {
+        let invariant = self.invariant_splits(size.shape, machine);
         let bytes = |tiled: &TiledPlan| {
             let fixed = tiled.splits.or(invariant);
-            let partition = Partition::new(tiled, shape, fixed.unwrap_or(1), machine);
+            let partition = Partition::new(tiled, size, fixed.unwrap_or(1), machine);
             let wave = u64::from(machine.resident_clusters(tiled.sharing_ctas()));
             let slots = match tiled.scheme {
                 Scheme::Whole | Scheme::Cluster => 0,
-                Scheme::StreamK if tiled.is_skinny => partition.spans + partition.tiles(),
+                Scheme::StreamK if tiled.store.is_none() => partition.spans + partition.tiles(),
                 Scheme::StreamK => wave + partition.tiles().min(wave),
                 Scheme::TwoPhase if !tiled.serves_any_shape(&self.spec) => MOST_WAVES * wave,
                 Scheme::TwoPhase if fixed.is_none() => partition.slots.max(MOST_WAVES * wave),
@@ -78,7 +90,7 @@ impl Plan {
             };
             slots.saturating_mul(tiled.slot_bytes(&partition))
         };
-        let is_usable = |tiled: &&TiledPlan| self.may_run(tiled, shape);
+        let is_usable = |tiled: &&TiledPlan| self.may_run(tiled, size.shape);
         self.family()
             .filter(is_usable)
             .map(bytes)
@@ -95,11 +107,11 @@ impl Plan {
 
     pub(crate) fn cheapest(
         &self,
-        shape: Shape,
+        size: Size,
         machine: Machine,
         choices: impl Iterator<Item = Choice>,
     ) -> Choice {
-        let timed = choices.map(|it| (self.estimate(shape, it, machine, &CostModel::H100), it));
+        let timed = choices.map(|it| (self.estimate(size, it, machine, &CostModel::H100), it));
         let best = timed.min_by(|x, y| x.0.total_cmp(&y.0));
         best.expect("a family has a kernel that serves any shape").1
     }
@@ -107,8 +119,9 @@ impl Plan {
     /// Whether `auto` may take a kernel for this M, or a lower one. It leaves those alone whose
     /// workspace would needlessly grow with the output, or with `b`.
     pub(crate) fn may_run(&self, tiled: &TiledPlan, shape: Shape) -> bool {
-        let streams_every_tile =
-            tiled.scheme == Scheme::StreamK && tiled.is_skinny && self.spec.reduction.is_none();
+        let streams_every_tile = tiled.scheme == Scheme::StreamK
+            && tiled.store.is_none()
+            && self.spec.reduction.is_none();
         let decodes_any = |other: &TiledPlan| other.decodes() && other.serves_any_shape(&self.spec);
         let expands_needlessly =
             shape.m <= ALWAYS_DECODED_M && !tiled.decodes() && self.family().any(decodes_any);
@@ -116,12 +129,13 @@ impl Plan {
     }
 
     fn invariant_splits(&self, shape: Shape, machine: Machine) -> Option<u32> {
-        let shape = Shape {
+        let size = Shape {
             m: INVARIANT_M,
             ..shape
-        };
+        }
+        .into();
         let choose = || {
-            self.cheapest(shape, machine, self.choices_with(shape, machine, None))
+            self.cheapest(size, machine, self.choices_with(size, machine, None))
                 .splits
         };
         (self.spec.determinism == Some(Determinism::BatchInvariant)).then(choose)
@@ -129,12 +143,12 @@ impl Plan {
 
     fn choices_with(
         &self,
-        shape: Shape,
+        size: Size,
         machine: Machine,
         only: Option<u32>,
     ) -> impl Iterator<Item = Choice> {
         self.family().enumerate().flat_map(move |(kernel, tiled)| {
-            let counts = self.split_counts(tiled, shape, machine, only);
+            let counts = self.split_counts(tiled, size, machine, only);
             counts
                 .into_iter()
                 .map(move |splits| Choice { kernel, splits })
@@ -144,18 +158,18 @@ impl Plan {
     fn split_counts(
         &self,
         tiled: &TiledPlan,
-        shape: Shape,
+        size: Size,
         machine: Machine,
         only: Option<u32>,
     ) -> arrayvec::ArrayVec<u32, 8> {
-        let unsplit = Partition::new(tiled, shape, 1, machine);
+        let unsplit = Partition::new(tiled, size, 1, machine);
         let wave = u64::from(machine.resident_clusters(tiled.sharing_ctas()));
         let most_in_cluster = (PORTABLE_CLUSTER_CTAS / tiled.sharing_ctas()).max(1);
         let is_optional = !tiled.serves_any_shape(&self.spec);
         let mut counts = arrayvec::ArrayVec::new();
         match (tiled.scheme, tiled.splits.or(only)) {
             (Scheme::StreamK, _) if is_optional && unsplit.split_tiles() == 0 => {}
-            _ if !self.may_run(tiled, shape) => {}
+            _ if !self.may_run(tiled, size.shape) => {}
             (Scheme::Cluster, Some(count)) if tiled.splits.is_none() && count > most_in_cluster => {
             }
             (_, Some(count)) => counts.push(count),
@@ -175,6 +189,28 @@ impl Plan {
         }
         counts
     }
+}
+
+/// Equal batches that stand for the groups that are not empty, were rows to go to experts at random.
+fn likely_groups(Size { shape, batches }: Size) -> [Size; GROUP_SIZES.len()] {
+    let (m, experts) = (f64::from(shape.m), f64::from(batches.max(1)));
+    let used = (experts * (1.0 - (1.0 - 1.0 / experts).powf(m)))
+        .round()
+        .max(1.0);
+    GROUP_SIZES.map(|share| {
+        let rows = if batches > 1 {
+            (share * m / used).ceil().min(m)
+        } else {
+            m
+        };
+        Size {
+            shape: Shape {
+                m: rows as u32,
+                ..shape
+            },
+            batches: used as u32,
+        }
+    })
 }
 
 impl TiledPlan {

@@ -1,10 +1,10 @@
 //! How a warp's sums reach the output: in chunks, each through shared memory and one TMA store.
 
-use super::Warps;
-use crate::DType;
+use super::{OutputPlan, Warps};
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 
-/// A warp's sixteen rows of a wgmma, and up to 128 bytes of each.
+/// A warp's sixteen rows of a wgmma, and up to 128 bytes of each. Its columns are those that the
+/// epilogue leaves.
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk {
     /// Which of the warpgroup's runs of 64 rows it lies in.
@@ -12,6 +12,8 @@ pub struct Chunk {
     pub column: u32,
     pub columns: u32,
     pub element_bytes: u32,
+    /// The columns of the wgmma that make one of the chunk.
+    pub pairing: u32,
     /// Whether those rows are columns of the output.
     pub is_transposed: bool,
 }
@@ -66,8 +68,9 @@ impl Chunk {
 
 #[derive(Clone, Debug)]
 pub struct StorePlan {
-    pub dtype: DType,
     pub is_transposed: bool,
+    /// The runs of 8 columns of a wgmma that go through the epilogue together.
+    pub eights_at_once: u32,
     /// Stored as soon as the tile is summed, while the tensor cores wait.
     pub immediate: Vec<Chunk>,
     /// Held in registers, and stored during the next tile's K loop.
@@ -77,13 +80,16 @@ pub struct StorePlan {
 }
 
 impl StorePlan {
-    pub fn new(dtype: DType, warps: &Warps, is_transposed: bool, buffers: u32) -> Self {
-        let Warps {
-            slabs,
-            width,
-            spare,
-            ..
-        } = *warps;
+    pub fn new(
+        output: &OutputPlan,
+        warps: &Warps,
+        is_transposed: bool,
+        eights_at_once: u32,
+        buffers: u32,
+    ) -> Self {
+        let Warps { slabs, spare, .. } = *warps;
+        let (dtype, pairing) = (output.dtype, output.pairing());
+        let width = warps.width / pairing;
         let full = Chunk::FULL_ROW_BYTES / dtype.bytes();
         let mut immediate = Vec::new();
         for slab in 0..slabs {
@@ -92,6 +98,7 @@ impl StorePlan {
                 column,
                 columns: full.min(width - column),
                 element_bytes: dtype.bytes(),
+                pairing,
                 is_transposed,
             }));
         }
@@ -103,8 +110,8 @@ impl StorePlan {
         let count = immediate.iter().rev().take_while(fits).count();
         let deferred = immediate.split_off(immediate.len() - count);
         Self {
-            dtype,
             is_transposed,
+            eights_at_once,
             immediate,
             deferred,
             buffers,

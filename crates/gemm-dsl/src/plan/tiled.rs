@@ -1,9 +1,12 @@
 //! The numbers of the wide and skinny kernels: their operands, their parts and the map of shared memory.
 
 use super::warps::{Needs, Warps};
-use super::{Arithmetic, Chunk, CopyPlan, OperandTile, Param, Route, ScalePlan, StorePlan, params};
+use super::{
+    Arithmetic, Chunk, CopyPlan, OperandTile, OutputPlan, Param, Route, ScalePlan, StorePlan,
+    params,
+};
 use crate::hardware::{MMA_ROWS, SHARED_BYTES, WARP_THREADS, WARPGROUP_THREADS};
-use crate::{Precision, Resources, Side, Spec, Tile};
+use crate::{Batch, Determinism, Precision, Resources, Side, Spec, Tile};
 
 /// A consumer frees a stage only once it has started on the next.
 pub const MIN_STAGES: u32 = 2;
@@ -13,6 +16,8 @@ const MAX_AUTO_STAGES: u32 = 10;
 const ENOUGH_STAGES: u32 = 4;
 /// The period of the widest swizzle.
 const STAGE_ALIGNMENT: u32 = 1024;
+/// The runs of experts for which a grouped kernel notes where they start: one for each lane of a warp.
+pub const GROUP_BLOCKS: u32 = WARP_THREADS;
 
 /// How a kernel's sums reach the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +92,7 @@ pub struct SharedMap {
     pub scale_bytes: u32,
     pub full_barriers: u32,
     pub empty_barriers: u32,
+    pub group_table: u32,
     pub total: u32,
 }
 
@@ -96,6 +102,7 @@ pub struct TiledPlan {
     pub(crate) precision: Precision,
     pub(crate) arithmetic: Arithmetic,
     pub(crate) routes: [Route; 2],
+    pub(crate) output: OutputPlan,
 
     pub(crate) tile: Tile,
     pub(crate) cluster_m: u32,
@@ -129,10 +136,11 @@ impl TiledPlan {
         let Recipe {
             tile,
             sharing: (cluster_m, cluster_n),
-            scheme,
-            splits,
+            mut scheme,
+            mut splits,
             ..
         } = recipe;
+        let output = OutputPlan::of(spec);
         let (precision, is_skinny) = (spec.precision, Recipe::is_skinny(spec, tile));
         let arithmetic = Arithmetic::of(spec);
         let is_swapped =
@@ -163,7 +171,11 @@ impl TiledPlan {
         let is_alone = scheme == Scheme::Cluster && cluster_m * cluster_n == 1;
         let narrows = is_skinny && is_alone && !b.is_mn_major && spec.tile.is_none();
         let alignments = [
-            tile.m,
+            if spec.batch == Batch::Grouped {
+                1
+            } else {
+                tile.m
+            },
             if narrows {
                 Self::NARROWING_STEP
             } else {
@@ -185,9 +197,21 @@ impl TiledPlan {
             decodes: routes.contains(&Route::Decoded),
 
             steps: arithmetic.step.map(|step| tile.k.div_ceil(step)),
+            batch_registers: if spec.batch == Batch::Single { 0 } else { 4 },
         })?;
 
-        let stores_by_tma = !is_skinny && matches!(scheme, Scheme::Whole | Scheme::StreamK);
+        let could_store = !is_skinny && matches!(scheme, Scheme::Whole | Scheme::StreamK);
+        let eights_at_once = output
+            .eights_at_once(&warps, is_swapped)
+            .filter(|_| could_store);
+        let stores_by_tma = eights_at_once.is_some();
+        if scheme == Scheme::Whole && !stores_by_tma {
+            // The sums then leave through shared memory, as those of a cluster do, which may as well split K.
+            scheme = Scheme::Cluster;
+            let is_fixed = spec.cluster.is_some_and(|it| it.k.is_some())
+                || spec.determinism == Some(Determinism::BatchInvariant);
+            splits.take_if(|_| spec.reduction.is_none() && !is_fixed);
+        }
         let storing_warps = if stores_by_tma {
             warps.consumers * WARPGROUP_THREADS / WARP_THREADS
         } else {
@@ -204,12 +228,14 @@ impl TiledPlan {
                 stages,
                 sums_bytes,
                 storing_warps * buffers,
+                SharedMap::group_table_bytes(spec.batch),
             )
         };
         // Promotion leaves no registers to defer stores in, so a buffer for each chunk is worth more
         // than a deep pipeline.
-        let chunks =
-            warps.slabs * (warps.width * precision.out.bytes()).div_ceil(Chunk::FULL_ROW_BYTES);
+        let chunks = warps.slabs
+            * (warps.width / output.pairing() * precision.out.bytes())
+                .div_ceil(Chunk::FULL_ROW_BYTES);
         let (least, most) = match arithmetic.step {
             Some(_) => (
                 (1..=chunks)
@@ -231,12 +257,13 @@ impl TiledPlan {
             total_bytes,
         })?;
 
-        let store =
-            stores_by_tma.then(|| StorePlan::new(precision.out, &warps, is_swapped, buffers));
+        let store = eights_at_once
+            .map(|eights| StorePlan::new(&output, &warps, is_swapped, eights, buffers));
         let mut this = Self {
             precision,
             arithmetic,
             routes,
+            output,
             tile,
             cluster_m,
             cluster_n,
@@ -282,6 +309,11 @@ impl TiledPlan {
     /// `auto` goes through the workspace only where there are too few tiles to fill the GPU.
     pub(crate) fn serves_any_shape(&self, spec: &Spec) -> bool {
         spec.reduction.is_some() || !self.scheme.uses_workspace()
+    }
+
+    /// Whether it finishes any sums itself, and not all through the reduce kernel.
+    pub(crate) fn writes_output(&self) -> bool {
+        self.store.is_some() || self.scheme == Scheme::Cluster
     }
 
     /// The CTAs that share loads: the cluster's M times its N.
@@ -361,18 +393,27 @@ fn shared_pitch(tile: Tile, is_swapped: bool) -> u32 {
 impl SharedMap {
     pub const BARRIER_BYTES: u32 = 8;
 
+    /// Each block of experts has its first row of tiles and its first row, and a count of all tiles follows.
+    pub const GROUP_ENTRY_BYTES: u32 = 8;
+
+    pub fn group_table_bytes(batch: Batch) -> u32 {
+        u32::from(batch == Batch::Grouped) * (GROUP_BLOCKS + 1) * Self::GROUP_ENTRY_BYTES
+    }
+
     /// The map, or else the bytes that it would need.
     fn new(
         [stage_bytes, scale_bytes]: [u32; 2],
         stages: u32,
         sums_bytes: u32,
         buffers: u32,
+        table_bytes: u32,
     ) -> Result<Self, u64> {
         let staging = (u64::from(stages) * u64::from(stage_bytes)).max(sums_bytes.into());
         let scales = staging + u64::from(buffers * Chunk::BUFFER_BYTES);
         let full_barriers = scales + u64::from(stages) * u64::from(scale_bytes);
         let barriers = u64::from(stages) * u64::from(Self::BARRIER_BYTES);
-        let total = full_barriers + 2 * barriers;
+        let group_table = full_barriers + 2 * barriers;
+        let total = group_table + u64::from(table_bytes);
         if total > SHARED_BYTES.into() {
             return Err(total);
         }
@@ -383,6 +424,7 @@ impl SharedMap {
             scale_bytes,
             full_barriers: full_barriers as u32,
             empty_barriers: (full_barriers + barriers) as u32,
+            group_table: group_table as u32,
             total: total as u32,
         })
     }

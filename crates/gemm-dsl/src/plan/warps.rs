@@ -37,6 +37,8 @@ pub struct Needs<'a> {
     pub decodes: bool,
     /// The steps of a K block, if sums are promoted.
     pub steps: Option<u32>,
+    /// What a consumer keeps of a tile's batch or group.
+    pub batch_registers: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +59,8 @@ pub struct Warps {
     pub preloads_scales: bool,
     /// A consumer's registers that are left, for deferred stores.
     pub spare: u32,
+    /// Those that hold no sums, and so are free for the epilogue between two tiles.
+    pub idle: u32,
 }
 
 impl Warps {
@@ -124,7 +128,8 @@ impl Warps {
             steps_at_once,
             registers,
             preloads_scales,
-            spare: spare - (steps_at_once - 1) * each,
+            spare: (spare - (steps_at_once - 1) * each).saturating_sub(needs.batch_registers),
+            idle: (limit - sums).saturating_sub(needs.batch_registers),
         })
     }
 }

@@ -131,7 +131,19 @@ impl Ptx {
         values
     }
 
-    /// Loads 1, 2 or 4 bytes, zero-extended, where `wanted`, and gives 0 elsewhere.
+    /// Loads 1, 2 or 4 bytes, zero-extended.
+    pub fn load_bytes(&self, from: Global, bytes: u32) -> Reg<u32> {
+        let value = self.temporary();
+        let op = Op::LoadNarrow {
+            space: Space::Global,
+            bytes,
+            reads_ahead: false,
+        };
+        self.emit(op, vec![operand(value), from.into()]);
+        value
+    }
+
+    /// The same where `wanted`, and gives 0 elsewhere.
     pub fn load_bytes_if<A: Address>(&self, wanted: Reg<bool>, from: A, bytes: u32) -> Reg<u32> {
         self.load_narrow(wanted, from, bytes, false)
     }

@@ -19,5 +19,6 @@ pub use instructions::{Address, Global, MmaRows, Peer, Shared, TensorBox, Tensor
 pub use ir::{ParamKind, Reg, Special};
 pub use op::{Cmp, FloatCmp, Mma};
 pub use sample::SampleModule;
+pub use site::SiteOperands;
 pub use stub::{Stub, write_scope};
 pub use verify::{Violation, verify};

@@ -28,7 +28,7 @@ pub struct TooLarge(u32, u32);
 
 impl Plan {
     /// The launches, whose kernels are indices into [`Plan::modules`].
-    pub fn launches(&self, problem: &Problem) -> Result<ArrayVec<Launch, 3>, TooLarge> {
+    pub fn launches(&self, problem: &Problem) -> Result<ArrayVec<Launch<'static>, 3>, TooLarge> {
         let arguments = self.arguments(problem);
         let Arguments { rows, k, .. } = arguments;
         let tiles = rows.div_ceil(TILE).checked_mul(arguments.tiles_across);
@@ -42,6 +42,7 @@ impl Plan {
                 grid: Grid::Exactly(ctas),
                 cluster_size: 1,
                 arguments: arguments.in_order().collect(),
+                inputs: &[],
             }));
         };
         let survey = self.kernels().iter().position(|&it| it == Kernel::Survey);

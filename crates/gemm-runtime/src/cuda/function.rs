@@ -92,8 +92,16 @@ impl Function {
             });
         }
         let pointer = |value: &mut Value| std::ptr::from_mut(value).cast::<c_void>();
-        let mut pointers: ArrayVec<_, { Launch::MAX_ARGUMENTS }> =
-            values.iter_mut().map(pointer).collect();
+        let mut pointers =
+            ArrayVec::<_, { Launch::MAX_ARGUMENTS + Launch::MAX_INPUT_WORDS }>::new();
+        pointers.extend(values.iter_mut().map(pointer));
+        // The driver only reads them.
+        pointers.extend(
+            launch
+                .inputs
+                .iter()
+                .map(|word| std::ptr::from_ref(word).cast_mut().cast()),
+        );
         let mut attributes = ArrayVec::<_, 3>::new();
         attributes.extend(may_overlap.then(dependent_launch));
         // A kernel of single CTAs starts sooner with no cluster at all.

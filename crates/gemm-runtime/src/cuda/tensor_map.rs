@@ -28,20 +28,20 @@ pub fn encode(map: &TensorMap) -> Result<CUtensorMap> {
         32 => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
         _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
     };
-    let sizes = [matrix.line_length, matrix.lines].map(u64::from);
+    let sizes = [matrix.line_length, matrix.lines, matrix.batches.count].map(u64::from);
     let mut encoded = CUtensorMap { opaque: [0; 16] };
-    // SAFETY: the arrays have the lengths that a rank of 2 calls for, and the driver only records
+    // SAFETY: the arrays are long enough for a rank of 2 or 3, and the driver only records
     // the device address.
     let status = unsafe {
         sys::cuTensorMapEncodeTiled(
             &raw mut encoded,
             data_type,
-            2,
+            map.rank(),
             matrix.address as *mut _,
             sizes.as_ptr(),
-            [matrix.pitch_bytes].as_ptr(),
-            map.box_size.as_ptr(),
-            [1, 1].as_ptr(),
+            [matrix.pitch_bytes, matrix.batches.stride_bytes].as_ptr(),
+            [map.box_size[0], map.box_size[1], 1].as_ptr(),
+            [1; 3].as_ptr(),
             Interleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
             Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,

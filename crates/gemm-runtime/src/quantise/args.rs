@@ -79,6 +79,17 @@ impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
 
         let [scales, global] =
             [&self.scales, &self.global_scale].map(|it| it.as_ref().map(as_scales));
+        let of_scales = |scales: Option<AnyScales>| scales.map_or(1, |it| it.batches.count);
+        let counts = [
+            ("input", input.batches.count),
+            ("out", out.batches.count),
+            ("scales", of_scales(scales)),
+            ("global_scale", of_scales(global)),
+            ("given_scale", of_scales(self.given_scale)),
+        ];
+        if let Some((name, count)) = counts.into_iter().find(|it| it.1 != 1) {
+            return Err(mismatch(name, format!("{count} batches"), "one matrix"));
+        }
         if global.is_some() && !recipe.scale().has_global() {
             let needed = format!("left out, since `{recipe}` scaling has no global scale");
             return Err(mismatch("global_scale", "given", needed));
@@ -135,7 +146,7 @@ impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
         };
         match (scale.size, scale.dtype) {
             ([1, 1], DType::F32) => Ok(scale.at(0)),
-            _ => Err(mismatch(name, describe(scale), "1x1 f32")),
+            _ => Err(mismatch(name, scale.describe(), "1x1 f32")),
         }
     }
 }
@@ -157,7 +168,7 @@ fn block_scales(
         _ => (scales.size == shape).then(|| scales.at(0)),
     };
     given.and_then(oriented).ok_or_else(|| {
-        let mut got = given.map_or_else(|| "missing".to_owned(), describe);
+        let mut got = given.map_or_else(|| "missing".to_owned(), |it| it.describe());
         let mut needed = format!("{}x{} {dtype}", shape[0], shape[1]);
         if recipe.is_swizzled() {
             needed = format!("{} dense values, such as {needed}", count(shape));
@@ -174,8 +185,4 @@ fn block_scales(
 fn as_scales<'a>(view: &'a AnyViewMut) -> AnyScales<'a> {
     let (source, extent) = (view.sink.source(), view.extent);
     AnyView { source, extent }.into()
-}
-
-fn describe(scales: AnyScales) -> String {
-    format!("{}x{} {}", scales.size[0], scales.size[1], scales.dtype)
 }

@@ -5,6 +5,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use gemm_dsl::{DType, Major, Matrix};
 
+use super::Batches;
 use crate::{Error, Result};
 
 /// Contiguous lines (rows or columns), a pitch apart. All counts are in elements.
@@ -14,6 +15,7 @@ pub struct Extent {
     pub major: Major,
     pub rows: usize,
     pub cols: usize,
+    pub batches: Batches,
     pub(super) offset: usize,
     pitch: usize,
 }
@@ -25,42 +27,78 @@ impl Extent {
             major: Major::Row,
             rows,
             cols,
+            batches: Batches::ONE,
             offset: 0,
             pitch: cols,
         }
     }
 
-    /// Places a dense extent in memory of `len` elements.
-    pub fn within(self, len: usize, offset: usize, pitch: usize) -> Result<Self> {
-        let Self { rows, cols, .. } = self;
-        let span = match rows.min(cols) {
-            0 => 0,
-            _ => (rows as u128 - 1) * pitch as u128 + cols as u128,
-        };
-        let needed = offset as u128 + span;
+    /// Row-major matrices in memory of `len` elements.
+    pub fn within(
+        dtype: DType,
+        len: usize,
+        offset: usize,
+        [count, rows, cols]: [usize; 3],
+        [stride, pitch]: [usize; 2],
+    ) -> Result<Self> {
+        let batches = Batches { count, stride };
+        let needed = batches
+            .span([rows, cols], [pitch, 1])
+            .saturating_add(offset as u128);
         if needed > len as u128 {
             return Err(Error::memory(format!(
-                "a {rows}x{cols} view at offset {offset} with a pitch of {pitch} needs {needed} \
-                 elements, and its memory has {len}"
+                "a {rows}x{cols} view at offset {offset} with a pitch of {pitch}{batches} needs \
+                 {needed} elements, and its memory has {len}"
             )));
         }
-        let pitch = if rows > 1 && cols > 0 { pitch } else { cols };
         Ok(Self {
             offset,
+            pitch: if rows > 1 && cols > 0 && count > 0 {
+                pitch
+            } else {
+                cols
+            },
+            batches,
+            ..Self::dense(dtype, rows, cols)
+        })
+    }
+
+    /// The rows of a row-major extent, as `count` matrices.
+    pub fn batched(self, count: usize) -> Result<Self> {
+        let (batches, rows) = self.batches.cut(count, self.rows, self.pitch)?;
+        let pitch = if rows > 1 { self.pitch } else { self.cols };
+        Ok(Self {
+            rows,
             pitch,
+            batches,
             ..self
         })
     }
 
-    /// Refuses a row-major extent in which two elements share an address.
+    /// Refuses a row-major extent in which two elements may share an address. Batches either follow
+    /// one another, or lie side by side within the pitch.
     pub fn disjoint(self) -> Result<Self> {
         let Self {
-            rows, cols, pitch, ..
+            rows,
+            cols,
+            pitch,
+            batches,
+            ..
         } = self;
         if pitch < cols {
             return Err(Error::memory(format!(
                 "the rows of a mutable {rows}x{cols} view overlap: its pitch is {pitch}, and needs \
                  to be at least {cols}"
+            )));
+        }
+        let Batches { count, stride } = batches;
+        let one = Batches::ONE.span([rows, cols], [pitch, 1]);
+        let interleave = stride >= cols && batches.span([1, cols], [0, 1]) <= pitch as u128;
+        if count > 1 && (stride as u128) < one && !interleave {
+            return Err(Error::memory(format!(
+                "the {count} batches of a mutable {rows}x{cols} view overlap: their stride is \
+                 {stride}, and needs to be at least {one}, or else to set them side by side within \
+                 the pitch of {pitch}"
             )));
         }
         Ok(self)
@@ -91,7 +129,7 @@ impl Extent {
         );
         let (line, within) = self.by_line(rows.start, cols.start);
         // An empty slice may start past the end, where its offset could overflow.
-        let is_empty = rows.is_empty() || cols.is_empty();
+        let is_empty = rows.is_empty() || cols.is_empty() || self.batches.count == 0;
         let offset = self.offset
             + if is_empty {
                 0
@@ -116,6 +154,7 @@ impl Extent {
             lines: lines as u32,
             line_length: line_length as u32,
             pitch_bytes: bytes(self.pitch),
+            batches: self.batches.of(self.dtype),
         }
     }
 
@@ -172,9 +211,9 @@ impl fmt::Debug for Extent {
             ..
         } = self;
         let layout = super::describe(self.major);
-        write!(
-            f,
-            "{rows}x{cols} {dtype}, {layout}, offset {offset}, pitch {pitch}"
-        )
+        let batches = self.batches;
+        write!(f, "{rows}x{cols} {dtype}{batches}")?;
+        let comma = if batches.count == 1 { "," } else { "" };
+        write!(f, "{comma} {layout}, offset {offset}, pitch {pitch}")
     }
 }

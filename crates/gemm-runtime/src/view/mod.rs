@@ -1,6 +1,8 @@
 //! Borrowed matrices. Safe code cannot make one that reaches outside its memory.
 
+mod batches;
 mod extent;
+mod group_ends;
 mod memory;
 mod read;
 mod scales;
@@ -8,8 +10,10 @@ mod write;
 
 use gemm_dsl::Major;
 
+pub use batches::Batches;
 pub use extent::Extent;
-pub use memory::{Memory, MemoryMut, Sink, Source};
+pub use group_ends::GroupEnds;
+pub use memory::{Lease, Memory, MemoryMut, Sink, Source};
 pub use read::{AnyView, View};
 pub use scales::{AnyScales, Scales};
 pub use write::{AnyViewMut, ViewMut};

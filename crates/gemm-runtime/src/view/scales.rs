@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use gemm_dsl::{DType, ScaleGrid};
 
-use super::{AnyView, Memory, Source, View};
+use super::{AnyView, Batches, Memory, Source, View};
 use crate::{Buffer, Element, Error, Result};
 
 /// The scales of one operand, borrowed from device memory at any two strides.
@@ -27,6 +27,7 @@ pub struct AnyScales<'a> {
     pub(crate) source: Source<'a>,
     pub(crate) dtype: DType,
     pub(crate) size: [usize; 2],
+    pub(crate) batches: Batches,
     offset: usize,
     strides: [usize; 2],
 }
@@ -41,22 +42,34 @@ impl<'a, T: Element> Scales<'a, T> {
         cols: usize,
         strides: [usize; 2],
     ) -> Result<Self> {
-        let reach = |count: usize, stride: usize| (count as u128 - 1) * stride as u128;
-        let span = match rows.min(cols) {
-            0 => 0,
-            _ => reach(rows, strides[0]).saturating_add(reach(cols, strides[1]) + 1),
-        };
-        let (needed, len) = (span.saturating_add(offset as u128), memory.elements());
+        Self::strided_batches(memory, offset, [1, rows, cols], [0, strides[0], strides[1]])
+    }
+
+    /// The scales of several matrices. `size` is their number, rows and columns, and `strides` count
+    /// the elements from one of each to the next.
+    pub fn strided_batches(
+        memory: &'a impl Memory<T>,
+        offset: usize,
+        size: [usize; 3],
+        strides: [usize; 3],
+    ) -> Result<Self> {
+        let ([count, rows, cols], [stride, strides @ ..]) = (size, strides);
+        let batches = Batches { count, stride };
+        let needed = batches
+            .span([rows, cols], strides)
+            .saturating_add(offset as u128);
+        let len = memory.elements();
         if needed > len as u128 {
             return Err(Error::memory(format!(
-                "{rows}x{cols} scales at offset {offset} with strides of {strides:?} need {needed} \
-                 elements, and their memory has {len}"
+                "{rows}x{cols} scales at offset {offset} with strides of {strides:?}{batches} need \
+                 {needed} elements, and their memory has {len}"
             )));
         }
         let scales = AnyScales {
             source: memory.source(),
             dtype: T::DTYPE,
             size: [rows, cols],
+            batches,
             offset,
             strides,
         };
@@ -65,6 +78,21 @@ impl<'a, T: Element> Scales<'a, T> {
 }
 
 impl<T> Scales<'_, T> {
+    /// The rows as the scales of `count` matrices, one after another.
+    pub fn batched(mut self, count: usize) -> Result<Self> {
+        let scales = &mut self.0;
+        (scales.batches, scales.size[0]) =
+            scales
+                .batches
+                .cut(count, scales.size[0], scales.strides[0])?;
+        Ok(self)
+    }
+
+    /// The number of matrices that they are for. The other methods are about the scales of each.
+    pub fn batches(&self) -> usize {
+        self.0.batches.count
+    }
+
     /// The transpose, over the same memory.
     #[must_use]
     pub fn t(self) -> Self {
@@ -87,6 +115,39 @@ impl AnyScales<'_> {
         self.size.reverse();
         self.strides.reverse();
         self
+    }
+
+    /// As a column of `len` in each batch, if that is what they are. A vector may lie either way, and
+    /// a lone matrix may have a row for each of `batches`.
+    pub(crate) fn as_vectors(self, len: usize, batches: Option<usize>) -> Option<Self> {
+        let is_stack =
+            |it: &Self| it.batches.count == 1 && Some(it.size) == batches.map(|count| [count, len]);
+        let stack = || {
+            // So may one value for each batch.
+            let stack = [self, self.transposed()]
+                .into_iter()
+                .take(if len == 1 { 2 } else { 1 })
+                .find(is_stack)?;
+            let (count, stride) = (stack.size[0], stack.strides[0]);
+            Some(Self {
+                size: [len, 1],
+                batches: Batches { count, stride },
+                ..stack.transposed()
+            })
+        };
+        [self, self.transposed()]
+            .into_iter()
+            .find(|it| it.size == [len, 1])
+            .or_else(stack)
+    }
+
+    /// Its size and type, for messages.
+    pub(crate) fn describe(&self) -> String {
+        let [rows, cols] = self.size;
+        match self.batches.count {
+            1 => format!("{rows}x{cols} {}", self.dtype),
+            count => format!("{count} batches of {rows}x{cols} {}", self.dtype),
+        }
     }
 
     /// Whether one row follows another, with nothing between any two scales.
@@ -112,6 +173,7 @@ impl AnyScales<'_> {
             address: base.wrapping_add(bytes(self.offset)),
             size: self.size.map(|count| count as u64),
             stride_bytes: [stride(0), stride(1)],
+            batches: self.batches.of(self.dtype),
         }
     }
 }
@@ -130,6 +192,7 @@ impl<'a> From<AnyView<'a>> for AnyScales<'a> {
             source,
             dtype: extent.dtype,
             size: [extent.rows, extent.cols],
+            batches: extent.batches,
             offset: extent.offset,
             strides: extent.strides(),
         }
@@ -176,9 +239,11 @@ impl fmt::Debug for AnyScales<'_> {
             strides,
             ..
         } = self;
+        let batches = self.batches;
+        let comma = if batches.count == 1 { "," } else { "" };
         write!(
             f,
-            "Scales({rows}x{cols} {dtype}, offset {offset}, strides {strides:?})"
+            "Scales({rows}x{cols} {dtype}{batches}{comma} offset {offset}, strides {strides:?})"
         )
     }
 }

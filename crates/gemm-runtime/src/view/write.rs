@@ -31,8 +31,19 @@ impl<'a, T: Element> ViewMut<'a, T> {
         cols: usize,
         pitch: usize,
     ) -> Result<Self> {
-        let extent =
-            Extent::dense(T::DTYPE, rows, cols).within(memory.elements(), offset, pitch)?;
+        Self::strided_batches(memory, offset, [1, rows, cols], [0, pitch])
+    }
+
+    /// Several matrices. `size` is their number, rows and columns, and `strides` count the elements
+    /// from one matrix to the next, and from one row to the next.
+    /// They may follow one another, or lie side by side within the pitch, as attention heads do.
+    pub fn strided_batches(
+        memory: &'a mut impl MemoryMut<T>,
+        offset: usize,
+        size: [usize; 3],
+        strides: [usize; 2],
+    ) -> Result<Self> {
+        let extent = Extent::within(T::DTYPE, memory.elements(), offset, size, strides)?;
         Ok(Self::from_parts(memory.sink(), extent.disjoint()?))
     }
 
@@ -51,11 +62,32 @@ impl<'a, T: Element> ViewMut<'a, T> {
         cols: usize,
         pitch: usize,
     ) -> Result<Self> {
-        let extent = Extent::dense(T::DTYPE, rows, cols).within(isize::MAX as usize, 0, pitch)?;
+        // SAFETY: the caller promises the same of these rows.
+        unsafe { Self::from_raw_batches(device, address, [1, rows, cols], [0, pitch]) }
+    }
+
+    /// As [`strided_batches`](Self::strided_batches), from a device address.
+    ///
+    /// # Safety
+    ///
+    /// As for [`from_raw_parts`](Self::from_raw_parts), for the rows of every matrix.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_raw_batches(
+        device: &Device,
+        address: u64,
+        size: [usize; 3],
+        strides: [usize; 2],
+    ) -> Result<Self> {
+        let extent = Extent::within(T::DTYPE, isize::MAX as usize, 0, size, strides)?;
         Ok(Self::from_parts(
             Sink::Address(device.home(), address),
             extent.disjoint()?,
         ))
+    }
+
+    /// The rows as `count` matrices of equal height, one after another.
+    pub fn batched(self, count: usize) -> Result<Self> {
+        Ok(Self::from_parts(self.0.sink, self.0.extent.batched(count)?))
     }
 
     pub(crate) fn whole(memory: &'a mut impl MemoryMut<T>, rows: usize, cols: usize) -> Self {
@@ -115,6 +147,11 @@ impl<'a, T, L: Layout> ViewMut<'a, T, L> {
     /// The number of columns.
     pub fn cols(&self) -> usize {
         self.0.extent.cols
+    }
+
+    /// The number of matrices. The other methods are about each of them.
+    pub fn batches(&self) -> usize {
+        self.0.extent.batches.count
     }
 }
 

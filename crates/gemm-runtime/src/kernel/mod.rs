@@ -1,16 +1,21 @@
 //! A declaration loaded for a device.
 
+mod load;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use gemm_dsl::{Choice, Launches, Major, Shape};
+use arrayvec::ArrayVec;
+use gemm_dsl::epilogue::Epilogue;
+use gemm_dsl::{Choice, InputValue, InputWords, Launches, Major, Shape, Size};
+pub use load::load_embedded;
 
-use crate::args::{Operands, place};
+use crate::args::{Operands, inputs, place};
 use crate::device::{Backend, Home};
 use crate::function::{Function, check_home};
 use crate::selection::Selection;
-use crate::view::Sink;
+use crate::view::{Lease, Sink};
 use crate::{Args, Device, Error, MemoryMut, Module, Result, Spec, cuda, simulator};
 
 /// A loaded declaration, whose operands are checked at launch. Clones share the compiled code.
@@ -50,41 +55,6 @@ enum Scratch<'a> {
 }
 
 impl Kernel {
-    /// Generates the declaration's modules and compiles them all, in parallel if the driver can.
-    pub fn load(device: &Device, spec: &Spec) -> Result<Self> {
-        Self::load_lazy(device, spec)?.compiled(device)
-    }
-
-    /// As [`load`](Self::load), but compiles each module at the first launch that needs it.
-    pub fn load_lazy(device: &Device, spec: &Spec) -> Result<Self> {
-        Self::new(device, spec.clone(), spec.modules()?.into())
-    }
-
-    /// Loads your own edit of the declaration's PTX: one text for each of [`Spec::modules`].
-    ///
-    /// # Safety
-    ///
-    /// Each text must keep its module's entry name and parameters. On a GPU it must also touch no
-    /// memory that the original would not. The simulator checks that, so there any text is sound.
-    #[allow(unsafe_code)]
-    pub unsafe fn load_with_ptx(device: &Device, spec: &Spec, ptx: &[&str]) -> Result<Self> {
-        let modules = spec.modules()?;
-        if modules.len() != ptx.len() {
-            let texts = |count| format!("{count} texts");
-            let (got, needed) = (texts(ptx.len()), texts(modules.len()));
-            return Err(Error::Mismatch {
-                operand: "ptx",
-                got,
-                needed,
-            });
-        }
-        let edited = modules
-            .into_iter()
-            .zip(ptx)
-            .map(|(module, ptx)| module.with_ptx(ptx));
-        Self::new(device, spec.clone(), edited.collect())?.compiled(device)
-    }
-
     /// The declaration.
     pub fn spec(&self) -> &Spec {
         &self.0.spec
@@ -121,11 +91,11 @@ impl Kernel {
 
     /// Every way that the declaration can run a shape, for measuring them.
     #[doc(hidden)]
-    pub fn choices(&self, shape: Shape) -> Vec<Choice> {
+    pub fn choices(&self, size: impl Into<Size>) -> Vec<Choice> {
         self.0
             .spec
             .plan()
-            .choices(shape, self.0.selection.machine)
+            .choices(size, self.0.selection.machine)
             .collect()
     }
 
@@ -139,7 +109,7 @@ impl Kernel {
         choice: Choice,
     ) -> Result<()> {
         if !self
-            .choices(args.operands().check(&self.0.spec.plan().spec)?.shape)
+            .choices(args.operands().check(&self.0.spec.plan().spec)?.size())
             .contains(&choice)
         {
             let (got, needed) = (format!("{choice:?}"), "one of this shape's".to_owned());
@@ -164,8 +134,17 @@ impl Kernel {
         let mut problem = args.operands().check(&plan.spec)?;
         check_home("kernel", self.0.home, device)?;
         args.operands().check_memory(device)?;
+        let Args {
+            a,
+            b,
+            out,
+            scales,
+            group_ends,
+            inputs: given,
+        } = args;
+        let mut inputs = inputs::Checked::new();
+        inputs::check(&plan.spec, &problem, given.as_slice(), &mut inputs)?;
 
-        let Args { a, b, out, scales } = args;
         let stream = device.stream().map(|stream| &**stream);
         let leases = [
             a.source.lease(stream),
@@ -180,7 +159,20 @@ impl Kernel {
                 .each_ref()
                 .map(|lease| lease.as_ref().map_or(0, |lease| lease.0)),
         );
-        let choice = choice.unwrap_or_else(|| selection.choose(plan, problem.shape));
+        let ends_lease = group_ends.map(|ends| ends.source.lease(stream));
+        problem.group_ends = ends_lease.as_ref().map_or(0, |lease| lease.0);
+        let mut input_leases = ArrayVec::<Lease, { Epilogue::MAX_INPUTS }>::new();
+        for input in &mut inputs {
+            if let (InputValue::Memory(grid), Some(source)) = input {
+                let lease = source.lease(stream);
+                grid.address = grid.address.wrapping_add(lease.0);
+                input_leases.push(lease);
+            }
+        }
+        let values = || inputs.iter().map(|input| input.0);
+        let mut words = InputWords::new();
+        plan.input_words(&problem, values(), &mut words);
+        let choice = choice.unwrap_or_else(|| selection.choose(plan, problem.size()));
         let job = plan.job(&problem, choice, selection.machine);
 
         let needed = job.workspace_bytes() as usize;
@@ -202,7 +194,7 @@ impl Kernel {
         };
 
         let mut launches = Launches::new();
-        job.launches(address, &mut launches)
+        job.launches(address, &words, &mut launches)
             .map_err(|error| Error::TooLarge {
                 problem: error.to_string(),
             })?;
@@ -211,7 +203,14 @@ impl Kernel {
             .iter()
             .try_for_each(|launch| self.function(device, launch.kernel).map(drop))?;
         for launch in &launches {
-            let regions = || simulator::regions(&problem, address..address + needed as u64);
+            let regions = || {
+                simulator::regions(
+                    &plan.spec,
+                    &problem,
+                    values(),
+                    address..address + needed as u64,
+                )
+            };
             self.function(device, launch.kernel)?
                 .launch(device, launch, regions)?;
         }
@@ -226,55 +225,6 @@ impl Kernel {
                 simulator::Allocation::dirty(machine, bytes).map(Scratch::Simulator)
             }
         }
-    }
-
-    fn new(device: &Device, spec: Spec, modules: Cow<'static, [Module]>) -> Result<Self> {
-        let mut pool = None;
-        if let Backend::Cuda(gpu) = &device.backend {
-            spec.plan()
-                .kernels
-                .iter()
-                .try_for_each(|kernel| gpu.check_arch(kernel.arch()))?;
-            pool = Some(cuda::Pool::of(gpu)?);
-        }
-        Ok(Self(Arc::new(Loaded {
-            spec,
-            home: device.home(),
-            functions: modules.iter().map(|_| OnceLock::new()).collect(),
-            modules,
-            selection: Selection::new(device.machine()),
-            pool,
-        })))
-    }
-
-    fn compiled(self, device: &Device) -> Result<Self> {
-        let compile = |index| self.function(device, index).map(drop);
-        std::thread::scope(|scope| {
-            let spawn =
-                |index| std::thread::Builder::new().spawn_scoped(scope, move || compile(index));
-            let threads: Vec<_> = (0..self.0.modules.len()).map(spawn).collect();
-            threads
-                .into_iter()
-                .enumerate()
-                .try_for_each(|(index, thread)| match thread {
-                    Ok(thread) => thread
-                        .join()
-                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                    Err(_) => compile(index),
-                })
-        })?;
-        Ok(self)
-    }
-
-    fn function(&self, device: &Device, index: usize) -> Result<&Function> {
-        let slot = &self.0.functions[index];
-        if let Some(function) = slot.get() {
-            return Ok(function);
-        }
-        let module = &self.0.modules[index];
-        let resources = self.0.spec.plan().kernels[index].resources();
-        let function = Function::load(device, module, resources)?;
-        Ok(slot.get_or_init(|| function))
     }
 }
 
@@ -291,7 +241,7 @@ impl Scratch<'_> {
 pub fn workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize> {
     let (plan, selection) = (kernel.0.spec.plan(), &kernel.0.selection);
     let problem = operands.problem(&plan.spec)?;
-    let choice = selection.choose(plan, problem.shape);
+    let choice = selection.choose(plan, problem.size());
     Ok(plan
         .job(&problem, choice, selection.machine)
         .workspace_bytes() as usize)
@@ -308,21 +258,6 @@ pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>, max_m: usize
         Major::Col => problem.a.line_length = m.div_ceil(problem.a.dtype.packing()),
     }
     Ok(plan.max_workspace_bytes(&problem, machine) as usize)
-}
-
-#[doc(hidden)]
-pub fn load_embedded(
-    device: &Device,
-    declaration: &str,
-    modules: &'static [Module],
-    is_lazy: bool,
-) -> Result<Kernel> {
-    let kernel = Kernel::new(device, declaration.parse()?, modules.into())?;
-    if is_lazy {
-        Ok(kernel)
-    } else {
-        kernel.compiled(device)
-    }
 }
 
 impl fmt::Debug for Kernel {

@@ -1,0 +1,45 @@
+//! An epilogue's operands -> its result.
+
+use std::ops::Range;
+
+use super::place::Owner;
+use crate::epilogue::Body;
+use crate::plan::OutputPlan;
+use crate::ptx::{Cmp, Ptx, Reg, SiteOperands};
+
+pub fn evaluate(ptx: &Ptx, output: &OutputPlan, owner: Owner, operands: &[Reg<f32>]) -> Reg<f32> {
+    let Some(epilogue) = &output.epilogue else {
+        return operands[0];
+    };
+    match epilogue.body {
+        Body::Expression(ref expression) => expression.lower(ptx, operands)[0],
+        Body::Injected(count) => {
+            ptx.comment("Run the batch's program.");
+            let named = epilogue
+                .operand_names
+                .iter()
+                .cloned()
+                .zip(operands.iter().copied());
+            let operands = ptx.site_operands(named.collect());
+            let site = owner
+                .batch
+                .map_or_else(|| ptx.copy(0), |batch| ptx.rem_by(batch, count));
+            dispatch(ptx, site, 0..count, &operands);
+            operands.result
+        }
+    }
+}
+
+/// Branches to one of some sites, by halving them.
+fn dispatch(ptx: &Ptx, site: Reg<u32>, sites: Range<u32>, operands: &SiteOperands) {
+    if sites.len() == 1 {
+        return ptx.site(&format!("epilogue_{}", sites.start), operands);
+    }
+    let middle = sites.start.midpoint(sites.end);
+    ptx.if_else(
+        "later_site",
+        ptx.test(site, Cmp::Lt, middle),
+        || dispatch(ptx, site, sites.start..middle, operands),
+        || dispatch(ptx, site, middle..sites.end, operands),
+    );
+}

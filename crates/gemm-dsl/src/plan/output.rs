@@ -1,0 +1,216 @@
+//! What all kernels of a declaration do with finished sums: the epilogue, and where its result goes.
+
+use super::{Arithmetic, Param, Warps};
+use crate::epilogue::{Body, Epilogue, Input, InputKind};
+use crate::hardware::TMA_ALIGNMENT;
+use crate::{Batch, DType, Side, Spec};
+
+/// An epilogue with more instructions for each sum runs in a loop. Copied for each of a thread's sums,
+/// it would overfill the instruction cache.
+const MOST_UNROLLED: u32 = 48;
+/// The inputs whose values a thread holds for each of its units, while it adds their pieces.
+const MOST_LOADED_AHEAD: u32 = 4;
+/// How many of a consumer's scratch registers are free between tiles.
+const FREE_SCRATCH: u32 = 8;
+
+#[derive(Clone, Debug)]
+pub struct OutputPlan {
+    pub dtype: DType,
+    pub epilogue: Option<Epilogue>,
+    pub batch: Batch,
+    /// A group's first tile starts at a multiple of this many rows, and so perhaps before the group.
+    pub group_alignment: u32,
+}
+
+/// A parameter that one input of the epilogue has. Strides are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputParam {
+    /// A scalar's bits, or else an address.
+    Value,
+    /// From one value of a vector to the next, or one row of a matrix.
+    Stride,
+    BatchStride,
+}
+
+impl InputParam {
+    pub const MOST_OF_ONE: usize = 3;
+
+    pub fn of(kind: InputKind, batch: Batch) -> impl Iterator<Item = Self> {
+        let has_batches = match kind {
+            InputKind::Scalar => false,
+            InputKind::DeviceScalar | InputKind::PerCol => batch.repeats(Side::B),
+            InputKind::PerRow | InputKind::Matrix | InputKind::Out => batch.repeats(Side::A),
+        };
+        [
+            (Self::Value, true),
+            (Self::Stride, kind.varies()),
+            (Self::BatchStride, has_batches),
+        ]
+        .into_iter()
+        .filter_map(|(param, is_needed)| is_needed.then_some(param))
+    }
+
+    pub fn name(self, input: usize) -> String {
+        format!(
+            "input_{input}{}",
+            ["", "_stride", "_batch_stride"][self as usize]
+        )
+    }
+}
+
+impl InputKind {
+    /// Whether two elements of one output can have different values of it.
+    pub(crate) fn varies(self) -> bool {
+        !matches!(self, Self::Scalar | Self::DeviceScalar)
+    }
+
+    pub(crate) fn has_columns(self) -> bool {
+        self.varies() && self != Self::PerRow
+    }
+
+    pub(crate) fn is_matrix(self) -> bool {
+        matches!(self, Self::Matrix | Self::Out)
+    }
+}
+
+impl Batch {
+    /// Whether each batch may have its own of what goes with this side. Experts share out `a`'s rows.
+    pub(crate) fn repeats(self, side: Side) -> bool {
+        self == Self::Strided || (self == Self::Grouped && side == Side::B)
+    }
+}
+
+impl OutputPlan {
+    pub fn of(spec: &Spec) -> Self {
+        let arithmetic = Arithmetic::of(spec);
+        // A TMA box starts at a multiple of 16 bytes along the contiguous dimension.
+        let is_unaligned = spec.batch == Batch::Grouped && arithmetic.is_mn_major(Side::A);
+        Self {
+            dtype: spec.precision.out,
+            epilogue: spec.epilogue.clone(),
+            batch: spec.batch,
+            group_alignment: if is_unaligned {
+                TMA_ALIGNMENT / arithmetic.inputs[0].bytes()
+            } else {
+                1
+            },
+        }
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        self.epilogue.as_ref().map_or(&[], |it| &it.inputs)
+    }
+
+    /// The columns of the product that make one of the output.
+    pub fn pairing(&self) -> u32 {
+        1 + u32::from(self.epilogue.as_ref().is_some_and(|it| it.is_gated))
+    }
+
+    /// The columns of the product that make one of an input.
+    pub fn pairing_of(&self, input: &Input) -> u32 {
+        if input.is_split { 1 } else { self.pairing() }
+    }
+
+    pub fn has_matrices(&self) -> bool {
+        self.inputs().iter().any(|input| input.kind.is_matrix())
+    }
+
+    /// Whether a kernel has only one copy of the epilogue's code, in a loop.
+    pub fn is_rolled(&self) -> bool {
+        self.epilogue
+            .as_ref()
+            .is_some_and(|epilogue| match &epilogue.body {
+                Body::Expression(it) => {
+                    it.has_branches() || it.instructions() > MOST_UNROLLED * self.pairing()
+                }
+                Body::Injected(_) => true,
+            })
+    }
+
+    /// The most units that a thread may finish together, or `None` if it takes an element at a time.
+    pub fn units_at_once(&self) -> Option<u32> {
+        let varying = self
+            .inputs()
+            .iter()
+            .filter(|input| input.kind.varies())
+            .count() as u32;
+        let units = MOST_LOADED_AHEAD / varying.max(1);
+        (!self.is_rolled() && units > 0).then_some(units)
+    }
+
+    /// The parameters that say where the output lies.
+    pub fn params(&self) -> impl Iterator<Item = Param> + use<> {
+        let optional = [
+            (Param::OutColumns, self.pairing() > 1),
+            (Param::OutStride, self.batch == Batch::Strided),
+        ];
+        let optional = optional
+            .into_iter()
+            .filter_map(|(param, is_needed)| is_needed.then_some(param));
+        [Param::Out, Param::OutPitch].into_iter().chain(optional)
+    }
+
+    /// The parameter that counts the output's columns.
+    pub fn columns(&self) -> Param {
+        if self.pairing() > 1 {
+            Param::OutColumns
+        } else {
+            Param::N
+        }
+    }
+
+    /// The names of the inputs' parameters, which are 64 bits each and follow all others.
+    pub fn input_params(&self) -> impl Iterator<Item = String> {
+        let names = |(index, input): (usize, &Input)| {
+            InputParam::of(input.kind, self.batch).map(move |param| param.name(index))
+        };
+        self.inputs().iter().enumerate().flat_map(names)
+    }
+
+    /// How many runs of 8 columns of its wgmmas a consumer takes through the epilogue at a time, if
+    /// it can do so in its own registers, and then store by TMA. Otherwise it finishes units.
+    pub fn eights_at_once(&self, warps: &Warps, is_swapped: bool) -> Option<u32> {
+        let eights = warps.width / 8;
+        if self.group_alignment > 1 || self.is_rolled() {
+            return None;
+        }
+        let Some(Epilogue {
+            body: Body::Expression(expression),
+            is_gated,
+            ..
+        }) = &self.epilogue
+        else {
+            return Some(eights);
+        };
+        // Swapped, a pair lies in two threads.
+        if *is_gated
+            && (is_swapped || !(warps.width / 2 * self.dtype.bytes()).is_multiple_of(TMA_ALIGNMENT))
+        {
+            return None;
+        }
+        let (mut fixed, mut each) = (expression.registers(), 0);
+        for input in self.inputs() {
+            // A word holds a thread's two adjacent values, unless they are f32.
+            let words = if self.pairing_of(input) == 1 && input.dtype == DType::F32 {
+                2
+            } else {
+                1
+            };
+            let (always, for_eight) = match (input.kind, is_swapped) {
+                (InputKind::Scalar, _) => (0, 0),
+                (InputKind::DeviceScalar, _) => (1, 0),
+                (InputKind::PerRow, false) | (InputKind::PerCol, true) => (2 * warps.slabs, 0),
+                (InputKind::PerRow | InputKind::PerCol, _) => (2 * eights.div_ceil(8), 0),
+                (_, false) => (4 * warps.slabs + 2, 2 * warps.slabs * words),
+                (_, true) => (6, 4 * warps.slabs + 2),
+            };
+            (fixed, each) = (fixed + always, each + for_eight);
+        }
+        let room = (warps.idle + FREE_SCRATCH).checked_sub(fixed)?;
+        // ptxas overlaps the evaluations of several sums, which needs about as many registers again.
+        let most = (room.saturating_sub(FREE_SCRATCH))
+            .checked_div(each)
+            .unwrap_or(eights);
+        (most > 0).then(|| eights.div_ceil(eights.div_ceil(most)))
+    }
+}
