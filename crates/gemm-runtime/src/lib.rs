@@ -108,6 +108,7 @@ pub mod __private {
     pub use gemm_macros::declare;
 
     pub use crate::args::{Input, Operands};
+    pub use crate::compile::target::Target;
     pub use crate::cuda::search::open_library;
     pub use crate::kernel::{load_embedded as load, max_workspace_bytes, workspace_bytes};
     pub use crate::spec::{embedded_module as module, join};

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use gemm_dsl::SampleModule;
-use gemm_runtime::compile::{Cubin, Target, Worker};
+use gemm_runtime::__private::Target;
+use gemm_runtime::compile::{Cubin, Worker};
 use gemm_runtime::inject::{Generator, Program, Stubs, Template, ValueType};
 use serde::Serialize;
 use twox_hash::XxHash64;
@@ -109,6 +110,10 @@ impl<'a> Workload<'a> {
             ptx_arch.number <= cubin_arch.number,
             "--ptx-arch {ptx_arch} is newer than --cubin-arch {cubin_arch}, and PTX compiles only \
              for its own architecture or a later one"
+        );
+        ensure!(
+            ptx_arch.number >= 80,
+            "stack programs need sm_80 or later, and the PTX's target is {ptx_arch}"
         );
         let module = SampleModule {
             arch: ptx_arch.number,

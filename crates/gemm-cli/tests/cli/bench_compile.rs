@@ -128,6 +128,7 @@ fn bad_values_are_refused_and_leave_a_dump_as_it_was() {
         ("--cubin-arch sm_1", &["--cubin-arch", "such as sm_80"]),
         ("--cubin-arch sm_91", &["did not compile", "sm_91"]),
         ("--ptx-arch sm_90 --cubin-arch sm_80", &["is newer than"]),
+        ("--ptx-arch sm_75", &["sm_80 or later", "sm_75"]),
         ("--compiler nvcc", &["nvjitlink, ptxas and driver"]),
         ("--compiler driver", &["driver: no GPU"]),
         ("--dump-module 3", &["the last module is number 2"]),

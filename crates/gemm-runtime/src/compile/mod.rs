@@ -14,7 +14,7 @@
 
 mod backend;
 mod ptxas;
-mod target;
+pub(crate) mod target;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -25,8 +25,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
 pub use backend::Backend;
-#[doc(hidden)]
-pub use target::Target;
+pub(crate) use target::Target;
 pub use worker::{Cubin, Worker};
 
 use crate::{Error, Module, Result};
