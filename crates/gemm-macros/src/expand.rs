@@ -1,6 +1,7 @@
 //! A plan and its PTX -> items.
 
-use gemm_dsl::{Module, Plan};
+use gemm_dsl::epilogue::Body;
+use gemm_dsl::{Module, Plan, Spec};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Attribute, Error};
@@ -44,6 +45,40 @@ fn derives(declaration: &Declaration) -> TokenStream {
     quote!(#[derive(#(#missing),*)])
 }
 
+/// The methods that make a kernel. With an injected epilogue, they take its programs.
+fn loaders(runtime: &TokenStream, spec: &Spec) -> TokenStream {
+    let (mut parameter, mut programs, mut rest) = (quote!(), quote!(&[]), quote!());
+    let mut doc = "Compiles the kernel for a device.".to_owned();
+    if let Some(Body::Injected(sites)) = spec.epilogue.as_ref().map(|it| &it.body) {
+        doc += &format!(" Batch i runs `programs[i % {sites}]`.");
+        (parameter, programs) = (
+            quote!(programs: &[#runtime::inject::Program]),
+            quote!(programs),
+        );
+        rest = quote! {
+            /// A kernel like this one, with other programs. Only the modules that have sites are
+            /// compiled again: lazily, if this kernel's were.
+            pub fn with_programs(&self, device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
+                self.0.with_programs(device, programs).map(Self)
+            }
+        };
+    }
+    let text = spec.to_string();
+    quote! {
+        #[doc = #doc]
+        pub fn load(device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
+            #runtime::__private::load(device, #text, Self::modules(), #programs, false).map(Self)
+        }
+
+        /// As `load`, but compiles each module at the first launch that needs it.
+        pub fn load_lazy(device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
+            #runtime::__private::load(device, #text, Self::modules(), #programs, true).map(Self)
+        }
+
+        #rest
+    }
+}
+
 pub fn kernel(
     runtime: &TokenStream,
     declaration: &Declaration,
@@ -59,7 +94,7 @@ pub fn kernel(
     let (args, conditions) = (args_name(name), conditions(declaration));
     let derives = derives(declaration);
     let private = quote!(#runtime::__private);
-    let text = plan.spec.to_string();
+    let loaders = loaders(runtime, &plan.spec);
     let modules = modules.iter().map(|Module { name, arch, ptx }| {
         let arch = arch.name();
         quote!(#private::module(#name, #arch, #ptx))
@@ -98,15 +133,7 @@ pub fn kernel(
                 #private::join(Self::modules())
             }
 
-            /// Compiles the kernel for a device.
-            pub fn load(device: &#runtime::Device) -> #runtime::Result<Self> {
-                #private::load(device, #text, Self::modules(), false).map(Self)
-            }
-
-            /// As `load`, but compiles each module at the first launch that needs it.
-            pub fn load_lazy(device: &#runtime::Device) -> #runtime::Result<Self> {
-                #private::load(device, #text, Self::modules(), true).map(Self)
-            }
+            #loaders
 
             /// Queues `out = a · b` on the device's stream. If this is refused, nothing is written.
             ///

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use gemm_dsl::{Arch, Plan};
 
+use crate::inject::Template;
 use crate::{Error, Result, SpecError};
 
 /// A valid declaration. It parses from the text that [`gemm_kernel!`](crate::gemm_kernel) takes
@@ -102,9 +103,13 @@ impl Module {
         }
     }
 
-    pub(crate) fn with_ptx(self, ptx: &str) -> Self {
-        let ptx = ptx.to_owned().into();
+    pub(crate) fn with_ptx(self, ptx: String) -> Self {
+        let ptx = ptx.into();
         Self { ptx, ..self }
+    }
+
+    pub(crate) fn template(&self) -> Result<Template> {
+        Ok(Template::parse(self.ptx.clone())?)
     }
 }
 

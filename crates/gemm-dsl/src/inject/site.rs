@@ -106,12 +106,23 @@ impl Site {
         self.operands.iter().filter(|it| it.is_output())
     }
 
+    /// Whether it has the inputs that a program reads, and only outputs that a program can write.
+    pub fn check(&self, program: &Program) -> Result<(), InjectError> {
+        self.output_types(program).map(drop)
+    }
+
     /// Appends the program's stub, or nothing if the two do not fit.
     pub(super) fn write_stub(
         &self,
         program: &Program,
         ptx: &mut String,
     ) -> Result<(), InjectError> {
+        let expression = program.expression(&self.output_types(program)?);
+        self.lower(&expression).finish(ptx);
+        Ok(())
+    }
+
+    fn output_types(&self, program: &Program) -> Result<Vec<ValueType>, InjectError> {
         let refuse = |problem| InjectError::Operands {
             site: excerpt(&self.name),
             line: self.line,
@@ -131,10 +142,7 @@ impl Site {
                 ))
             })
         };
-        let types: Vec<_> = self.outputs().map(output_type).collect::<Result<_, _>>()?;
-
-        self.lower(&program.expression(&types)).finish(ptx);
-        Ok(())
+        self.outputs().map(output_type).collect()
     }
 
     /// An expression carries a u32 as the f32 with the same bits.

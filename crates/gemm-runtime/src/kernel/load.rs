@@ -1,26 +1,59 @@
 //! Makes a kernel from a declaration's modules, and compiles them.
 
-use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::code::Code;
 use super::{Kernel, Loaded};
 use crate::device::Backend;
-use crate::function::Function;
+use crate::function::{Function, check_home};
+use crate::inject::Program;
 use crate::selection::Selection;
 use crate::{Device, Error, Module, Result, Spec, cuda};
+
+/// When a kernel's modules are compiled.
+#[derive(Clone, Copy)]
+pub enum Timing {
+    Now,
+    Lazy,
+}
 
 impl Kernel {
     /// Generates the declaration's modules and compiles them all, in parallel if the driver can.
     pub fn load(device: &Device, spec: &Spec) -> Result<Self> {
-        Self::load_lazy(device, spec)?.compiled(device)
+        Self::load_with_programs(device, spec, &[])
     }
 
     /// As [`load`](Self::load), but compiles each module at the first launch that needs it.
     pub fn load_lazy(device: &Device, spec: &Spec) -> Result<Self> {
-        Self::new(device, spec.clone(), spec.modules()?.into())
+        Self::load_lazy_with_programs(device, spec, &[])
+    }
+
+    /// As [`load`](Self::load), with the P programs of an `injected(P)` epilogue, or none for any
+    /// other. Batch i runs program i % P, whose inputs are the closure's parameters.
+    pub fn load_with_programs(device: &Device, spec: &Spec, programs: &[Program]) -> Result<Self> {
+        Self::generate(device, spec, programs, Timing::Now)
+    }
+
+    /// As [`load_with_programs`](Self::load_with_programs), but compiles each module at the first
+    /// launch that needs it.
+    pub fn load_lazy_with_programs(
+        device: &Device,
+        spec: &Spec,
+        programs: &[Program],
+    ) -> Result<Self> {
+        Self::generate(device, spec, programs, Timing::Lazy)
+    }
+
+    /// A kernel like this one, with other programs. Nothing is generated or parsed again, and only
+    /// the modules that have sites are compiled: lazily, if this kernel's were.
+    pub fn with_programs(&self, device: &Device, programs: &[Program]) -> Result<Self> {
+        check_home("kernel", self.0.home, device)?;
+        let code = self.0.code.with_programs(&self.0.spec, programs)?;
+        Self::new(device, self.0.spec.clone(), code, self.0.timing)
     }
 
     /// Loads your own edit of the declaration's PTX: one text for each of [`Spec::modules`].
+    /// Any injection sites are left as the texts have them.
     ///
     /// # Safety
     ///
@@ -41,11 +74,11 @@ impl Kernel {
         let edited = modules
             .into_iter()
             .zip(ptx)
-            .map(|(module, ptx)| module.with_ptx(ptx));
-        Self::new(device, spec.clone(), edited.collect())?.compiled(device)
+            .map(|(module, ptx)| module.with_ptx((*ptx).to_owned()));
+        Self::new(device, spec.clone(), Code::verbatim(edited), Timing::Now)
     }
 
-    fn new(device: &Device, spec: Spec, modules: Cow<'static, [Module]>) -> Result<Self> {
+    fn new(device: &Device, spec: Spec, code: Code, timing: Timing) -> Result<Self> {
         let mut pool = None;
         if let Backend::Cuda(gpu) = &device.backend {
             spec.plan()
@@ -54,14 +87,28 @@ impl Kernel {
                 .try_for_each(|kernel| gpu.check_arch(kernel.arch()))?;
             pool = Some(cuda::Pool::of(gpu)?);
         }
-        Ok(Self(Arc::new(Loaded {
+        let kernel = Self(Arc::new(Loaded {
             spec,
             home: device.home(),
-            functions: modules.iter().map(|_| OnceLock::new()).collect(),
-            modules,
+            code,
+            timing,
             selection: Selection::new(device.machine()),
             pool,
-        })))
+        }));
+        match timing {
+            Timing::Now => kernel.compiled(device),
+            Timing::Lazy => Ok(kernel),
+        }
+    }
+
+    fn generate(
+        device: &Device,
+        spec: &Spec,
+        programs: &[Program],
+        timing: Timing,
+    ) -> Result<Self> {
+        let code = Code::new(spec, spec.modules()?, programs)?;
+        Self::new(device, spec.clone(), code, timing)
     }
 
     fn compiled(self, device: &Device) -> Result<Self> {
@@ -69,7 +116,7 @@ impl Kernel {
         std::thread::scope(|scope| {
             let spawn =
                 |index| std::thread::Builder::new().spawn_scoped(scope, move || compile(index));
-            let threads: Vec<_> = (0..self.0.modules.len()).map(spawn).collect();
+            let threads: Vec<_> = (0..self.0.spec.plan().kernels.len()).map(spawn).collect();
             threads
                 .into_iter()
                 .enumerate()
@@ -84,14 +131,7 @@ impl Kernel {
     }
 
     pub(super) fn function(&self, device: &Device, index: usize) -> Result<&Function> {
-        let slot = &self.0.functions[index];
-        if let Some(function) = slot.get() {
-            return Ok(function);
-        }
-        let module = &self.0.modules[index];
-        let resources = self.0.spec.plan().kernels[index].resources();
-        let function = Function::load(device, module, resources)?;
-        Ok(slot.get_or_init(|| function))
+        self.0.code.function(device, &self.0.spec, index)
     }
 }
 
@@ -100,12 +140,11 @@ pub fn load_embedded(
     device: &Device,
     declaration: &str,
     modules: &'static [Module],
+    programs: &[Program],
     is_lazy: bool,
 ) -> Result<Kernel> {
-    let kernel = Kernel::new(device, declaration.parse()?, modules.into())?;
-    if is_lazy {
-        Ok(kernel)
-    } else {
-        kernel.compiled(device)
-    }
+    let spec = declaration.parse()?;
+    let code = Code::new(&spec, modules.to_vec(), programs)?;
+    let timing = if is_lazy { Timing::Lazy } else { Timing::Now };
+    Kernel::new(device, spec, code, timing)
 }

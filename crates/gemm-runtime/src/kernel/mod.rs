@@ -1,10 +1,10 @@
 //! A declaration loaded for a device.
 
+mod code;
 mod load;
 
-use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use gemm_dsl::epilogue::Epilogue;
@@ -13,10 +13,10 @@ pub use load::load_embedded;
 
 use crate::args::{Operands, inputs, place};
 use crate::device::{Backend, Home};
-use crate::function::{Function, check_home};
+use crate::function::check_home;
 use crate::selection::Selection;
 use crate::view::{Lease, Sink};
-use crate::{Args, Device, Error, MemoryMut, Module, Result, Spec, cuda, simulator};
+use crate::{Args, Device, Error, MemoryMut, Result, Spec, cuda, simulator};
 
 /// A loaded declaration, whose operands are checked at launch. Clones share the compiled code.
 ///
@@ -40,9 +40,8 @@ pub struct Kernel(Arc<Loaded>);
 struct Loaded {
     spec: Spec,
     home: Home,
-    modules: Cow<'static, [Module]>,
-    /// One for each module, filled when it is compiled.
-    functions: Vec<OnceLock<Function>>,
+    code: code::Code,
+    timing: load::Timing,
     selection: Selection,
     /// Where a GPU takes a workspace from.
     pool: Option<cuda::Pool>,
