@@ -63,7 +63,7 @@ pub use view::{
     Scales, View, ViewMut,
 };
 
-/// Declares kernels, each computing `out[M,N] = a[M,K] · b[K,N]`.
+/// Declares kernels, each computing `out[M,N] = epilogue(a[M,K] · b[K,N])`.
 ///
 /// ```
 /// gemm_runtime::gemm_kernel! {
@@ -90,11 +90,14 @@ pub use view::{
 /// | `reduction` | `none`, `cluster(S)`, `two_phase(S)`, `atomic(S)` or `stream_k` | `auto` |
 /// | `determinism` | `repeatable`, `batch_invariant` or `none` | `repeatable` |
 /// | `layout` | `A * B`, each `row` or `col` | `row * col` |
+/// | `epilogue` | a closure, such as `\|acc, bias: per_col<bf16>\| gelu(acc + bias)` or `\|[gate, up]\| silu(gate) * up`. Its inputs are `scalar`, `device_scalar`, `per_row<T>`, `per_col<T>`, `matrix<T>` and `out` | `none` |
+/// | `batch` | `single`, `strided`, or `grouped` for a mixture of experts | `single` |
 /// | `arch` | `sm_90a` | `auto` |
 ///
-/// `struct Name` comes with a `struct NameArgs` of the views `a`, `b` and `out`, and of the
-/// [`Scales`] that `scaling` calls for. It has the methods of [`Kernel`] that load, launch and size a workspace, and those of [`Spec`] that give
-/// the PTX. A value that cannot be honoured exactly is a compile error with the limit and a fix.
+/// `struct Name` comes with a `struct NameArgs` of the views `a`, `b` and `out`, the [`Scales`] that
+/// `scaling` calls for, the epilogue's inputs, and [`GroupEnds`] if it is grouped. It has the methods
+/// of [`Kernel`] that load, launch and size a workspace, and those of [`Spec`] that give the PTX.
+/// A value that cannot be honoured exactly is a compile error with the limit and a fix.
 #[macro_export]
 macro_rules! gemm_kernel {
     ($($declarations:tt)*) => {

@@ -71,16 +71,6 @@ impl<'a> Summation<'a> {
             ptx.if_else("no_blocks", work.has_block(ptx), first, || {
                 locate(ptx, work, run.place)
             });
-        } else if self.plan.store.is_some() && self.plan.output.epilogue.is_some() {
-            ptx.comment(
-                "With no K block, nothing overwrites what the epilogue made of the last tile.",
-            );
-            ptx.if_then(
-                "has_blocks",
-                Branch::Uniform,
-                ptx.not(work.has_block(ptx)),
-                || self.accumulators.clear(ptx),
-            );
         }
         run
     }
@@ -109,6 +99,13 @@ impl<'a> Summation<'a> {
         let (of_batch, made) = (self.factors.of_batch(ptx, place.owner), meanwhile(place));
         if self.plan.step().is_none() {
             ptx.mma_wait(0);
+            if self.plan.store.is_some() && self.plan.output.epilogue.is_some() {
+                ptx.comment("With no K block, nothing has replaced what the epilogue made of the last tile.");
+                let is_empty = ptx.not(work.has_begun(ptx));
+                ptx.if_then("summed", Branch::Uniform, is_empty, || {
+                    self.accumulators.clear(ptx)
+                });
+            }
         }
         let release = || ptx.when(work.has_begun(ptx), || self.release_previous(ptx));
         let scale = || {
