@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use gemm_check::{
-    Case, DeviceMemory, Frame, Grid, HostMemory, InputScales, Inputs, Order, ScalePlacement,
-    Signature,
+    Batches, Case, DeviceMemory, Frame, Grid, HostMemory, InputScales, Inputs, Order,
+    ScalePlacement, Signature,
 };
 use gemm_dsl::{DType, Major, Operand, Scale, ScaleLayout, Shape, Side};
 use gemm_runtime::{Args, Buffer, Device, Plain, Spec};
@@ -220,6 +220,7 @@ fn pytorch_grid(operand: Operand, rows: u32, k: u32) -> Grid {
         cols,
         start: 0,
         order,
+        batches: Batches::ONE,
     }
 }
 

@@ -1,6 +1,6 @@
 //! The device under test, and checks on it.
 
-use gemm_check::{Case, Cpu, Data, Inputs, Shape, Side, Signature, Trial};
+use gemm_check::{Case, Cpu, Data, Inputs, Outcome, Shape, Side, Signature, Trial};
 use gemm_runtime::{Buffer, Device, Kernel, Simulator, Spec};
 
 use crate::devices;
@@ -109,11 +109,13 @@ impl Subject {
     }
 
     pub fn verify_exactly(&self, case: Case) {
-        let hash = self.run(case);
-        if let Some((simulator, kernel)) = &self.twin {
+        let outcome = run(&self.device, &self.kernel, case, |_| ());
+// The devices' approximate functions differ.
+let twin = self.twin.as_ref().filter(|_| outcome.exact == outcome.elements);
+        if let Some((simulator, kernel)) = twin {
             let simulated = run(simulator, kernel, case, |_| ());
             assert_eq!(
-                hash, simulated,
+                outcome.hash, simulated.hash,
                 "the devices disagree: {:?}, {case:?}",
                 self.kernel
             );
@@ -127,10 +129,27 @@ impl Subject {
 
     /// The same, with a change to the inputs.
     pub fn run_edited(&self, case: Case, edit: impl FnOnce(&mut Inputs)) -> u64 {
-        run(&self.device, &self.kernel, case, edit)
+        run(&self.device, &self.kernel, case, edit).hash
     }
 
-    /// The shape, with one more on any side that would end in half a byte.
+/// Checks every kernel and split that the declaration may choose, and gives each output's hash.
+pub fn run_every_choice(&self, case: Case) -> Vec<u64> {
+let Self { device, kernel, .. } = self;
+let choices = kernel.choices(case.size());
+assert!(!choices.is_empty());
+let verdicts = self.trial(case).check_choices(kernel, &choices, &Cpu).unwrap();
+let hash = |(choice, verdict): (_, Result<Outcome, _>)| match verdict {
+Ok(outcome) => outcome.hash,
+Err(error) => panic!("{kernel:?} on {device}\n{case:?}\n{choice:?}\n{error}"),
+};
+choices.iter().zip(verdicts).map(hash).collect()
+}
+
+pub fn trial(&self, case: Case) -> Trial {
+Trial::new(&self.device, self.kernel.spec(), &case).unwrap()
+}
+
+    /// The shape, with one more on any side that would end in half a byte or half a gated pair.
     pub fn whole_bytes(&self, mut shape: Shape) -> Shape {
         for side in Side::BOTH {
             let operand = Signature::of(self.kernel.spec()).operand(side);
@@ -141,6 +160,8 @@ impl Subject {
             };
             *packed = packed.next_multiple_of(operand.dtype.packing());
         }
+let epilogue = &self.kernel.spec().plan().spec.epilogue;
+if epilogue.as_ref().is_some_and(|it| it.is_gated) { shape.n = shape.n.next_multiple_of(2); }
         shape
     }
 
@@ -154,11 +175,14 @@ impl Subject {
     }
 }
 
-fn run(device: &Device, kernel: &Kernel, case: Case, edit: impl FnOnce(&mut Inputs)) -> u64 {
-    Trial::edited(device, Signature::of(kernel.spec()), &case, edit)
+fn run(device: &Device, kernel: &Kernel, case: Case, edit: impl FnOnce(&mut Inputs)) -> Outcome {
+let mut inputs = Inputs::of(kernel.spec(), &case).unwrap();
+edit(&mut inputs);
+let outcome = Trial::of(device, inputs)
         .and_then(|trial| trial.check(kernel, &Cpu))
-        .unwrap_or_else(|error| panic!("{kernel:?} on {device}\n{case:?}\n{error}"))
-        .hash
+        .unwrap_or_else(|error| panic!("{kernel:?} on {device}\n{case:?}\n{error}"));
+assert!(outcome.unbounded <= outcome.elements / 10, "too little was judged: {outcome:?}, {kernel:?}, {case:?}");
+outcome
 }
 
 gemm_runtime::gemm_kernel! {

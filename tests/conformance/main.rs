@@ -14,6 +14,7 @@ mod gpu;
 mod harness;
 mod numerics;
 mod reductions;
+mod routes;
 #[path = "../support/sample.rs"]
 mod sample;
 mod scaled;

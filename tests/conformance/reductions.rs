@@ -1,6 +1,6 @@
 //! Every way to split K gives the whole sum, rounded once.
 
-use gemm_check::{Case, Cpu, Data, Placement, Signature, Trial};
+use gemm_check::{Case, Cpu, Data, Placement, Trial};
 use gemm_dsl::hardware::{MAX_CLUSTER_CTAS, Machine};
 use rayon::prelude::*;
 
@@ -148,7 +148,7 @@ fn heavy_partial_sums_stay_f32() {
     let kernels: Vec<_> = declarations.iter().map(|it| load(&device, it)).collect();
     let n = if device.is_simulator() { 128 } else { 4096 };
     let case = Case::new(shape(64, n, 14_336)).data(Data::Integers);
-    let trial = Trial::new(&device, Signature::of(kernels[0].spec()), &case).unwrap();
+    let trial = Trial::new(&device, kernels[0].spec(), &case).unwrap();
     let verdicts = trial.check_each(&Vec::from_iter(&kernels), &Cpu).unwrap();
     for (kernel, verdict) in kernels.iter().zip(verdicts) {
         verdict.unwrap_or_else(|error| panic!("{kernel:?}: {error}"));

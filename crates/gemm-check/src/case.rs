@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use gemm_dsl::{Accumulate, DType, Major, Operand, Scale, ScaleLayout, Shape, Side};
+use gemm_dsl::{Accumulate, Batch, DType, Major, Operand, Scale, ScaleLayout, Shape, Side, Size};
 use gemm_runtime::Spec;
+
+use crate::batches::{Argument, Stack, Stacking};
 
 /// The values that fill the inputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,6 +84,18 @@ impl ScalePlacement {
     }
 }
 
+/// How an epilogue's `per_row`, `per_col` and `device_scalar` inputs lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Vectors {
+    /// Each is one line.
+    #[default]
+    Contiguous,
+    /// Each value is a line of its own, with that line's padding after it.
+    Strided,
+    /// The batches are the rows of a plain matrix.
+    Table,
+}
+
 /// One seeded test of a kernel.
 ///
 /// A matrix with no [`Placement`] has offset 0 and the least padding that gives a 16-byte pitch.
@@ -95,10 +109,15 @@ pub struct Case {
     pub(crate) b: Option<Placement>,
     pub(crate) out: Option<Placement>,
     pub(crate) scales: [ScalePlacement; 2],
+    pub(crate) inputs: Option<Placement>,
+    pub(crate) vectors: Vectors,
+    pub(crate) batches: usize,
+    pub(crate) group_ends: Option<&'static [i32]>,
+    stackings: [Stacking; Argument::ALL.len()],
 }
 
 impl Case {
-    /// A case with normal data and seed 0.
+    /// A case with normal data, seed 0 and one batch.
     pub fn new(shape: Shape) -> Self {
         Self {
             shape,
@@ -108,6 +127,19 @@ impl Case {
             b: None,
             out: None,
             scales: Default::default(),
+            inputs: None,
+            vectors: Vectors::Contiguous,
+            batches: 1,
+            group_ends: None,
+            stackings: Default::default(),
+        }
+    }
+
+    /// Its shape, and its batches or experts.
+    pub fn size(&self) -> Size {
+        Size {
+            shape: self.shape,
+            batches: self.batches as u32,
         }
     }
 
@@ -121,9 +153,12 @@ impl Case {
         Self { seed, ..self }
     }
 
-    /// Places all three matrices alike. [`Placement::default`] makes them dense.
+    /// Places the matrices and the epilogue's inputs alike. [`Placement::default`] makes them dense.
     pub fn all(self, placement: Placement) -> Self {
-        self.a(placement).b(placement).out(placement)
+        self.a(placement)
+            .b(placement)
+            .out(placement)
+            .inputs(placement)
     }
 
     /// Places `a`.
@@ -166,9 +201,70 @@ impl Case {
         self.scales[1] = placement;
         self
     }
+
+    /// Places the epilogue's inputs.
+    pub fn inputs(self, placement: Placement) -> Self {
+        Self {
+            inputs: Some(placement),
+            ..self
+        }
+    }
+
+    /// Sets the form of those that are vectors.
+    pub fn vectors(self, vectors: Vectors) -> Self {
+        Self { vectors, ..self }
+    }
+
+    /// Sets the number of batches, or of experts, who get seeded and uneven groups that cover all M
+    /// rows. It means nothing to `batch: single`.
+    pub fn batches(self, count: u32) -> Self {
+        Self {
+            batches: count as usize,
+            group_ends: None,
+            ..self
+        }
+    }
+
+    /// Sets the experts by their groups' ends.
+    pub fn group_ends(self, ends: &'static [i32]) -> Self {
+        Self {
+            batches: ends.len(),
+            group_ends: Some(ends),
+            ..self
+        }
+    }
+
+    /// Places the batches of one argument.
+    pub fn stack(mut self, argument: Argument, stacking: Stacking) -> Self {
+        self.stackings[argument as usize] = stacking;
+        self
+    }
+
+    /// Places the batches of all arguments alike.
+    pub fn stack_all(self, stacking: Stacking) -> Self {
+        Self {
+            stackings: [stacking; _],
+            ..self
+        }
+    }
+
+    /// The batches of an argument that goes with one side: with the rows, or with the columns.
+    pub(crate) fn stack_of(&self, mode: Batch, side: Side, argument: Argument) -> Stack {
+        let stacking = match (argument, self.stackings[argument as usize]) {
+            (Argument::Out, Stacking::Shared | Stacking::Repeated) => Stacking::default(),
+            (_, stacking) => stacking,
+        };
+        match (mode, side) {
+            (Batch::Single, _) | (Batch::Grouped, Side::A) => Stack::ONE,
+            _ => Stack {
+                count: self.batches,
+                stacking,
+            },
+        }
+    }
 }
 
-/// The types, layouts and scales of a kernel's arguments. Kernels with one signature can share inputs.
+/// The types, layouts, scales and batches of a product. Kernels with one signature can share operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signature {
     /// The element type of `a`.
@@ -187,6 +283,8 @@ pub struct Signature {
     pub scale_layout: [ScaleLayout; 2],
     /// How FP8 products are summed, which limits the integers that sum exactly.
     pub accumulate: Accumulate,
+    /// Which arguments have batches.
+    pub batch: Batch,
 }
 
 impl Signature {
@@ -202,6 +300,7 @@ impl Signature {
             scaling: declared.scaling,
             scale_layout: declared.scale_layout,
             accumulate: declared.accumulate,
+            batch: declared.batch,
         }
     }
 

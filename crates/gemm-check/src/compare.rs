@@ -6,12 +6,14 @@ use gemm_dsl::{DType, Major};
 use rayon::prelude::*;
 
 use crate::error::{CheckError, EXAMPLES, Mismatch};
+use crate::expect::Rule;
 use crate::format::Format;
 use crate::matrix::Matrix;
 use crate::memory::filled;
+use crate::position::{Position, Product};
 use crate::reference::{Cpu, Factor, Multiplier, Reference};
 use crate::scalar::{Scalar, is_poison, with_scalar};
-use crate::tolerance::{Judge, Sum, Tolerance};
+use crate::tolerance::{Judge, Sum, Target, Tolerance};
 
 /// A band holds about this many f64 values, so that a huge product needs little memory.
 const BAND_LEN: usize = 1 << 22;
@@ -24,6 +26,13 @@ pub struct Outcome {
     pub worst_error: f64,
     /// A hash of the output's bits, for comparing runs and devices.
     pub hash: u64,
+    /// How many elements were judged.
+    pub elements: usize,
+    /// How many of them had only one right value.
+    pub exact: usize,
+    /// How many of them had only to be written, because the sum's own error leaves the epilogue's
+    /// result unbounded there, as next to a pole.
+    pub unbounded: usize,
 }
 
 /// Compares every element of the row-major `out` with `a · b`, computed in f64 on the host.
@@ -49,68 +58,93 @@ pub fn compare(
     if matches!(out.dtype, DType::E2m1 | DType::E8m0) {
         return Err(CheckError::OutputType(out.dtype));
     }
-    compare_each(a, b, &[out], tolerance, &Cpu)?.remove(0)
+    let (m, n, k) = (a.frame.rows, b.frame.cols, a.frame.cols);
+    if (b.frame.rows, out.frame.rows, out.frame.cols) != (k, m, n) {
+        let [a, b, out] = [a, b, out].map(|matrix| [matrix.frame.rows, matrix.frame.cols]);
+        return Err(CheckError::Shapes { a, b, out });
+    }
+    let rule = Rule {
+        judge: Judge::new(Format::of(out.dtype), k, tolerance),
+        epilogue: None,
+    };
+    let product = Product {
+        batch: 0,
+        rows: 0..m,
+        a,
+        b,
+    };
+    tally_each(&product, &[out], rule, &Cpu)?
+        .remove(0)
+        .verdict(false, out.hash())
 }
 
-/// Gives a verdict on each of several row-major outputs, for the price of one reference.
-pub(crate) fn compare_each(
-    a: Matrix<'_>,
-    b: Matrix<'_>,
+/// Judges one product's rows in each of several row-major outputs, for the price of one reference.
+pub(crate) fn tally_each(
+    product: &Product<'_>,
     outputs: &[Matrix<'_>],
-    tolerance: Tolerance,
+    rule: Rule<'_>,
     reference: &dyn Reference,
-) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
-    let (m, n, k) = (a.frame.rows, b.frame.cols, a.frame.cols);
-    for out in outputs {
-        if (b.frame.rows, out.frame.rows, out.frame.cols) != (k, m, n) {
-            let [a, b, out] = [a, b, *out].map(|matrix| [matrix.frame.rows, matrix.frame.cols]);
-            return Err(CheckError::Shapes { a, b, out });
-        }
+) -> Result<Vec<Tally>, CheckError> {
+    let Product {
+        batch,
+        a,
+        b,
+        ref rows,
+    } = *product;
+    let (n, k, width) = (b.frame.cols, a.frame.cols, rule.sums_per_element());
+    let nothing = || vec![Tally::default(); outputs.len()];
+    if rows.is_empty() || n == 0 || outputs.is_empty() {
+        return Ok(nothing());
     }
-
-    let mut tallies = vec![Tally::default(); outputs.len()];
-    if m > 0 && n > 0 && !outputs.is_empty() {
-        let band_rows = (BAND_LEN / n.max(k)).max(64).min(m);
-        let product = |magnitudes, needed: bool| {
-            let multiplier = needed.then(|| {
-                reference.multiplier(Factor {
-                    matrix: b,
-                    magnitudes,
-                })
-            });
-            let multiplier = multiplier.transpose().map_err(CheckError::Reference)?;
-            Ok::<_, CheckError>(Band {
-                multiplier,
+    let band_rows = (BAND_LEN / n.max(k)).max(64).min(rows.len());
+    let band = |magnitudes, needed: bool| {
+        let multiplier = needed.then(|| {
+            reference.multiplier(Factor {
+                matrix: b,
                 magnitudes,
-                values: filled(0.0, band_rows * n)?,
             })
-        };
-        let mut exact = product(false, k > 0)?;
-        let mut magnitude = product(true, k > 0 && tolerance != Tolerance::Exact)?;
+        });
+        let multiplier = multiplier.transpose().map_err(CheckError::Reference)?;
+        Ok::<_, CheckError>(Band {
+            multiplier,
+            magnitudes,
+            values: filled(0.0, band_rows * n)?,
+        })
+    };
+    let mut exact = band(false, k > 0)?;
+    let mut magnitude = band(true, k > 0 && !rule.judge.sums_are_exact)?;
 
-        for first_row in (0..m).step_by(band_rows) {
-            let rows = first_row..m.min(first_row + band_rows);
-            let exact = exact.compute(a, rows.clone(), n)?;
-            let magnitude = magnitude.compute(a, rows.clone(), n)?;
-            for (out, tally) in outputs.iter().zip(&mut tallies) {
-                let judge = Judge::new(Format::of(out.dtype), k, tolerance);
-                let band = (rows.clone(), exact.par_chunks(n), magnitude.par_chunks(n))
-                    .into_par_iter()
-                    .map(|(row, exact, magnitude)| {
-                        with_scalar!(out.dtype, T => {
-                            Tally::of_row(judge, row, out.line::<T>(row), exact, magnitude)
-                        })
-                    })
-                    .reduce(Tally::default, Tally::then);
-                *tally = std::mem::take(tally).then(band);
-            }
-        }
+    let tally_row = |(row, exact, magnitude): (usize, &[f64], &[f64])| -> Vec<Tally> {
+        let at = |col| Position { batch, row, col };
+        let sum = |col: usize| Sum {
+            exact: exact[col],
+            magnitude: magnitude[col],
+        };
+        let target = |col| rule.target(at(col), (col * width..(col + 1) * width).map(sum));
+        let targets: Vec<_> = (0..n / width).map(target).collect();
+        let tally = |out: &Matrix<'_>| {
+            let mut tally = Tally::default();
+            with_scalar!(out.dtype, T => {
+                for (col, (got, &target)) in out.line::<T>(row).iter().zip(&targets).enumerate() {
+                    tally.add(rule.judge, at(col), target, got.widen(), is_poison(got));
+                }
+            });
+            tally
+        };
+        outputs.iter().map(tally).collect()
+    };
+    let mut tallies = nothing();
+    for first_row in rows.clone().step_by(band_rows) {
+        let rows = first_row..rows.end.min(first_row + band_rows);
+        let exact = exact.compute(a, rows.clone(), n)?;
+        let magnitude = magnitude.compute(a, rows.clone(), n)?;
+        let band = (rows, exact.par_chunks(n), magnitude.par_chunks(n))
+            .into_par_iter()
+            .map(tally_row)
+            .reduce(nothing, Tally::each_then);
+        tallies = Tally::each_then(tallies, band);
     }
-    Ok(tallies
-        .into_iter()
-        .zip(outputs)
-        .map(|(tally, out)| tally.verdict(out))
-        .collect())
+    Ok(tallies)
 }
 
 /// Some rows of `a · b` or of `|a| · |b|`. With no multiplier they are zeros.
@@ -143,74 +177,77 @@ impl Band<'_> {
 }
 
 #[derive(Clone, Default)]
-struct Tally {
+pub(crate) struct Tally {
     worst_error: f64,
+    elements: usize,
+    exact: usize,
+    unbounded: usize,
     wrong: usize,
     first_wrong: Vec<Mismatch>,
 }
 
 impl Tally {
-    fn of_row<T: Scalar>(
-        judge: Judge,
-        row: usize,
-        outputs: &[T],
-        exact: &[f64],
-        magnitude: &[f64],
-    ) -> Self {
-        let mut tally = Self::default();
-        let sums = exact
-            .iter()
-            .zip(magnitude)
-            .map(|(&exact, &magnitude)| Sum { exact, magnitude });
-        for (col, (output, sum)) in outputs.iter().zip(sums).enumerate() {
-            let got = output.widen();
-            // Where NaN is right, poison still shows that nothing was written.
-            let unwritten = is_poison(output);
-            if let Some(error) = judge.error(got, sum).filter(|_| !unwritten) {
-                tally.worst_error = tally.worst_error.max(error);
-                continue;
-            }
-            tally.wrong += 1;
-            if tally.first_wrong.len() < EXAMPLES {
-                let bound = judge.bound(sum);
-                let expected = if bound == 0.0 {
-                    judge.format.round(sum.exact)
-                } else {
-                    sum.exact
-                };
-                tally.first_wrong.push(Mismatch {
-                    row,
-                    col,
-                    got,
-                    expected,
-                    bound,
-                    unwritten,
-                });
-            }
+    #[inline]
+    pub fn add(&mut self, judge: Judge, at: Position, target: Target, got: f64, unwritten: bool) {
+        self.elements += 1;
+        self.exact += usize::from(target.slack == 0.0);
+        self.unbounded += usize::from(target.is_unknown());
+        // Where NaN is right, poison still shows that nothing was written.
+        if let Some(error) = judge.error(got, target).filter(|_| !unwritten) {
+            self.worst_error = self.worst_error.max(error);
+            return;
         }
-        tally
+        self.wrong += 1;
+        if self.first_wrong.len() < EXAMPLES {
+            let bound = judge.bound(target);
+            let expected = if bound == 0.0 {
+                judge.format.round(target.value)
+            } else {
+                target.value
+            };
+            self.first_wrong.push(Mismatch {
+                batch: Some(at.batch),
+                row: at.row,
+                col: at.col,
+                got,
+                expected,
+                bound,
+                unwritten,
+            });
+        }
     }
 
-    fn then(mut self, later: Self) -> Self {
-        self.worst_error = self.worst_error.max(later.worst_error);
-        self.wrong += later.wrong;
-        self.first_wrong.extend(later.first_wrong);
-        self.first_wrong.truncate(EXAMPLES);
-        self
+    /// Adds to each tally that of some later elements.
+    pub fn each_then(mut tallies: Vec<Self>, later: Vec<Self>) -> Vec<Self> {
+        for (tally, later) in tallies.iter_mut().zip(later) {
+            tally.worst_error = tally.worst_error.max(later.worst_error);
+            tally.elements += later.elements;
+            tally.exact += later.exact;
+            tally.unbounded += later.unbounded;
+            tally.wrong += later.wrong;
+            tally.first_wrong.extend(later.first_wrong);
+            tally.first_wrong.truncate(EXAMPLES);
+        }
+        tallies
     }
 
-    fn verdict(self, out: &Matrix<'_>) -> Result<Outcome, CheckError> {
+    pub fn verdict(mut self, has_batches: bool, hash: u64) -> Result<Outcome, CheckError> {
         if self.wrong > 0 {
-            let total = out.frame.rows * out.frame.cols;
+            for mismatch in &mut self.first_wrong {
+                mismatch.batch = mismatch.batch.filter(|_| has_batches);
+            }
             return Err(CheckError::Wrong {
                 count: self.wrong,
-                total,
+                total: self.elements,
                 first: self.first_wrong,
             });
         }
         Ok(Outcome {
             worst_error: self.worst_error,
-            hash: out.hash(),
+            hash,
+            elements: self.elements,
+            exact: self.exact,
+            unbounded: self.unbounded,
         })
     }
 }

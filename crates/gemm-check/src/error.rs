@@ -111,13 +111,15 @@ pub enum CheckError {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Mismatch {
+    /// Its batch or expert, if there are several.
+    pub batch: Option<usize>,
     /// Its row.
     pub row: usize,
     /// Its column.
     pub col: usize,
     /// Its value.
     pub got: f64,
-    /// The exact sum, rounded to the output's type if `bound` is 0.
+    /// The exact result, rounded to the output's type if `bound` is 0.
     pub expected: f64,
     /// The largest error allowed.
     pub bound: f64,
@@ -127,6 +129,9 @@ pub struct Mismatch {
 
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(batch) = self.batch {
+            write!(f, "batch {batch}, ")?;
+        }
         write!(f, "row {}, column {}: ", self.row, self.col)?;
         if self.unwritten {
             write!(f, "never written")?;
@@ -149,7 +154,8 @@ pub enum StrayWrite {
         /// By how many elements.
         distance: usize,
     },
-    /// It lies past the end of a row, or past the last row.
+    /// It lies past the end of a row, or past the last row that is to be written. Rows count on
+    /// from one batch to the next.
     Beyond {
         /// The row that it would be in.
         row: usize,

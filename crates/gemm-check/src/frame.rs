@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use gemm_dsl::{DType, Major};
 
+use crate::batches::Batches;
+
 /// TMA takes only pitches that are a multiple of this.
 const PITCH_ALIGNMENT_BYTES: usize = 16;
 
@@ -24,6 +26,8 @@ pub struct Frame {
     pub start: usize,
     /// The distance between lines, in elements.
     pub pitch: usize,
+    /// The matrices of this form. All else describes the first.
+    pub batches: Batches,
 }
 
 impl Frame {
@@ -35,6 +39,7 @@ impl Frame {
             major,
             start: 0,
             pitch: 0,
+            batches: Batches::ONE,
         };
         Self {
             pitch: frame.line_len(),
@@ -68,11 +73,20 @@ impl Frame {
         }
     }
 
-    /// The index after the last line and its padding.
+    /// The index after the last line of the last batch, and its padding.
     pub fn end(&self) -> usize {
-        self.lines()
-            .saturating_mul(self.pitch)
-            .saturating_add(self.start)
+        let len = self.batches.span(self.lines().saturating_mul(self.pitch));
+        len.saturating_add(self.start)
+    }
+
+    /// The matrix that one batch uses.
+    #[must_use]
+    pub fn batch(self, batch: usize) -> Self {
+        Self {
+            start: self.start + self.batches.offset(batch),
+            batches: Batches::ONE,
+            ..self
+        }
     }
 
     /// The index of an element.
@@ -96,6 +110,12 @@ impl Frame {
             major,
             ..self
         }
+    }
+
+    /// The batches, lines and elements of a line, and the distances between the first two.
+    pub(crate) fn stored(&self) -> ([usize; 3], [usize; 2]) {
+        let Batches { count, stride } = self.batches;
+        ([count, self.lines(), self.line_len()], [stride, self.pitch])
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use gemm_dsl::Major;
 
+use crate::batches::Batches;
 use crate::case::ScalePlacement;
 
 /// The position of an operand's scales in a flat run of elements.
@@ -15,6 +16,8 @@ pub struct Grid {
     pub start: usize,
     /// Where the others are.
     pub order: Order,
+    /// The grids of this form. All else describes the first.
+    pub batches: Batches,
 }
 
 /// How the scales of a [`Grid`] follow each other.
@@ -51,15 +54,29 @@ impl Grid {
             }
     }
 
-    /// The index after the last scale and its padding.
+    /// The index after the last scale of the last batch, and its padding.
     pub fn end(&self) -> usize {
-        let len = match self.order {
+        self.start
+            .saturating_add(self.batches.span(self.batch_len()))
+    }
+
+    /// The grid that one batch uses.
+    #[must_use]
+    pub fn batch(self, batch: usize) -> Self {
+        Self {
+            start: self.start + self.batches.offset(batch),
+            batches: Batches::ONE,
+            ..self
+        }
+    }
+
+    pub(crate) fn batch_len(&self) -> usize {
+        match self.order {
             Order::Strided([down, across]) => {
                 (self.rows.saturating_mul(down)).max(self.cols.saturating_mul(across))
             }
             Order::Swizzled => self.rows.div_ceil(128) * self.cols.div_ceil(4) * 512,
-        };
-        self.start.saturating_add(len)
+        }
     }
 }
 
@@ -74,6 +91,7 @@ mod tests {
             cols: 5,
             start: 0,
             order: Order::Swizzled,
+            batches: Batches::ONE,
         };
         let places = [(1, 0), (32, 0), (127, 3), (0, 4), (129, 4)];
         let indices = places.map(|(row, col)| grid.index(row, col));

@@ -1,20 +1,24 @@
 //! The seeded inputs of a [`Case`], on the host.
 
-use gemm_dsl::{DType, Major, Scale, ScaleLayout, Side};
+use gemm_dsl::epilogue::Epilogue;
+use gemm_dsl::{Batch, DType, Major, Scale, ScaleLayout, Shape, Side};
+use gemm_runtime::Spec;
 
+use crate::batches::{Argument, Batches, Stack, uneven_ends};
 use crate::case::{Case, Placement, ScalePlacement, Signature};
+use crate::epilogue::EpilogueInputs;
 use crate::error::CheckError;
 use crate::frame::Frame;
 use crate::grid::{Grid, Order};
 use crate::matrix::{Matrix, Scaling};
-use crate::memory::HostMemory;
+use crate::memory::{HostMemory, Storage};
 use crate::recipe::{self, Recipe};
 use crate::tolerance::Tolerance;
 
 /// The poisoned elements before and after each matrix. A multiple of 256 bytes keeps the alignment.
 pub(crate) const GUARD_LEN: usize = 1024;
 
-/// Both operands of a product with their scales, in [`HostMemory`] or, once uploaded, in
+/// All that a launch reads, and the place of its output, in [`HostMemory`] or, once uploaded, in
 /// [`DeviceMemory`](crate::DeviceMemory).
 ///
 /// ```
@@ -28,13 +32,21 @@ pub(crate) const GUARD_LEN: usize = 1024;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Inputs<Memory = HostMemory> {
+pub struct Inputs<Memory: Storage = HostMemory> {
     /// `[M, K]`.
     pub a: Input<Memory>,
     /// `[K, N]`.
     pub b: Input<Memory>,
     /// What their product is held to.
     pub tolerance: Tolerance,
+    /// The ends of a grouped GEMM's groups.
+    pub group_ends: Option<Memory::Ends>,
+    /// What the epilogue takes besides the sums.
+    pub epilogue: Option<EpilogueInputs<Memory>>,
+    /// The type of the output.
+    pub out_type: DType,
+    /// Where the output is to lie, in memory of at least [`Frame::end`] elements.
+    pub out: Frame,
 }
 
 /// One operand. All of its memory that holds no element and no scale is poison.
@@ -62,13 +74,56 @@ pub struct InputScales<Memory = HostMemory> {
 }
 
 impl Inputs {
-    /// Generates the inputs of `case`, in parallel.
+    /// Generates the inputs of `case` for the kernel that `spec` declares, in parallel.
+    pub fn of(spec: &Spec, case: &Case) -> Result<Self, CheckError> {
+        Self::with_epilogue(
+            Signature::of(spec),
+            spec.plan().spec.epilogue.as_ref(),
+            case,
+        )
+    }
+
+    /// The same for a product with no epilogue.
     pub fn generate(signature: Signature, case: &Case) -> Result<Self, CheckError> {
+        Self::with_epilogue(signature, None, case)
+    }
+
+    fn with_epilogue(
+        signature: Signature,
+        epilogue: Option<&Epilogue>,
+        case: &Case,
+    ) -> Result<Self, CheckError> {
+        let Shape { m, n, k } = case.shape;
+        let is_gated = epilogue.is_some_and(|it| it.is_gated);
+        let size = [m, if is_gated { n / 2 } else { n }].map(|side| side as usize);
+        let stack = case.stack_of(signature.batch, Side::A, Argument::Out);
+        let out = stack.of_frames(place(size, Major::Row, signature.out, case.out));
+        let ends = || match case.group_ends {
+            Some(ends) => ends.to_vec(),
+            None => uneven_ends(m, case.batches, case.seed),
+        };
+        let epilogue = epilogue.map(|it| EpilogueInputs::generate(it, signature, case, out));
         Ok(Self {
             a: Input::generate(signature, case, Side::A)?,
             b: Input::generate(signature, case, Side::B)?,
-            tolerance: recipe::tolerance(signature, case.data, case.shape.k),
+            tolerance: recipe::tolerance(signature, case.data, k),
+            group_ends: (signature.batch == Batch::Grouped).then(ends),
+            epilogue: epilogue.transpose()?,
+            out_type: signature.out,
+            out,
         })
+    }
+
+    /// The memory of the output before a launch: poison, but for old values that the epilogue reads.
+    pub fn blank_output(&self) -> Result<HostMemory, CheckError> {
+        match self.old_output() {
+            Some(old) => Ok(old.clone()),
+            None => guarded(self.out_type, self.out.end()),
+        }
+    }
+
+    pub(crate) fn old_output(&self) -> Option<&HostMemory> {
+        self.epilogue.as_ref()?.old_output()
     }
 }
 
@@ -77,19 +132,26 @@ impl Input {
         let operand = signature.operand(side);
         let seed = side.of([case.seed, !case.seed]);
         let recipe = Recipe::new(signature, side, case.data, case.shape.k, seed);
-        let frame = stored_frame(signature, case, side)?;
+        let stack = |arguments| case.stack_of(signature.batch, side, side.of(arguments));
+        let frame =
+            stack([Argument::A, Argument::B]).of_frames(stored_frame(signature, case, side)?);
         let mut memory = padding(operand.dtype, frame.end())?;
         memory.fill_with_gain(frame, recipe.elements, recipe.gain, seed);
 
-        let at = side.of(case.scales);
+        let at = (
+            side.of(case.scales),
+            stack([Argument::ScaleA, Argument::ScaleB]),
+        );
         let scales = operand.scale.dtype().map(|dtype| {
             let size = operand.scale.grid(side.rows(case.shape), case.shape.k);
             let size = size.map(|count| count as usize);
-            InputScales::new(dtype, size, operand.scale_layout, at, &recipe.scales(size))
+            InputScales::new(dtype, size, operand.scale_layout, at, |batch| {
+                recipe.batch(batch).scales(size)
+            })
         });
         let global_scale = operand.scale.has_global().then(|| {
-            let value = [recipe.global_scale()];
-            InputScales::new(DType::F32, [1, 1], ScaleLayout::Strided, at, &value)
+            let value = |batch| vec![recipe.batch(batch).global_scale()];
+            InputScales::new(DType::F32, [1, 1], ScaleLayout::Strided, at, value)
         });
         Ok(Self {
             side,
@@ -103,7 +165,12 @@ impl Input {
 
     /// The values that the operand stands for: its elements, decoded, times their scales.
     pub fn matrix(&self) -> Result<Matrix<'_>, CheckError> {
-        let elements = self.memory.matrix(self.frame)?;
+        self.batch(0)
+    }
+
+    /// The same for one batch, or one expert.
+    pub fn batch(&self, batch: usize) -> Result<Matrix<'_>, CheckError> {
+        let elements = self.memory.matrix(self.frame.batch(batch))?;
         let Some(scales) = &self.scales else {
             return Ok(elements);
         };
@@ -111,9 +178,9 @@ impl Input {
         let global = self.global_scale.as_ref();
         Ok(elements.scaled(Scaling {
             memory: &scales.memory,
-            grid: scales.grid,
+            grid: scales.grid.batch(batch),
             block: block.map(|len| len.map_or(usize::MAX, |len| len as usize)),
-            global: global.map_or(1.0, |it| it.memory.get(it.grid.start)),
+            global: global.map_or(1.0, |it| it.memory.get(it.grid.batch(batch).start)),
             is_transposed: self.side == Side::B,
             origin: [0, 0],
         }))
@@ -125,10 +192,10 @@ impl InputScales {
         dtype: DType,
         [rows, cols]: [usize; 2],
         layout: ScaleLayout,
-        at: ScalePlacement,
-        values: &[f32],
+        (at, stack): (ScalePlacement, Stack),
+        values: impl Fn(usize) -> Vec<f32>,
     ) -> Result<Self, CheckError> {
-        let grid = Grid {
+        let grid = stack.of_grids(Grid {
             rows,
             cols,
             start: GUARD_LEN.saturating_add(at.offset),
@@ -136,14 +203,18 @@ impl InputScales {
                 ScaleLayout::Strided => Order::strided([rows, cols], at),
                 ScaleLayout::Swizzled => Order::Swizzled,
             },
-        };
-        let memory = padding(dtype, grid.end())?;
-        let mut scales = Self { memory, grid };
-        scales.fill_with(|row, col| values[row * cols + col]);
-        Ok(scales)
+            batches: Batches::ONE,
+        });
+        let mut memory = padding(dtype, grid.end())?;
+        for batch in grid.batches.distinct() {
+            for (index, value) in values(batch).into_iter().enumerate() {
+                memory.set(grid.batch(batch).index(index / cols, index % cols), value);
+            }
+        }
+        Ok(Self { memory, grid })
     }
 
-    /// Replaces each scale with the nearest that its type has to `value(row, column)`.
+    /// Replaces each scale of the first batch with the nearest that its type has to `value(row, column)`.
     pub fn fill_with(&mut self, mut value: impl FnMut(usize, usize) -> f32) {
         for row in 0..self.grid.rows {
             for col in 0..self.grid.cols {
@@ -201,7 +272,7 @@ pub(crate) fn guarded(dtype: DType, end: usize) -> Result<HostMemory, CheckError
 }
 
 /// The same for an input, where e4m3 has the NaN that other programs leave behind.
-fn padding(dtype: DType, end: usize) -> Result<HostMemory, CheckError> {
+pub(crate) fn padding(dtype: DType, end: usize) -> Result<HostMemory, CheckError> {
     let mut memory = guarded(dtype, end)?;
     if dtype == DType::E4m3 {
         memory.bytes_mut().fill(0x7F);

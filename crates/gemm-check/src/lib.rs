@@ -2,8 +2,11 @@
 //!
 //! [`check`] runs a kernel on seeded inputs that lie in NaN padding, over a poisoned output and a
 //! workspace full of NaN. It finds wrong elements, unwritten elements, and writes outside the output
-//! or the workspace. [`compare()`] judges matrices that you already have. Neither shares any
-//! arithmetic with the compiler. [`Inputs`] gives the seeded operands and scales by themselves.
+//! or the workspace. [`compare()`] judges matrices that you already have. Their sums share no
+//! arithmetic with the compiler. An epilogue is evaluated on the host from its parsed expression: bit
+//! for bit if the sums are exact and every operation is exactly rounded, and else with an error
+//! bound that starts from the sum's. [`Inputs`] gives the seeded arguments by themselves, and a
+//! [`Sample`] judges some elements of an output that is too large to check in full.
 //!
 //! This crate serves the `gemm` command and the tests, and its API changes with them.
 //!
@@ -19,15 +22,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod batches;
 mod case;
 mod compare;
+mod epilogue;
 mod error;
+mod expect;
 mod format;
 mod frame;
 mod grid;
 mod input;
 mod matrix;
 mod memory;
+mod position;
 mod random;
 mod recipe;
 mod reference;
@@ -37,15 +44,19 @@ mod trial;
 mod upload;
 mod workspace;
 
-pub use case::{Case, Data, Placement, ScalePlacement, Signature};
+pub use batches::{Argument, Batches, Stacking};
+pub use case::{Case, Data, Placement, ScalePlacement, Signature, Vectors};
 pub use compare::{Outcome, compare};
+pub use epilogue::{EpilogueInput, EpilogueInputs};
 pub use error::{CheckError, Mismatch, StrayWrite};
+pub use expect::{Expected, Sample};
 pub use frame::Frame;
-pub use gemm_dsl::{Accumulate, DType, Major, Scale, ScaleLayout, Shape, Side};
+pub use gemm_dsl::{Accumulate, Batch, DType, Major, Scale, ScaleLayout, Shape, Side, Size};
 pub use grid::{Grid, Order};
 pub use input::{Input, InputScales, Inputs};
 pub use matrix::Matrix;
-pub use memory::{DeviceMemory, HostMemory};
+pub use memory::{DeviceMemory, HostMemory, Storage};
+pub use position::{Position, Product};
 pub use random::Distribution;
 pub use reference::{Cpu, Factor, Multiplier, Reference, ReferenceError};
 pub use scalar::Scalar;

@@ -1,5 +1,7 @@
 //! Flat memory whose element type is known only at run time.
 
+use std::ops::Range;
+
 use gemm_dsl::{DType, Major};
 use gemm_runtime::{
     AnyScales, AnyView, AnyViewMut, Buffer, Device, E2M1x2, E8M0, F8E4M3, F8E5M2, Scales, View,
@@ -38,6 +40,20 @@ macro_rules! each_variant {
             Self::E8m0($inner) => $body,
         }
     };
+}
+
+/// Where [`Inputs`](crate::Inputs) are held.
+pub trait Storage {
+    /// What holds the ends of groups there.
+    type Ends;
+}
+
+impl Storage for HostMemory {
+    type Ends = Vec<i32>;
+}
+
+impl Storage for DeviceMemory {
+    type Ends = Buffer<i32>;
 }
 
 /// A run of elements on the host.
@@ -91,12 +107,27 @@ impl HostMemory {
         each_variant!(self, elements => { distribution.fill(elements, frame, gain, seed) });
     }
 
-    pub(crate) fn get(&self, index: usize) -> f64 {
+    /// The value of an element.
+    ///
+    /// # Panics
+    /// If there is no such element.
+    pub fn get(&self, index: usize) -> f64 {
         each_variant!(self, elements => { elements[index].widen() })
+    }
+
+    pub(crate) fn is_poison(&self, index: usize) -> bool {
+        each_variant!(self, elements => { is_poison(&elements[index]) })
     }
 
     pub(crate) fn set(&mut self, index: usize, value: f32) {
         each_variant!(self, elements => { elements[index] = Scalar::narrow(value) });
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        fn kind<T: Scalar>(_: &[T]) -> DType {
+            T::KIND
+        }
+        each_variant!(self, elements => { kind(elements) })
     }
 
     /// The matrix at `frame`.
@@ -121,16 +152,24 @@ impl HostMemory {
         )))
     }
 
-    /// The indices outside `frame` that no longer hold poison, in order.
-    pub(crate) fn written_outside(&self, frame: Frame) -> Vec<usize> {
+    /// The indices outside `lines` that differ from `old`, or else from poison, in order.
+    pub(crate) fn changed_outside(
+        &self,
+        mut lines: Vec<Range<usize>>,
+        old: Option<&Self>,
+    ) -> Vec<usize> {
+        lines.sort_by_key(|line| line.start);
         each_variant!(self, elements => {
-            let padding = (0..frame.lines())
-                .flat_map(|line| frame.line(line).end..frame.line(line + 1).start);
-            (0..frame.start)
-                .chain(padding)
-                .chain(frame.end()..elements.len())
-                .filter(|&index| !is_poison(&elements[index]))
-                .collect()
+            let ends = [0].into_iter().chain(lines.iter().map(|line| line.end));
+            let starts = lines.iter().map(|line| line.start).chain([elements.len()]);
+            let has_changed = |&index: &usize| {
+                let now = bytemuck::bytes_of(&elements[index]);
+                old.map_or(!is_poison(&elements[index]), |old| {
+                    now != &old.bytes()[index * now.len()..][..now.len()]
+                })
+            };
+            let gaps = ends.zip(starts).flat_map(|(end, start)| end..start);
+            gaps.filter(has_changed).collect()
         })
     }
 }
@@ -174,9 +213,9 @@ impl DeviceMemory {
 
     /// The matrix at `frame`, as a kernel's input.
     pub fn view(&self, frame: Frame) -> gemm_runtime::Result<AnyView<'_>> {
+        let (size, strides) = frame.stored();
         each_variant!(self, buffer => {
-            let stored =
-                View::strided(buffer, frame.start, frame.lines(), frame.line_len(), frame.pitch)?;
+            let stored = View::strided_batches(buffer, frame.start, size, strides)?;
             Ok(match frame.major {
                 Major::Row => stored.into(),
                 Major::Col => stored.t().into(),
@@ -186,20 +225,22 @@ impl DeviceMemory {
 
     /// The scales at `grid`, as a kernel's argument.
     pub fn scales(&self, grid: Grid) -> gemm_runtime::Result<AnyScales<'_>> {
-        let (rows, cols, strides) = match grid.order {
+        let (rows, cols, [down, across]) = match grid.order {
             Order::Strided(strides) => (grid.rows, grid.cols, strides),
-            Order::Swizzled => (1, grid.end() - grid.start, [0, 1]),
+            Order::Swizzled => (1, grid.batch_len(), [0, 1]),
         };
+        let size = [grid.batches.count, rows, cols];
+        let strides = [grid.batches.stride, down, across];
         each_variant!(self, buffer => {
-            Ok(Scales::strided(buffer, grid.start, rows, cols, strides)?.into())
+            Ok(Scales::strided_batches(buffer, grid.start, size, strides)?.into())
         })
     }
 
     /// The matrix at `frame`, as a kernel's output.
     pub fn view_mut(&mut self, frame: Frame) -> gemm_runtime::Result<AnyViewMut<'_>> {
-        let (lines, line_len) = (frame.lines(), frame.line_len());
+        let (size, strides) = frame.stored();
         each_variant!(self, buffer => {
-            let stored = ViewMut::strided(buffer, frame.start, lines, line_len, frame.pitch)?;
+            let stored = ViewMut::strided_batches(buffer, frame.start, size, strides)?;
             Ok(match frame.major {
                 Major::Row => stored.into(),
                 Major::Col => stored.t().into(),

@@ -6,6 +6,7 @@ use rand_distr::StandardNormal;
 use rayon::prelude::*;
 use twox_hash::XxHash64;
 
+use crate::batches::batch_seed;
 use crate::frame::Frame;
 use crate::scalar::Scalar;
 
@@ -29,6 +30,12 @@ pub enum Distribution {
 
 impl Distribution {
     pub(crate) fn fill<T: Scalar>(self, elements: &mut [T], frame: Frame, gain: f32, seed: u64) {
+        for batch in frame.batches.distinct() {
+            self.fill_matrix(elements, frame.batch(batch), gain, batch_seed(seed, batch));
+        }
+    }
+
+    fn fill_matrix<T: Scalar>(self, elements: &mut [T], frame: Frame, gain: f32, seed: u64) {
         if frame.is_empty() {
             return;
         }

@@ -4,6 +4,7 @@ use gemm_dsl::{Accumulate, DType, Operand, Scale, Side};
 use rand::RngExt;
 use rayon::prelude::*;
 
+use crate::batches::batch_seed;
 use crate::case::{Data, Signature};
 use crate::format::{Format, power_of_two};
 use crate::random::{Distribution, generator};
@@ -86,6 +87,8 @@ pub(crate) struct Recipe {
     scale: Scale,
     data: Data,
     seed: u64,
+    /// Tells apart the scales of batches that have only one each.
+    shrink: f32,
     pub elements: Distribution,
     /// Multiplies the elements, so that they fill their type's range. The scales undo it.
     pub gain: f32,
@@ -106,6 +109,7 @@ impl Recipe {
             scale,
             data,
             seed,
+            shrink: 1.0,
             elements: match data {
                 Data::Normal => Distribution::Normal,
                 Data::Integers => Distribution::Integers {
@@ -117,13 +121,29 @@ impl Recipe {
         }
     }
 
+    /// The values of one batch.
+    pub fn batch(self, batch: usize) -> Self {
+        let varies = self.data != Data::Ones && batch > 0;
+        let exponent = if varies {
+            -1 - (batch as i32 - 1) % 3
+        } else {
+            0
+        };
+        Self {
+            seed: batch_seed(self.seed, batch),
+            shrink: power_of_two(exponent) as f32,
+            ..self
+        }
+    }
+
     /// The scales of a grid, row after row, before they are rounded to their type.
     pub fn scales(&self, [rows, cols]: [usize; 2]) -> Vec<f32> {
         let mut scales = vec![1.0; rows * cols];
         if self.data == Data::Ones {
             return scales;
         }
-        let unit = self.global_shift() / self.gain;
+        let is_single = matches!(self.scale, Scale::Tensor(_));
+        let unit = self.global_shift() / self.gain * if is_single { self.shrink } else { 1.0 };
         // Normal data keeps a variance near 1. Integers only shrink, so that their limits hold.
         let top = i32::from(self.data == Data::Normal);
         let lines = scales.par_chunks_mut(cols.max(1)).enumerate();
@@ -143,7 +163,8 @@ impl Recipe {
     }
 
     pub fn global_scale(&self) -> f32 {
-        self.significand(&mut generator(self.seed, [u64::MAX; 2])) / self.global_shift()
+        self.significand(&mut generator(self.seed, [u64::MAX; 2])) * self.shrink
+            / self.global_shift()
     }
 
     /// What the block scales are too large by, for the global scale to undo.

@@ -23,16 +23,51 @@ pub enum Tolerance {
 pub(crate) struct Judge {
     pub format: Format,
     k: usize,
+    pub sums_are_exact: bool,
     /// What the FP8 tensor cores may lose, as a fraction of Σ|aᵢbᵢ|.
     truncation: f64,
 }
 
 /// What the reference knows about one element.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sum {
     pub exact: f64,
-    /// Σ|aᵢbᵢ|, or 0 where the accumulator must be exact.
+    /// Σ|aᵢbᵢ|. It is not needed where sums are exact.
     pub magnitude: f64,
+}
+
+/// What one element may be before it is rounded.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub value: f64,
+    /// How far it may be from `value`. If this is infinite, nothing is known.
+    pub slack: f64,
+    /// Whether a zero must have the sign of `value`.
+    is_signed: bool,
+    /// Whether the accumulator may have overflowed on the way.
+    may_overflow: bool,
+}
+
+impl Target {
+    pub fn within(value: f64, slack: f64) -> Self {
+        Self {
+            value,
+            slack,
+            is_signed: false,
+            may_overflow: false,
+        }
+    }
+
+    pub fn bits(value: f32) -> Self {
+        Self {
+            is_signed: true,
+            ..Self::within(value.into(), 0.0)
+        }
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        !self.slack.is_finite()
+    }
 }
 
 impl Judge {
@@ -45,41 +80,55 @@ impl Judge {
         Self {
             format,
             k,
+            sums_are_exact: tolerance == Tolerance::Exact,
             truncation,
+        }
+    }
+
+    #[inline]
+    pub fn target(&self, sum: Sum) -> Target {
+        if self.sums_are_exact || sum.magnitude == 0.0 || !sum.exact.is_finite() {
+            return Target::within(sum.exact, 0.0);
+        }
+        Target {
+            may_overflow: sum.magnitude > f32::MAX.into(),
+            ..Target::within(sum.exact, self.slack(sum))
         }
     }
 
     /// The error of `got` as a fraction of its bound, or `None` if the element is wrong.
     #[inline]
-    pub fn error(&self, got: f64, sum: Sum) -> Option<f64> {
-        if !sum.exact.is_finite() {
-            let expected = self.format.saturate(sum.exact);
-            return (got == expected || got.is_nan() && sum.exact.is_nan()).then_some(0.0);
+    pub fn error(&self, got: f64, target: Target) -> Option<f64> {
+        let Target { value, slack, .. } = target;
+        if target.is_unknown() {
+            return Some(0.0);
         }
-        if sum.magnitude == 0.0 {
-            return (got == self.format.round(sum.exact)).then_some(0.0);
+        if value.is_nan() {
+            return got.is_nan().then_some(0.0);
+        }
+        if slack == 0.0 || value.is_infinite() {
+            let has_its_sign =
+                !target.is_signed || got.is_sign_negative() == value.is_sign_negative();
+            return (got == self.format.round(value) && has_its_sign).then_some(0.0);
         }
         // Rounding is monotonic, so this also decides overflow and subnormals.
-        let slack = self.slack(sum);
-        let allowed = self.format.round(sum.exact - slack)..=self.format.round(sum.exact + slack);
+        let allowed = self.format.round(value - slack)..=self.format.round(value + slack);
         if got.is_finite() {
             allowed
                 .contains(&got)
-                .then(|| (got - self.format.saturate(sum.exact)).abs() / self.bound(sum))
+                .then(|| (got - self.format.saturate(value)).abs() / self.bound(target))
         } else {
-            let accumulator_may_overflow = sum.magnitude > f32::MAX.into();
-            (allowed.contains(&got) || accumulator_may_overflow).then_some(0.0)
+            (allowed.contains(&got) || target.may_overflow).then_some(0.0)
         }
     }
 
-    /// The accumulator's slack plus the output's rounding, or 0 where only one value is right.
+    /// The slack plus the output's rounding, or 0 where only one value is right.
     #[inline]
-    pub fn bound(&self, sum: Sum) -> f64 {
-        if sum.magnitude == 0.0 || !sum.exact.is_finite() {
+    pub fn bound(&self, Target { value, slack, .. }: Target) -> f64 {
+        if slack == 0.0 || !value.is_finite() {
             return 0.0;
         }
-        let slack = self.slack(sum);
-        slack + self.format.spacing(sum.exact.abs() + slack) / 2.0
+        slack + self.format.spacing(value.abs() + slack) / 2.0
     }
 
     #[inline]
@@ -99,8 +148,9 @@ mod tests {
     use super::*;
 
     fn accepts(out: DType, got: f64, exact: f64, magnitude: f64) -> bool {
-        Judge::new(Format::of(out), 48, Tolerance::Bound)
-            .error(got, Sum { exact, magnitude })
+        let judge = Judge::new(Format::of(out), 48, Tolerance::Bound);
+        judge
+            .error(got, judge.target(Sum { exact, magnitude }))
             .is_some()
     }
 

@@ -1,54 +1,48 @@
 //! Runs kernels on the inputs of a [`Case`].
 
-use gemm_dsl::{Choice, DType, Major};
-use gemm_runtime::{Device, Kernel};
+use gemm_dsl::Choice;
+use gemm_runtime::{Device, Kernel, Spec};
 
-use crate::case::{Case, Signature};
-use crate::compare::{Outcome, compare_each};
+use crate::case::Case;
+use crate::compare::{Outcome, Tally, tally_each};
 use crate::error::{CheckError, EXAMPLES, StrayWrite};
-use crate::frame::Frame;
-use crate::input::{Inputs, guarded, place};
+use crate::input::Inputs;
 use crate::memory::{DeviceMemory, HostMemory};
+use crate::position::Product;
 use crate::reference::{Cpu, Reference};
 use crate::workspace::Workspace;
 
 /// Runs `kernel` on the inputs of `case`, and checks every element and everything around them.
 pub fn check(device: &Device, kernel: &Kernel, case: &Case) -> Result<Outcome, CheckError> {
-    Trial::new(device, Signature::of(kernel.spec()), case)?.check(kernel, &Cpu)
+    Trial::new(device, kernel.spec(), case)?.check(kernel, &Cpu)
 }
 
-/// The inputs of a [`Case`] on a device, for checking with another [`Reference`] or many kernels.
+/// The inputs of a [`Case`] on a device, for checking with another [`Reference`], or many kernels
+/// that have one [`Signature`](crate::Signature) and one epilogue.
 pub struct Trial {
     device: Device,
     host: Inputs,
     uploaded: Inputs<DeviceMemory>,
-    out_type: DType,
-    out: Frame,
 }
 
 impl Trial {
     /// Generates the inputs and copies them to `device`.
-    pub fn new(device: &Device, signature: Signature, case: &Case) -> Result<Self, CheckError> {
-        Self::edited(device, signature, case, |_| ())
+    pub fn new(device: &Device, spec: &Spec, case: &Case) -> Result<Self, CheckError> {
+        Self::of(device, Inputs::of(spec, case)?)
     }
 
-    /// The same, with a change to the inputs' values or to their tolerance.
-    pub fn edited(
-        device: &Device,
-        signature: Signature,
-        case: &Case,
-        edit: impl FnOnce(&mut Inputs),
-    ) -> Result<Self, CheckError> {
-        let mut host = Inputs::generate(signature, case)?;
-        edit(&mut host);
-        let size = [case.shape.m, case.shape.n].map(|size| size as usize);
+    /// Copies inputs to `device`, whose values, ends, programs or tolerance may have been changed.
+    pub fn of(device: &Device, inputs: Inputs) -> Result<Self, CheckError> {
         Ok(Self {
             device: device.clone(),
-            uploaded: host.upload(device)?,
-            host,
-            out_type: signature.out,
-            out: place(size, Major::Row, signature.out, case.out),
+            uploaded: inputs.upload(device)?,
+            host: inputs,
         })
+    }
+
+    /// The inputs, on the host.
+    pub fn inputs(&self) -> &Inputs {
+        &self.host
     }
 
     /// Checks one kernel.
@@ -79,15 +73,27 @@ impl Trial {
         self.judge(runs.collect(), reference)
     }
 
+    /// Checks about `count` elements of every part of the output, and everything around it.
+    pub fn check_sample(&self, kernel: &Kernel, count: usize) -> Result<Outcome, CheckError> {
+        let out = self.output(kernel)?;
+        let sample = self.host.expect(&self.host.sample(count)?)?;
+        sample.judge_memory(&out, self.hash(&out)?)
+    }
+
+    /// The output's memory after a launch that has written nothing around it. Its values are not judged.
+    pub fn output(&self, kernel: &Kernel) -> Result<HostMemory, CheckError> {
+        self.run_kernel(kernel, None)
+    }
+
     fn run_kernel(
         &self,
         kernel: &Kernel,
         choice: Option<Choice>,
     ) -> Result<HostMemory, CheckError> {
-        let mut out = guarded(self.out_type, self.out.end())?.upload(&self.device)?;
-        let args = self.uploaded.args(out.view_mut(self.out)?)?;
+        let mut out = self.host.blank_output()?.upload(&self.device)?;
+        let args = self.uploaded.args(out.view_mut(self.host.out)?)?;
         let bytes = match choice {
-            Some(_) => kernel.max_workspace_bytes(&args, self.out.rows),
+            Some(_) => kernel.max_workspace_bytes(&args, self.host.out.rows),
             None => kernel.workspace_bytes(&args),
         };
         let mut workspace = Workspace::new(&self.device, bytes.map_err(CheckError::Launch)?)?;
@@ -103,8 +109,7 @@ impl Trial {
         launched: gemm_runtime::Result<()>,
     ) -> Result<HostMemory, CheckError> {
         if let Err(refusal) = launched {
-            let untouched =
-                out.download()?.bytes() == guarded(self.out_type, self.out.end())?.bytes();
+            let untouched = out.download()?.bytes() == self.host.blank_output()?.bytes();
             let failure = if untouched {
                 CheckError::Launch
             } else {
@@ -113,18 +118,31 @@ impl Trial {
             return Err(failure(refusal));
         }
         let out = out.download()?;
-        let strays = out.written_outside(self.out);
+        let lines =
+            |Product { batch, rows, .. }| rows.map(move |row| self.host.out.batch(batch).line(row));
+        let lines = self.host.products()?.into_iter().flat_map(lines).collect();
+        let strays = out.changed_outside(lines, self.host.old_output());
         if strays.is_empty() {
             return Ok(out);
         }
         let first = strays
             .iter()
             .take(EXAMPLES)
-            .map(|&index| StrayWrite::at(index, self.out));
+            .map(|&index| StrayWrite::at(index, self.host.out));
         Err(CheckError::StrayWrites {
             count: strays.len(),
             first: first.collect(),
         })
+    }
+
+    /// Judges the memory of an output that was computed elsewhere from these inputs.
+    pub fn check_output(
+        &self,
+        out: &DeviceMemory,
+        reference: &dyn Reference,
+    ) -> Result<Outcome, CheckError> {
+        self.judge(vec![self.inspect(out, Ok(()))], reference)?
+            .remove(0)
     }
 
     fn judge(
@@ -132,16 +150,36 @@ impl Trial {
         runs: Vec<Result<HostMemory, CheckError>>,
         reference: &dyn Reference,
     ) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
-        let (a, b) = (self.host.a.matrix()?, self.host.b.matrix()?);
-        let outputs = runs.iter().flatten().map(|out| out.matrix(self.out));
-        let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-        let mut verdicts = compare_each(a, b, &outputs, self.host.tolerance, reference)?;
+        let mut tallies = vec![Tally::default(); runs.iter().flatten().count()];
+        for product in self.host.products()? {
+            let frame = self.host.out.batch(product.batch);
+            let outputs = runs.iter().flatten().map(|out| out.matrix(frame));
+            let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
+            let later = tally_each(&product, &outputs, self.host.rule(), reference)?;
+            tallies = Tally::each_then(tallies, later);
+        }
+        let mut verdict = |out| {
+            tallies
+                .remove(0)
+                .verdict(self.host.has_batches(), self.hash(&out)?)
+        };
         Ok(runs
             .into_iter()
-            .map(|run| run.and_then(|_| verdicts.remove(0)))
+            .map(|run| run.and_then(&mut verdict))
             .collect())
+    }
+
+    fn hash(&self, out: &HostMemory) -> Result<u64, CheckError> {
+        let frame = self.host.out;
+        (0..frame.batches.count).try_fold(0, |hash: u64, batch| {
+            Ok(hash
+                .wrapping_mul(31)
+                .wrapping_add(out.matrix(frame.batch(batch))?.hash()))
+        })
     }
 }
 
+#[cfg(test)]
+mod fused_tests;
 #[cfg(test)]
 mod tests;

@@ -1,17 +1,31 @@
 //! Takes [`Inputs`] to a device, and makes them the arguments of a launch.
 
-use gemm_runtime::{AnyScales, AnyViewMut, Args, Device, Result};
+use gemm_dsl::Major;
+use gemm_dsl::epilogue::InputKind;
+use gemm_runtime::{AnyScales, AnyViewMut, Args, Buffer, Device, Result};
 
+use crate::case::Vectors;
+use crate::epilogue::{EpilogueInput, EpilogueInputs};
+use crate::frame::Frame;
 use crate::input::{Input, InputScales, Inputs};
 use crate::memory::DeviceMemory;
 
 impl Inputs {
     /// Copies all of their memory to a device, guards and padding included.
     pub fn upload(&self, device: &Device) -> Result<Inputs<DeviceMemory>> {
+        let ends = self
+            .group_ends
+            .as_ref()
+            .map(|ends| Buffer::from_slice(device, 1, ends.len(), ends));
+        let epilogue = self.epilogue.as_ref().map(|it| it.upload(device));
         Ok(Inputs {
             a: self.a.upload(device)?,
             b: self.b.upload(device)?,
             tolerance: self.tolerance,
+            group_ends: ends.transpose()?,
+            epilogue: epilogue.transpose()?,
+            out_type: self.out_type,
+            out: self.out,
         })
     }
 }
@@ -34,6 +48,51 @@ impl Input {
     }
 }
 
+impl EpilogueInputs {
+    fn upload(&self, device: &Device) -> Result<EpilogueInputs<DeviceMemory>> {
+        let upload = |input: &EpilogueInput| {
+            Ok(EpilogueInput {
+                declared: input.declared.clone(),
+                memory: input.memory.upload(device)?,
+                frame: input.frame,
+                by_value: input.memory.get(0) as f32,
+            })
+        };
+        Ok(EpilogueInputs {
+            declared: self.declared.clone(),
+            vectors: self.vectors,
+            inputs: self.inputs.iter().map(upload).collect::<Result<_>>()?,
+            programs: self.programs.clone(),
+        })
+    }
+}
+
+impl EpilogueInputs<DeviceMemory> {
+    fn add_to<'a>(&'a self, mut args: Args<'a>) -> Result<Args<'a>> {
+        for input in &self.inputs {
+            let (name, frame) = (input.declared.name.as_str(), input.frame);
+            args = match (input.declared.kind, self.vectors) {
+                (InputKind::Out, _) => args,
+                (InputKind::Scalar, _) => args.scalar(name, input.by_value),
+                (InputKind::Matrix, _) | (_, Vectors::Contiguous | Vectors::Strided) => {
+                    args.input(name, input.memory.view(frame)?)
+                }
+                (_, Vectors::Table) => args.input(name, input.memory.view(table(frame))?),
+            };
+        }
+        Ok(args)
+    }
+}
+
+/// Batches of one line each, as the rows of a plain matrix.
+fn table(vectors: Frame) -> Frame {
+    Frame {
+        start: vectors.start,
+        pitch: vectors.batches.stride,
+        ..Frame::dense(vectors.batches.count, vectors.line_len(), Major::Row)
+    }
+}
+
 impl Inputs<DeviceMemory> {
     /// The arguments that multiply them into `out`.
     pub fn args<'a>(&'a self, out: impl Into<AnyViewMut<'a>>) -> Result<Args<'a>> {
@@ -51,7 +110,13 @@ impl Inputs<DeviceMemory> {
         if let Some(scale) = &b.global_scale {
             args = args.global_scale_b(scale.view()?);
         }
-        Ok(args)
+        if let Some(ends) = &self.group_ends {
+            args = args.group_ends(ends.group_ends());
+        }
+        match &self.epilogue {
+            Some(epilogue) => epilogue.add_to(args),
+            None => Ok(args),
+        }
     }
 }
 

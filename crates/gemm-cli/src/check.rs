@@ -1,7 +1,7 @@
 //! `gemm check`.
 
 use anyhow::{Context, Result};
-use gemm_check::{Case, Cpu, Data, Placement, Reference, Shape, Signature, Trial};
+use gemm_check::{Case, Cpu, Data, Placement, Reference, Shape, Trial};
 use gemm_runtime::Kernel;
 
 use crate::DeviceOption;
@@ -52,7 +52,7 @@ impl Check {
                 .all(Placement::default())
                 .data(data)
                 .seed(self.seed);
-            let outcome = Trial::new(&device, Signature::of(&spec), &case)
+            let outcome = Trial::new(&device, &spec, &case)
                 .and_then(|trial| trial.check(&kernel, reference))
                 .with_context(|| format!("{} on {data} data", self.shape))?;
             let verdict = match data {

@@ -1,6 +1,6 @@
 //! Scales compose with every kernel, reduction and layout.
 
-use gemm_check::{Case, Cpu, Data, Signature, Trial, check};
+use gemm_check::{Case, Data, check};
 use gemm_runtime::{Kernel, Simulator};
 use rayon::prelude::*;
 
@@ -8,7 +8,7 @@ use super::{
     RAGGED_K, ROUTES, WIDE, cross, for_each, spec, two_tiles, verify_at_small_and_large_m,
     with_each_tile,
 };
-use crate::harness::{Subject, shape};
+use crate::harness::shape;
 
 fn verify_reduction(reduction: &str) {
     let mut recipes = ROUTES.to_vec();
@@ -88,19 +88,11 @@ fn both_operands_transposed() {
 }
 
 fn verify_every_choice(recipes: &[&str]) {
-    recipes.par_iter().for_each(|recipe| {
-        let Subject { device, kernel, .. } = Subject::of(&spec(recipe));
+    for_each(recipes, |subject| {
         for shape in [shape(3, 200, 650), shape(141, 135, 266), shape(9, 9, 0)] {
-            let case = Case::new(shape).data(Data::Integers);
-            let trial = Trial::new(&device, Signature::of(kernel.spec()), &case).unwrap();
-            let choices = kernel.choices(shape);
-            let verdicts = trial.check_choices(&kernel, &choices, &Cpu).unwrap();
-            assert!(!verdicts.is_empty());
-            for (choice, verdict) in choices.iter().zip(verdicts) {
-                verdict.unwrap_or_else(|error| panic!("{recipe}, {shape}, {choice:?}: {error}"));
-            }
-        }
-    });
+subject.run_every_choice(Case::new(shape).data(Data::Integers));
+}
+});
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! A plain loop stands in for the kernel, and each test gives it one fault.
 
-use gemm_dsl::Shape;
+use gemm_dsl::{Major, Shape};
 use gemm_runtime::{Buffer, bf16};
 
 use super::*;
-use crate::case::{Data, Placement};
+use crate::case::{Data, Placement, Signature};
 use crate::error::Mismatch;
 use crate::input::GUARD_LEN;
 use crate::scalar::Scalar;
@@ -21,7 +21,11 @@ fn trial(case: Case, a_major: Major, b_major: Major) -> Trial {
         b_major,
         ..Signature::of(&"precision: f16 -> bf16".parse().unwrap())
     };
-    Trial::new(&Device::simulator(), signature, &case).unwrap()
+    Trial::of(
+        &Device::simulator(),
+        Inputs::generate(signature, &case).unwrap(),
+    )
+    .unwrap()
 }
 
 fn padded(data: Data) -> Trial {
@@ -35,13 +39,13 @@ fn padded(data: Data) -> Trial {
 /// The output's whole memory after a kernel that sums the first `terms` products in f32.
 fn multiply(trial: &Trial, terms: usize) -> Vec<bf16> {
     let [a, b] = [&trial.host.a, &trial.host.b].map(|input| input.matrix().unwrap());
-    let mut memory = vec![bf16::POISON; trial.out.end() + GUARD_LEN];
-    for row in 0..trial.out.rows {
-        for col in 0..trial.out.cols {
+    let mut memory = vec![bf16::POISON; trial.host.out.end() + GUARD_LEN];
+    for row in 0..trial.host.out.rows {
+        for col in 0..trial.host.out.cols {
             let sum = (0..terms)
                 .map(|i| (a.get(row, i) * b.get(i, col)) as f32)
                 .sum();
-            memory[trial.out.index(row, col)] = bf16::from_f32(sum);
+            memory[trial.host.out.index(row, col)] = bf16::from_f32(sum);
         }
     }
     memory
@@ -101,7 +105,7 @@ fn empty_shapes_pass() {
 fn one_wrong_element_is_caught() {
     let trial = padded(Data::Normal);
     let mut memory = multiply(&trial, 300);
-    memory[trial.out.index(8, 19)] += bf16::ONE;
+    memory[trial.host.out.index(8, 19)] += bf16::ONE;
     let (count, first) = mismatches(&trial, &memory);
     assert_eq!((count, first[0].row, first[0].col), (1, 8, 19));
 }
@@ -116,7 +120,7 @@ fn a_wrong_element_in_a_later_band_is_caught() {
     .data(Data::Integers);
     let trial = trial(case, Major::Col, Major::Row);
     let mut memory = multiply(&trial, 1);
-    memory[trial.out.index(2099, 5)] = bf16::ZERO;
+    memory[trial.host.out.index(2099, 5)] = bf16::ZERO;
     let (count, first) = mismatches(&trial, &memory);
     assert_eq!((count, first[0].row, first[0].col), (1, 2099, 5));
 }
@@ -137,18 +141,18 @@ fn every_bound_catches_a_lost_block_and_a_misplaced_scale() {
         "e4m3, scaling: mxfp8, scale_layout: swizzled",
         "e2m1, scaling: nvfp4",
     ] {
-        let signature = Signature::of(&format!("precision: {declaration}").parse().unwrap());
+        let spec = format!("precision: {declaration}").parse().unwrap();
         for data in [Data::Normal, Data::Integers] {
             let case = Case::new(Shape { k: 2048, ..SHAPE }).data(data);
-            let right = Trial::new(&Device::simulator(), signature, &case).unwrap();
+            let right = Trial::new(&Device::simulator(), &spec, &case).unwrap();
             verdict(&right, &multiply(&right, 2048), Ok(())).unwrap();
             assert!(mismatches(&right, &multiply(&right, 2048 - 128)).0 > 9 * 20 / 4);
 
-            let shifted = Trial::edited(&right.device, signature, &case, |inputs| {
-                let scales = inputs.b.scales.as_mut().unwrap();
-                let (old, grid) = (scales.memory.clone(), scales.grid);
-                scales.fill_with(|row, col| old.get(grid.index(row ^ 1, col)) as f32);
-            });
+            let mut inputs = right.host.clone();
+            let scales = inputs.b.scales.as_mut().unwrap();
+            let (old, grid) = (scales.memory.clone(), scales.grid);
+            scales.fill_with(|row, col| old.get(grid.index(row ^ 1, col)) as f32);
+            let shifted = Trial::of(&right.device, inputs);
             assert!(mismatches(&right, &multiply(&shifted.unwrap(), 2048)).0 > 9 * 20 / 2);
         }
     }
@@ -158,7 +162,7 @@ fn every_bound_catches_a_lost_block_and_a_misplaced_scale() {
 fn an_unwritten_element_is_named() {
     let trial = padded(Data::Ones);
     let mut memory = multiply(&trial, 300);
-    memory[trial.out.index(2, 7)] = bf16::POISON;
+    memory[trial.host.out.index(2, 7)] = bf16::POISON;
     assert_eq!(
         verdict(&trial, &memory, Ok(())).unwrap_err().to_string(),
         "1 of 180 elements are wrong:\n  row 2, column 7: never written, expected exactly 300.0"
@@ -170,9 +174,9 @@ fn writes_to_guards_and_padding_are_caught_even_if_nan() {
     let trial = padded(Data::Normal);
     let mut memory = multiply(&trial, 300);
     for index in [
-        trial.out.start - 1,
-        trial.out.index(4, 20),
-        trial.out.index(9, 0),
+        trial.host.out.start - 1,
+        trial.host.out.index(4, 20),
+        trial.host.out.index(9, 0),
     ] {
         memory[index] = bf16::NAN;
     }
@@ -186,12 +190,12 @@ fn writes_to_guards_and_padding_are_caught_even_if_nan() {
 #[test]
 fn a_refused_launch_must_write_nothing() {
     let trial = padded(Data::Normal);
-    let mut memory = vec![bf16::POISON; trial.out.end() + GUARD_LEN];
+    let mut memory = vec![bf16::POISON; trial.host.out.end() + GUARD_LEN];
     assert!(matches!(
         verdict(&trial, &memory, refusal()),
         Err(CheckError::Launch(_))
     ));
-    memory[trial.out.start] = bf16::ZERO;
+    memory[trial.host.out.start] = bf16::ZERO;
     assert!(matches!(
         verdict(&trial, &memory, refusal()),
         Err(CheckError::FailedAfterWriting(_))

@@ -180,7 +180,7 @@ impl Track {
                 continue;
             }
             let case = racing_case(signature, shape).data(data);
-            let trial = Trial::new(&self.device, signature, &case)?;
+            let trial = Trial::new(&self.device, kernels[0].spec(), &case)?;
             for (place, verdict) in places
                 .into_iter()
                 .zip(trial.check_each(&kernels, &self.cublas)?)

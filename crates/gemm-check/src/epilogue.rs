@@ -1,0 +1,155 @@
+//! The seeded inputs of an epilogue.
+
+use gemm_dsl::epilogue::{self, Body, Epilogue, Expression, InputKind};
+use gemm_dsl::{Major, Side};
+
+use crate::batches::{Argument, batch_seed};
+use crate::case::{Case, Data, Signature, Vectors};
+use crate::error::CheckError;
+use crate::frame::Frame;
+use crate::input::{guarded, padding, place};
+use crate::memory::HostMemory;
+use crate::position::Position;
+use crate::random::Distribution;
+
+/// Every type of input holds the integers up to this one.
+const LARGEST_INTEGER: u8 = 8;
+
+/// What an epilogue takes besides the sums.
+#[derive(Clone, Debug)]
+pub struct EpilogueInputs<Memory = HostMemory> {
+    pub(crate) declared: Epilogue,
+    pub(crate) vectors: Vectors,
+    /// Each input, in the order of the closure's parameters.
+    pub inputs: Vec<EpilogueInput<Memory>>,
+    /// What fills each site of an `injected` epilogue. A site with no program gives 0.
+    pub programs: Vec<Expression>,
+}
+
+/// One input of an epilogue. All of its memory that holds no value is poison.
+#[derive(Clone, Debug)]
+pub struct EpilogueInput<Memory = HostMemory> {
+    /// Its parameter.
+    pub declared: epilogue::Input,
+    /// Its values. For `out`, this is all of the output's memory before the launch.
+    pub memory: Memory,
+    /// Where they are: one row of them, one column, or both.
+    pub frame: Frame,
+    /// The value of a `scalar`, once it has been uploaded.
+    pub(crate) by_value: f32,
+}
+
+impl EpilogueInputs {
+    pub(crate) fn generate(
+        declared: &Epilogue,
+        signature: Signature,
+        case: &Case,
+        out: Frame,
+    ) -> Result<Self, CheckError> {
+        let values = match case.data {
+            Data::Normal => Distribution::Normal,
+            Data::Integers => Distribution::Integers {
+                largest: LARGEST_INTEGER,
+            },
+            Data::Ones => Distribution::Ones,
+        };
+        let generate = |(index, input): (usize, &epilogue::Input)| {
+            let (frame, mut memory) = if input.kind == InputKind::Out {
+                (out, guarded(signature.out, out.end())?)
+            } else {
+                let frame = frame_of(input, signature, case, out);
+                (frame, padding(input.dtype, frame.end())?)
+            };
+            memory.fill(
+                frame,
+                values,
+                batch_seed(case.seed, index + 1).rotate_left(17),
+            );
+            Ok(EpilogueInput {
+                declared: input.clone(),
+                memory,
+                frame,
+                by_value: f32::NAN,
+            })
+        };
+        let inputs = declared.inputs.iter().enumerate().map(generate);
+        Ok(Self {
+            declared: declared.clone(),
+            vectors: case.vectors,
+            inputs: inputs.collect::<Result<_, CheckError>>()?,
+            programs: Vec::new(),
+        })
+    }
+
+    /// The input of this name.
+    pub fn input_mut(&mut self, name: &str) -> Option<&mut EpilogueInput> {
+        self.inputs.iter_mut().find(|it| it.declared.name == name)
+    }
+
+    pub(crate) fn old_output(&self) -> Option<&HostMemory> {
+        let is_old = |input: &&EpilogueInput| input.declared.kind == InputKind::Out;
+        self.inputs.iter().find(is_old).map(|it| &it.memory)
+    }
+
+    /// What a batch computes, unless it runs a site that was left unfilled.
+    pub(crate) fn expression(&self, batch: usize) -> Option<&Expression> {
+        match &self.declared.body {
+            Body::Expression(expression) => Some(expression),
+            Body::Injected(sites) => self.programs.get(batch % *sites as usize),
+        }
+    }
+
+    /// The epilogue's operands after the sums, for one element of the output.
+    pub(crate) fn values(&self, at: Position) -> impl Iterator<Item = f64> {
+        self.inputs.iter().flat_map(move |input| {
+            let (row, col) = match input.declared.kind {
+                InputKind::Scalar | InputKind::DeviceScalar => (0, 0),
+                InputKind::PerRow => (at.row, 0),
+                InputKind::PerCol => (0, at.col),
+                InputKind::Matrix | InputKind::Out => (at.row, at.col),
+            };
+            let (frame, width) = (
+                input.frame.batch(at.batch),
+                1 + usize::from(input.declared.is_split),
+            );
+            (0..width).map(move |half| input.memory.get(frame.index(row, col * width + half)))
+        })
+    }
+}
+
+impl EpilogueInput {
+    /// Replaces each value with the nearest that its type has to `value(position)`.
+    pub fn fill_with(&mut self, mut value: impl FnMut(Position) -> f32) {
+        for batch in self.frame.batches.distinct() {
+            let frame = self.frame.batch(batch);
+            for row in 0..frame.rows {
+                for col in 0..frame.cols {
+                    self.memory
+                        .set(frame.index(row, col), value(Position { batch, row, col }));
+                }
+            }
+        }
+    }
+}
+
+fn frame_of(input: &epilogue::Input, signature: Signature, case: &Case, out: Frame) -> Frame {
+    let cols = if input.is_split {
+        case.shape.n as usize
+    } else {
+        out.cols
+    };
+    let (side, size, contiguous) = match input.kind {
+        InputKind::Scalar => return Frame::dense(1, 1, Major::Row),
+        InputKind::DeviceScalar => (Side::B, [1, 1], Major::Row),
+        InputKind::PerRow => (Side::A, [out.rows, 1], Major::Col),
+        InputKind::PerCol => (Side::B, [1, cols], Major::Row),
+        InputKind::Matrix | InputKind::Out => (Side::A, [out.rows, cols], Major::Row),
+    };
+    let major = match (input.kind, case.vectors) {
+        (InputKind::PerRow, Vectors::Strided) => Major::Row,
+        (InputKind::PerCol, Vectors::Strided) => Major::Col,
+        _ => contiguous,
+    };
+    let stack = case.stack_of(signature.batch, side, Argument::Inputs);
+    stack.of_frames(place(size, major, input.dtype, case.inputs))
+}

@@ -1,0 +1,95 @@
+//! The products that make up a launch, and single elements of its output.
+
+use std::ops::Range;
+
+use crate::batches::groups;
+use crate::error::CheckError;
+use crate::input::Inputs;
+use crate::matrix::Matrix;
+use crate::tolerance::Sum;
+
+/// An element of an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// Its batch, or the expert whose group has its row.
+    pub batch: usize,
+    /// Its row. Those of a grouped GEMM count from the start of the output.
+    pub row: usize,
+    /// Its column.
+    pub col: usize,
+}
+
+/// What one batch or one expert multiplies.
+#[derive(Clone, Debug)]
+pub struct Product<'a> {
+    /// The batch or the expert.
+    pub batch: usize,
+    /// The rows of `a` that it takes, and of the output that it writes.
+    pub rows: Range<usize>,
+    /// All rows of its `a`.
+    pub a: Matrix<'a>,
+    /// Its `b`.
+    pub b: Matrix<'a>,
+}
+
+impl Product<'_> {
+    pub(crate) fn sum(&self, row: usize, col: usize) -> Sum {
+        let mut sum = Sum {
+            exact: 0.0,
+            magnitude: 0.0,
+        };
+        for term in (0..self.a.frame.cols).map(|k| self.a.get(row, k) * self.b.get(k, col)) {
+            sum.exact += term;
+            sum.magnitude += term.abs();
+        }
+        sum
+    }
+}
+
+impl Inputs {
+    /// The product of each batch or expert, in order.
+    pub fn products(&self) -> Result<Vec<Product<'_>>, CheckError> {
+        let rows = match &self.group_ends {
+            Some(ends) => groups(ends, self.out.rows),
+            None => vec![0..self.out.rows; self.out.batches.count],
+        };
+        let product = |(batch, rows)| self.product(batch, rows);
+        rows.into_iter().enumerate().map(product).collect()
+    }
+
+    pub(crate) fn product(
+        &self,
+        batch: usize,
+        rows: Range<usize>,
+    ) -> Result<Product<'_>, CheckError> {
+        let (a, b) = (self.a.batch(batch)?, self.b.batch(batch)?);
+        Ok(Product { batch, rows, a, b })
+    }
+
+    /// Where an element lies in the output's memory.
+    pub fn out_index(&self, at: Position) -> usize {
+        self.out.batch(at.batch).index(at.row, at.col)
+    }
+
+    /// At least `count` elements that a launch writes, if it writes any. They run from edge to edge
+    /// of every batch or group, and some may be the same.
+    pub fn sample(&self, count: usize) -> Result<Vec<Position>, CheckError> {
+        let mut products = self.products()?;
+        products.retain(|it| !it.rows.is_empty() && self.out.cols > 0);
+        // A power of two, so that an odd step visits every column of the sample.
+        let each = count
+            .div_ceil(products.len().max(1))
+            .max(2)
+            .next_power_of_two();
+        let step = (each * 2 / 5) | 1;
+        let along = |index: usize, len: usize| index % each * (len - 1) / (each - 1);
+        let spots = |Product { batch, rows, .. }| {
+            (0..each).map(move |index| Position {
+                batch,
+                row: rows.start + along(index, rows.len()),
+                col: along(index * step + batch, self.out.cols),
+            })
+        };
+        Ok(products.into_iter().flat_map(spots).collect())
+    }
+}

@@ -1,0 +1,63 @@
+//! Declarations made of parts. A recipe here is what follows `precision:`.
+
+use gemm_check::Shape;
+use gemm_runtime::Spec;
+use rayon::prelude::*;
+
+use crate::harness::{Subject, shape};
+
+pub const WIDE: &str = "tile: 128x128x128";
+pub const SKINNY: &str = "tile: 16x64x128";
+
+/// One recipe for each way to compute.
+pub const ROUTES: [&str; 9] = [
+    "e4m3, scaling: rowwise",
+    "e4m3, scaling: block_1x128_128x128",
+    "e5m2 * e4m3 -> f32, scaling: block_1x128_1x128",
+    "e4m3, scaling: mxfp8, scale_layout: swizzled",
+    "e2m1 -> f32, scaling: nvfp4",
+    "bf16 * e2m1, scaling: none * mx",
+    "f16 * e2m1 -> f32, scaling: none * mx",
+    "f16 * e2m1, scaling: none * nvfp4, scale_layout: swizzled",
+    "bf16 * e4m3 -> f32, scaling: none * block_128x128",
+];
+
+/// Three whole blocks of 128, and a part of a block of every size.
+pub const RAGGED_K: u32 = 394;
+
+pub fn spec(recipe: &str) -> Spec {
+    let declaration = format!("precision: {recipe}");
+    (declaration.parse()).unwrap_or_else(|error| panic!("{declaration}\n{error}"))
+}
+
+/// Each of `firsts` with each of `seconds`.
+pub fn cross(firsts: &[impl AsRef<str>], between: &str, seconds: &[impl AsRef<str>]) -> Vec<String> {
+    let join = |first: &str| -> Vec<_> {
+        let joined = seconds.iter().map(|it| [first, between, it.as_ref()]);
+        joined.map(|parts| parts.concat()).collect()
+    };
+    firsts.iter().flat_map(|it| join(it.as_ref())).collect()
+}
+
+pub fn with_each_tile(recipes: &[impl AsRef<str>]) -> Vec<String> {
+    cross(recipes, ", ", &[WIDE, SKINNY])
+}
+
+pub fn for_each(recipes: &[impl AsRef<str> + Sync], verify: impl Fn(&Subject) + Sync) {
+    (recipes.par_iter()).for_each(|recipe| verify(&Subject::of(&spec(recipe.as_ref()))));
+}
+
+/// A shape of two tiles along M, for a subject of [`with_each_tile`].
+pub fn two_tiles(subject: &Subject, n: u32, k: u32) -> Shape {
+    let tile = subject.kernel.spec().plan().spec.tile.unwrap();
+    subject.whole_bytes(shape(tile.m + 5, n, k))
+}
+
+
+/// The scaled routes and the 16-bit one.
+pub fn every_route() -> Vec<&'static str> {
+    [&["bf16"][..], &ROUTES].concat()
+}
+
+pub const LAYOUTS: [&str; 4] = ["row * col", "row * row", "col * col", "col * row"];
+pub const EVERY_REDUCTION: [&str; 5] = ["none", "cluster(4)", "two_phase(4)", "stream_k", "atomic(4)"];
