@@ -1,10 +1,14 @@
 //! Every kind of declaration gives right answers.
 
-use gemm_check::{Case, Data, Major, Placement, ScalePlacement, Signature};
+use gemm_check::{
+    Argument, Batch, Case, Data, Major, Placement, ScalePlacement, Signature, Stacking, Vectors,
+};
 use gemm_runtime::Spec;
 use proptest::prelude::*;
+use proptest::sample::select;
 use rayon::prelude::*;
 
+use crate::fused::accepted_fused_declarations;
 use crate::harness::{Subject, shape};
 use crate::support;
 
@@ -47,12 +51,21 @@ fn loads_that_a_cluster_cannot_share_evenly() {
 
 #[test]
 fn random_declarations_on_random_cases() {
-    verify_random_cases(|it| !has_narrow_input(it));
+    let mut specs = support::accepted_declarations(64);
+    specs.retain(|it| !has_narrow_input(it));
+    verify_random_cases(&specs, 3);
 }
 
 #[test]
 fn random_narrow_declarations_on_random_cases() {
-    verify_random_cases(has_narrow_input);
+    let mut specs = support::accepted_declarations(64);
+    specs.retain(has_narrow_input);
+    verify_random_cases(&specs, 3);
+}
+
+#[test]
+fn random_epilogues_and_batches_on_random_cases() {
+    verify_random_cases(&accepted_fused_declarations(48), 2);
 }
 
 fn has_narrow_input(spec: &Spec) -> bool {
@@ -71,35 +84,63 @@ fn scale_placement() -> impl Strategy<Value = ScalePlacement> {
     })
 }
 
-fn verify_random_cases(wanted: fn(&Spec) -> bool) {
-    let placement = || prop_oneof![Just(None), (0..10_usize, 0..10_usize).prop_map(Some)];
-    let side = || prop_oneof![1..20_u32, 1..600_u32];
-    let cases = (
-        (side(), side(), prop_oneof![side(), 600..2000_u32]),
-        [placement(), placement(), placement()],
+fn stacking() -> impl Strategy<Value = Stacking> {
+    prop_oneof![
+    2 => select(&[0, 16, 3][..]).prop_map(|gap| Stacking::Apart { gap }),
+    1 => select(&[Stacking::Interleaved, Stacking::Shared, Stacking::Repeated][..]),
+    ]
+}
+
+fn case(subject: &Subject) -> impl Strategy<Value = Case> {
+    let slack =
+        || (0..10_usize, 0..10_usize).prop_map(|(offset, padding)| Placement { offset, padding });
+    let placement = || prop_oneof![Just(None), slack().prop_map(Some)];
+    let (longest, most_batches) = match Signature::of(subject.kernel.spec()).batch {
+        Batch::Single => (600_u32, 1_u32),
+        Batch::Strided => (300, 3),
+        Batch::Grouped => (400, 7),
+    };
+    let side = move || prop_oneof![1..20_u32, 1..longest];
+    let vectors = select(&[Vectors::Contiguous, Vectors::Strided, Vectors::Table][..]);
+    let parts = (
+        (
+            side(),
+            side(),
+            prop_oneof![side(), longest..longest * 10 / 3],
+        ),
+        [placement(), placement(), placement(), placement()],
         any::<u64>(),
         [scale_placement(), scale_placement()],
+        (1..=most_batches, Argument::ALL.map(|_| stacking()), vectors),
     );
-    let count = support::setting("GEMM_CASES", 3) as usize;
-    let mut specs = support::accepted_declarations(64);
-    specs.retain(wanted);
+    parts.prop_map(
+        |((m, n, k), placements, seed, [scale_a, scale_b], (batches, stackings, vectors))| {
+            let mut case = Case::new(subject.whole_bytes(shape(m, n, k)))
+                .seed(seed)
+                .scale_a(scale_a)
+                .scale_b(scale_b)
+                .batches(batches)
+                .vectors(vectors);
+            for (place, placement) in [Case::a, Case::b, Case::out, Case::inputs]
+                .into_iter()
+                .zip(placements)
+            {
+                case = placement.map_or(case, |placement| place(case, placement));
+            }
+            let stackings = Argument::ALL.into_iter().zip(stackings);
+            stackings.fold(case, |case, (argument, stacking)| {
+                case.stack(argument, stacking)
+            })
+        },
+    )
+}
+
+fn verify_random_cases(specs: &[Spec], count: u64) {
+    let count = support::setting("GEMM_CASES", count) as usize;
     specs.par_iter().enumerate().for_each(|(index, spec)| {
         let subject = Subject::of(spec);
-        let cases = support::sample(&cases, index as u64, count);
-        cases
-            .into_par_iter()
-            .for_each(|((m, n, k), placements, seed, [scale_a, scale_b])| {
-                let mut case = Case::new(subject.whole_bytes(shape(m, n, k)))
-                    .seed(seed)
-                    .scale_a(scale_a)
-                    .scale_b(scale_b);
-                for (place, placement) in [Case::a, Case::b, Case::out].into_iter().zip(placements)
-                {
-                    if let Some((offset, padding)) = placement {
-                        case = place(case, Placement { offset, padding });
-                    }
-                }
-                subject.reseeded(seed).verify(case);
-            });
+        let cases = support::sample(&(case(&subject), any::<u64>()), index as u64, count);
+        (cases.into_par_iter())
+            .for_each(|(case, schedule)| subject.reseeded(schedule).verify(case));
     });
 }

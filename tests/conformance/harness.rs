@@ -110,8 +110,11 @@ impl Subject {
 
     pub fn verify_exactly(&self, case: Case) {
         let outcome = run(&self.device, &self.kernel, case, |_| ());
-// The devices' approximate functions differ.
-let twin = self.twin.as_ref().filter(|_| outcome.exact == outcome.elements);
+        // The devices' approximate functions differ.
+        let twin = self
+            .twin
+            .as_ref()
+            .filter(|_| outcome.exact == outcome.elements);
         if let Some((simulator, kernel)) = twin {
             let simulated = run(simulator, kernel, case, |_| ());
             assert_eq!(
@@ -132,22 +135,25 @@ let twin = self.twin.as_ref().filter(|_| outcome.exact == outcome.elements);
         run(&self.device, &self.kernel, case, edit).hash
     }
 
-/// Checks every kernel and split that the declaration may choose, and gives each output's hash.
-pub fn run_every_choice(&self, case: Case) -> Vec<u64> {
-let Self { device, kernel, .. } = self;
-let choices = kernel.choices(case.size());
-assert!(!choices.is_empty());
-let verdicts = self.trial(case).check_choices(kernel, &choices, &Cpu).unwrap();
-let hash = |(choice, verdict): (_, Result<Outcome, _>)| match verdict {
-Ok(outcome) => outcome.hash,
-Err(error) => panic!("{kernel:?} on {device}\n{case:?}\n{choice:?}\n{error}"),
-};
-choices.iter().zip(verdicts).map(hash).collect()
-}
+    /// Checks every kernel and split that the declaration may choose, and gives each output's hash.
+    pub fn run_every_choice(&self, case: Case) -> Vec<u64> {
+        let Self { device, kernel, .. } = self;
+        let choices = kernel.choices(case.size());
+        assert!(!choices.is_empty());
+        let verdicts = self
+            .trial(case)
+            .check_choices(kernel, &choices, &Cpu)
+            .unwrap();
+        let hash = |(choice, verdict): (_, Result<Outcome, _>)| match verdict {
+            Ok(outcome) => outcome.hash,
+            Err(error) => panic!("{kernel:?} on {device}\n{case:?}\n{choice:?}\n{error}"),
+        };
+        choices.iter().zip(verdicts).map(hash).collect()
+    }
 
-pub fn trial(&self, case: Case) -> Trial {
-Trial::new(&self.device, self.kernel.spec(), &case).unwrap()
-}
+    pub fn trial(&self, case: Case) -> Trial {
+        Trial::new(&self.device, self.kernel.spec(), &case).unwrap()
+    }
 
     /// The shape, with one more on any side that would end in half a byte or half a gated pair.
     pub fn whole_bytes(&self, mut shape: Shape) -> Shape {
@@ -160,8 +166,10 @@ Trial::new(&self.device, self.kernel.spec(), &case).unwrap()
             };
             *packed = packed.next_multiple_of(operand.dtype.packing());
         }
-let epilogue = &self.kernel.spec().plan().spec.epilogue;
-if epilogue.as_ref().is_some_and(|it| it.is_gated) { shape.n = shape.n.next_multiple_of(2); }
+        let epilogue = &self.kernel.spec().plan().spec.epilogue;
+        if epilogue.as_ref().is_some_and(|it| it.is_gated) {
+            shape.n = shape.n.next_multiple_of(2);
+        }
         shape
     }
 
@@ -176,13 +184,32 @@ if epilogue.as_ref().is_some_and(|it| it.is_gated) { shape.n = shape.n.next_mult
 }
 
 fn run(device: &Device, kernel: &Kernel, case: Case, edit: impl FnOnce(&mut Inputs)) -> Outcome {
-let mut inputs = Inputs::of(kernel.spec(), &case).unwrap();
-edit(&mut inputs);
-let outcome = Trial::of(device, inputs)
+    let mut inputs = Inputs::of(kernel.spec(), &case).unwrap();
+    edit(&mut inputs);
+    let outcome = Trial::of(device, inputs)
         .and_then(|trial| trial.check(kernel, &Cpu))
         .unwrap_or_else(|error| panic!("{kernel:?} on {device}\n{case:?}\n{error}"));
-assert!(outcome.unbounded <= outcome.elements / 10, "too little was judged: {outcome:?}, {kernel:?}, {case:?}");
-outcome
+    assert!(
+        outcome.unbounded <= outcome.elements / 10,
+        "too little was judged: {outcome:?}, {kernel:?}, {case:?}"
+    );
+    outcome
+}
+
+/// Asserts that a launch was refused in the name of `culprit`, and left its output full of NaN.
+#[track_caller]
+pub fn assert_refuses(
+    launch: gemm_runtime::Result<()>,
+    out: &Buffer<f32>,
+    culprit: &str,
+    says: &str,
+) {
+    let message = launch.expect_err(says).to_string();
+    assert!(
+        message.contains(&format!("`{culprit}` is")) && message.contains(says),
+        "not of `{culprit}` and `{says}`: {message}"
+    );
+    assert!(out.to_vec().unwrap().iter().all(|value| value.is_nan()));
 }
 
 gemm_runtime::gemm_kernel! {

@@ -4,13 +4,16 @@
 //! leaves out those that would take too long under compute-sanitizer.
 
 mod arguments;
+mod batches;
 mod choices;
 mod declarations;
 mod determinism;
 #[path = "../support/devices.rs"]
 mod devices;
+mod epilogues;
+#[path = "../support/fused.rs"]
+mod fused;
 mod gpu;
-
 mod harness;
 mod numerics;
 mod reductions;

@@ -31,7 +31,11 @@ pub fn spec(recipe: &str) -> Spec {
 }
 
 /// Each of `firsts` with each of `seconds`.
-pub fn cross(firsts: &[impl AsRef<str>], between: &str, seconds: &[impl AsRef<str>]) -> Vec<String> {
+pub fn cross(
+    firsts: &[impl AsRef<str>],
+    between: &str,
+    seconds: &[impl AsRef<str>],
+) -> Vec<String> {
     let join = |first: &str| -> Vec<_> {
         let joined = seconds.iter().map(|it| [first, between, it.as_ref()]);
         joined.map(|parts| parts.concat()).collect()
@@ -53,11 +57,35 @@ pub fn two_tiles(subject: &Subject, n: u32, k: u32) -> Shape {
     subject.whole_bytes(shape(tile.m + 5, n, k))
 }
 
-
 /// The scaled routes and the 16-bit one.
 pub fn every_route() -> Vec<&'static str> {
     [&["bf16"][..], &ROUTES].concat()
 }
 
 pub const LAYOUTS: [&str; 4] = ["row * col", "row * row", "col * col", "col * row"];
-pub const EVERY_REDUCTION: [&str; 5] = ["none", "cluster(4)", "two_phase(4)", "stream_k", "atomic(4)"];
+pub const EVERY_REDUCTION: [&str; 5] = [
+    "none",
+    "cluster(4)",
+    "two_phase(4)",
+    "stream_k",
+    "atomic(4)",
+];
+
+/// Closures of exactly rounded operations, so that integers give one right answer.
+pub mod closures {
+    pub const BIAS: &str = "|acc, bias: per_col<bf16>| acc + bias";
+    pub const RESIDUAL: &str = "|acc, x: matrix<bf16>| acc + x";
+    /// Every kind of input, and every type.
+    pub const EVERY_INPUT: &str = "|acc, alpha: scalar, gain: device_scalar, row: per_row<f16>, \
+        bias: per_col<bf16>, col: per_col<e4m3>, x: matrix<e5m2>, y: matrix<f32>, out| \
+        0.0625 * alpha * acc + gain * y + row * bias + col * x - 0.5 * out";
+    /// A gated pair, with inputs that are split and inputs that are not.
+    pub const GATED: &str = "|[gate, up], bias @ [bg, bu]: per_col<bf16>, \
+        x @ [xg, xu]: matrix<f16>, row: per_row<f32>, col: per_col<f32>, y: matrix<bf16>| \
+        0.0625 * (row * (gate + bg) - (up + xu)) + bu * xg + col * y";
+}
+
+/// Each recipe with each closure as its epilogue.
+pub fn with_each_closure(recipes: &[impl AsRef<str>], closures: &[impl AsRef<str>]) -> Vec<String> {
+    cross(recipes, ", epilogue: ", closures)
+}

@@ -1,6 +1,7 @@
 //! Launches that are captured in CUDA graphs, and replayed.
 #![allow(unsafe_code)]
 
+use gemm_check::{Case, Cpu, Data, DeviceMemory, Inputs, Scalar, Shape, Trial};
 use gemm_runtime::cudarc::driver::CudaGraph;
 use gemm_runtime::cudarc::driver::sys::{
     self, CUgraphInstantiate_flags, CUgraphNodeType, CUstreamCaptureMode,
@@ -123,4 +124,63 @@ fn split_k_is_captured_with_no_workspace() {
             operands.verify_replay(device, &graph, seed);
         }
     });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_replays_with_new_routing() {
+    let (_turn, device) = (take_turn(), untracked_stream());
+    for keys in [
+        "tile: 128x128x64, cluster: 2x1, reduction: none",
+        "tile: 16x64x64, reduction: cluster(2)",
+        "tile: 64x64x64, reduction: two_phase(2)",
+        "tile: 64x64x64, reduction: atomic(2)",
+        "tile: 128x128x64, reduction: stream_k",
+    ] {
+        let epilogue = "|[gate, up], bias @ [bg, bu]: per_col<bf16>| relu(gate + bg) - up * bu";
+        let kernel = load(
+            &device,
+            &format!("{keys}, batch: grouped, epilogue: {epilogue}"),
+        );
+        let case = Case::new(Shape {
+            m: 700,
+            n: 528,
+            k: 520,
+        })
+        .batches(4)
+        .data(Data::Integers);
+        let mut host = Inputs::of(kernel.spec(), &case).unwrap();
+        let mut inputs = host.upload(&device).unwrap();
+        let mut out = host.blank_output().unwrap().upload(&device).unwrap();
+        let args = inputs.args(out.view_mut(host.out).unwrap()).unwrap();
+        let mut workspace = garbage(&device, kernel.workspace_bytes(&args).unwrap());
+        let graph = capture(&device, || {
+            kernel.launch_with_workspace(&device, args, &mut workspace)
+        });
+        assert!(!allocates(&graph));
+        for ends in [
+            [1, 130, 131, 700],
+            [700; 4],
+            [0; 4],
+            [0, 0, 0, 699],
+            [300, 20, 900, -1],
+        ] {
+            let DeviceMemory::F32(y) = &mut out else {
+                unreachable!()
+            };
+            y.copy_from_slice(&vec![f32::POISON; y.cols()]).unwrap();
+            inputs
+                .group_ends
+                .as_mut()
+                .unwrap()
+                .copy_from_slice(&ends)
+                .unwrap();
+            graph.launch().unwrap();
+            host.group_ends = Some(ends.to_vec());
+            let verdict = Trial::of(&device, host.clone())
+                .unwrap()
+                .check_output(&out, &Cpu);
+            verdict.unwrap_or_else(|error| panic!("{keys}, ends {ends:?}: {error}"));
+        }
+    }
 }

@@ -82,3 +82,30 @@ pub fn download_rows<T: Element>(buffer: &Buffer<T>, rows: Range<usize>) -> Vec<
 pub fn same_bits<T: bytemuck::Pod>(x: &[T], y: &[T]) -> bool {
     bytemuck::cast_slice::<T, u8>(x) == bytemuck::cast_slice::<T, u8>(y)
 }
+
+/// An e2m1 matrix has `cols / 2` elements in a row.
+pub fn elements<T: Scalar>(
+    rows: usize,
+    cols: usize,
+    value: impl Fn(usize, usize) -> f32,
+) -> Vec<T> {
+    let mut values = (0..rows * cols).map(|index| value(index / cols, index % cols));
+    let len = rows * cols / T::KIND.packing() as usize;
+    (0..len)
+        .map(|_| T::pack(|| values.next().unwrap()))
+        .collect()
+}
+
+pub fn buffer<T: Scalar>(
+    device: &Device,
+    [rows, cols]: [usize; 2],
+    value: impl Fn(usize, usize) -> f32,
+) -> Buffer<T> {
+    let elements = elements(rows, cols, value);
+    Buffer::from_slice(device, rows, elements.len() / rows, &elements).unwrap()
+}
+
+/// Integers from -4 to 4 by row and column, in another pattern for each `salt`.
+pub fn pattern(salt: usize) -> impl Fn(usize, usize) -> f32 + Copy {
+    move |row, col| ((row * 131 + col * 31 + salt * 57 + 5).pow(2) % 1009 % 9) as f32 - 4.0
+}

@@ -74,7 +74,9 @@ impl<'a> Batch<'a> {
     }
 
     fn assert_product(&self, y: &[f32]) {
-        let Inputs { a, b, tolerance, .. } = &self.host;
+        let Inputs {
+            a, b, tolerance, ..
+        } = &self.host;
         let y = Matrix::new(y, a.frame.rows, b.frame.cols).unwrap();
         if let Err(error) = compare(a.matrix().unwrap(), b.matrix().unwrap(), y, *tolerance) {
             panic!("{:?}: {error}", self.subject.kernel);

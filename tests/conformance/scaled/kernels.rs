@@ -90,9 +90,9 @@ fn both_operands_transposed() {
 fn verify_every_choice(recipes: &[&str]) {
     for_each(recipes, |subject| {
         for shape in [shape(3, 200, 650), shape(141, 135, 266), shape(9, 9, 0)] {
-subject.run_every_choice(Case::new(shape).data(Data::Integers));
-}
-});
+            subject.run_every_choice(Case::new(shape).data(Data::Integers));
+        }
+    });
 }
 
 #[test]

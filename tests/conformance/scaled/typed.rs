@@ -1,10 +1,9 @@
 //! The macro's arguments carry each scale to its own operand.
 
-use gemm_check::Scalar;
-use gemm_runtime::{Buffer, Device, E2M1x2, F8E4M3, View, gemm_kernel};
+use gemm_runtime::{Buffer, E2M1x2, F8E4M3, View, gemm_kernel};
 
 use crate::harness::device;
-use crate::sample::poisoned;
+use crate::sample::{buffer, elements, poisoned};
 
 gemm_kernel! {
     struct Blockwise {
@@ -40,24 +39,6 @@ fn x_scale(row: usize, block: usize) -> f32 {
 
 fn w_scale(row: usize, block: usize) -> f32 {
     (1 + (2 * row + block) % 5) as f32 / 4.0
-}
-
-/// An e2m1 matrix has `cols / 2` elements in a row.
-fn elements<T: Scalar>(rows: usize, cols: usize, value: impl Fn(usize, usize) -> f32) -> Vec<T> {
-    let mut values = (0..rows * cols).map(|index| value(index / cols, index % cols));
-    let len = rows * cols / T::KIND.packing() as usize;
-    (0..len)
-        .map(|_| T::pack(|| values.next().unwrap()))
-        .collect()
-}
-
-fn buffer<T: Scalar>(
-    device: &Device,
-    [rows, cols]: [usize; 2],
-    value: impl Fn(usize, usize) -> f32,
-) -> Buffer<T> {
-    let elements = elements(rows, cols, value);
-    Buffer::from_slice(device, rows, elements.len() / rows, &elements).unwrap()
 }
 
 fn product(scale: impl Fn(usize, usize, usize) -> f32) -> Vec<f32> {
