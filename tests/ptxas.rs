@@ -114,3 +114,35 @@ fn the_promoting_tiles_with_the_fewest_spare_registers_assemble() {
     ];
     assert_precisions_assemble(&declarations);
 }
+
+#[test]
+fn epilogues_and_batches_assemble_on_the_largest_tiles() {
+    let tiles = [
+        "bf16, tile: 128x256x64",
+        "bf16 -> e4m3, tile: 192x192x64",
+        "e4m3, scaling: block_1x128_128x128, tile: 128x256x128",
+    ];
+    let rests = [
+        "epilogue: |acc, bias: per_col<f32>, scale: device_scalar| gelu_tanh(acc + bias) / scale",
+        "epilogue: |acc, beta: scalar, x: matrix<f32>, out| acc + x + scaled(beta, out), batch: strided",
+        "epilogue: |[g, u], c @ [cg, cu]: per_col<bf16>, w: per_row<f32>| silu(g + cg) * (u + cu) * w, batch: grouped",
+        "epilogue: |acc, größe: per_col<f32>| injected(3), batch: strided",
+    ];
+    let texts = tiles.map(|tile| rests.map(|rest| format!("{tile}, reduction: none, {rest}")));
+    assert_precisions_assemble(
+        &texts
+            .as_flattened()
+            .iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>(),
+    );
+}
+
+#[test]
+fn each_table_of_grouped_kernels_assembles() {
+    assert_precisions_assemble(&[
+        "bf16, batch: grouped",
+        "e4m3, scaling: block_1x128_128x128, batch: grouped",
+        "bf16 * e2m1, scaling: none * mx, batch: grouped, epilogue: |[g, u], c @ [cg, cu]: per_col<bf16>| silu(g + cg) * (u + cu)",
+    ]);
+}

@@ -8,8 +8,8 @@ mod support;
 
 use gemm_dsl::hardware::Machine;
 use gemm_dsl::{
-    DType, Determinism, KernelPlan, Launches, Layout, Major, Matrix, Plan, Problem, Reduction,
-    Shape,
+    Batch, DType, Determinism, KernelPlan, Launches, Layout, Major, Matrix, Plan, Problem,
+    Reduction, Shape, Size, Spec,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -22,7 +22,7 @@ const ADDRESSABLE_BYTES: u64 = 1 << 48;
 const SHAPES_EACH: usize = 40;
 
 /// Random declarations seldom leave this much open.
-const OPEN: [&str; 9] = [
+const OPEN: [&str; 16] = [
     "",
     "reduction: cluster",
     "reduction: two_phase",
@@ -32,6 +32,13 @@ const OPEN: [&str; 9] = [
     "determinism: batch_invariant",
     "determinism: batch_invariant, reduction: cluster",
     "determinism: batch_invariant, reduction: two_phase",
+    "batch: strided",
+    "batch: strided, reduction: two_phase, layout: col * row",
+    "batch: grouped",
+    "batch: grouped, reduction: stream_k",
+    "batch: grouped, reduction: atomic, layout: col * col",
+    "batch: grouped, determinism: batch_invariant, reduction: cluster",
+    "epilogue: |[gate, up]| injected(2), reduction: stream_k",
 ];
 
 /// One for each table of kernels, and each way to the tensor cores.
@@ -57,7 +64,7 @@ fn plans() -> Vec<Plan> {
 }
 
 /// Tries each plan that is `wanted` on random shapes and machines.
-fn for_each_case(wanted: impl Fn(&Plan) -> bool, verify: impl Fn(&Plan, Shape, Machine) + Sync) {
+fn for_each_case(wanted: impl Fn(&Plan) -> bool, verify: impl Fn(&Plan, Size, Machine) + Sync) {
     let side = || {
         prop_oneof![
             select(&[0, 1, MAX - 1, MAX][..]),
@@ -70,18 +77,28 @@ fn for_each_case(wanted: impl Fn(&Plan) -> bool, verify: impl Fn(&Plan, Shape, M
         side(),
         side(),
         side(),
+        side(),
         prop_oneof![1..=200_u32, select(&[1, 132][..])],
     );
     let plans: Vec<_> = plans().into_iter().filter(wanted).collect();
     assert!(plans.len() >= 3, "only {} declarations apply", plans.len());
     plans.par_iter().enumerate().for_each(|(index, plan)| {
-        for (m, n, k, sms) in support::sample(&cases, index as u64, SHAPES_EACH) {
-            let shape = Shape { m, n, k };
+        for (m, n, k, batches, sms) in support::sample(&cases, index as u64, SHAPES_EACH) {
+            let (shape, batches) = (
+                Shape { m, n, k },
+                if plan.spec.batch == Batch::Single {
+                    1
+                } else {
+                    batches
+                },
+            );
             // An overflow in the planner does not say which case it was.
-            let case = std::panic::AssertUnwindSafe(|| verify(plan, shape, Machine { sms }));
+            let case = std::panic::AssertUnwindSafe(|| {
+                verify(plan, Size { shape, batches }, Machine { sms })
+            });
             assert!(
                 std::panic::catch_unwind(case).is_ok(),
-                "`{}` at {shape} on {sms} SMs",
+                "`{}` at {batches} of {shape} on {sms} SMs",
                 plan.spec
             );
         }
@@ -89,7 +106,13 @@ fn for_each_case(wanted: impl Fn(&Plan) -> bool, verify: impl Fn(&Plan, Shape, M
 }
 
 /// Matrices whose pitches are the least multiples of `pitch_step` bytes.
-fn problem(plan: &Plan, shape: Shape, pitch_step: u64) -> Problem {
+fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Problem {
+    let of_a = if plan.spec.batch == Batch::Grouped {
+        1
+    } else {
+        batches
+    };
+    let is_gated = plan.spec.epilogue.as_ref().is_some_and(|it| it.is_gated);
     let (types, layout) = (plan.spec.precision, plan.spec.layout);
     let matrix = |dtype: DType, major, rows: u32, cols: u32| {
         let dense = match major {
@@ -105,17 +128,24 @@ fn problem(plan: &Plan, shape: Shape, pitch_step: u64) -> Problem {
     Problem {
         scales: [None; 2],
         global_scales: [None; 2],
-        batches: 1,
+        batches,
         group_ends: 0,
         shape,
-        a: matrix(types.a, layout.a, shape.m, shape.k),
-        b: matrix(types.b, layout.b, shape.k, shape.n),
-        out: matrix(types.out, Major::Row, shape.m, shape.n),
+        a: matrix(types.a, layout.a, shape.m, shape.k).repeated(of_a),
+        b: matrix(types.b, layout.b, shape.k, shape.n).repeated(batches),
+        out: matrix(
+            types.out,
+            Major::Row,
+            shape.m,
+            shape.n >> u32::from(is_gated),
+        )
+        .repeated(of_a),
     }
 }
 
 /// The shape itself, and others with fewer rows: around the tiles' edges, and in steps down to 0.
-fn smaller(shape: Shape) -> impl Iterator<Item = Shape> {
+fn smaller(size: Size) -> impl Iterator<Item = Size> {
+    let shape = size.shape;
     let steps = std::iter::successors(Some(shape.m), |&m| m.checked_sub(1 + m / 2));
     let edges = [
         15,
@@ -130,11 +160,25 @@ fn smaller(shape: Shape) -> impl Iterator<Item = Shape> {
         shape.m.saturating_sub(1),
     ];
     let rows = steps.chain(edges).filter(move |&m| m <= shape.m);
-    rows.map(move |m| Shape { m, ..shape })
+    rows.map(move |m| with_m(size, m))
+}
+
+fn with_m(size: Size, m: u32) -> Size {
+    Size {
+        shape: Shape { m, ..size.shape },
+        ..size
+    }
 }
 
 fn any_plan(_: &Plan) -> bool {
     true
+}
+
+fn is_open(spec: &Spec) -> bool {
+    spec.tile.is_none()
+        && spec.stages.is_none()
+        && spec.reduction.is_none()
+        && spec.layout == Layout::default()
 }
 
 fn splits_in_a_cluster(plan: &Plan) -> bool {
@@ -144,28 +188,31 @@ fn splits_in_a_cluster(plan: &Plan) -> bool {
 
 #[test]
 fn the_selection_is_one_of_the_choices() {
-    for_each_case(any_plan, |plan, shape, machine| {
-        let selected = plan.select(shape, machine);
-        assert!(
-            plan.choices(shape, machine)
-                .any(|choice| choice == selected)
-        );
+    for_each_case(any_plan, |plan, size, machine| {
+        let selected = plan.select(size, machine);
+        assert!(plan.choices(size, machine).any(|choice| choice == selected));
     });
 }
 
 #[test]
 fn only_gigabytes_are_too_large_to_launch() {
-    for_each_case(any_plan, |plan, shape, machine| {
-        let problem = problem(plan, shape, 1);
-        let has_gigabytes = [problem.a, problem.b, problem.out]
-            .iter()
-            .any(|matrix| matrix.line_bytes() > (1 << 30) / u64::from(matrix.lines.max(1)));
-        for choice in plan.choices(shape, machine) {
+    for_each_case(any_plan, |plan, size, machine| {
+        let problem = problem(plan, size, 1);
+        let has_gigabytes = [problem.a, problem.b, problem.out].iter().any(|matrix| {
+            matrix.line_bytes()
+                > (1 << 30)
+                    / u64::from(matrix.lines.max(1))
+                    / u64::from(matrix.batches.count.max(1))
+        });
+        for choice in plan.choices(size, machine) {
             let job = plan.job(&problem, choice, machine);
             if job.workspace_bytes() < ADDRESSABLE_BYTES {
                 let mut launches = Launches::new();
                 match job.launches(ADDRESS, &[], &mut launches) {
-                    Ok(()) => assert_eq!(launches.is_empty(), problem.out.is_empty()),
+                    Ok(()) => assert_eq!(
+                        launches.is_empty(),
+                        problem.out.is_empty() || size.batches == 0
+                    ),
                     Err(error) => assert!(has_gigabytes, "{choice:?}: {error}"),
                 }
             }
@@ -177,14 +224,14 @@ fn only_gigabytes_are_too_large_to_launch() {
 fn the_workspace_bound_covers_every_choice_for_fewer_rows() {
     for_each_case(any_plan, |plan, largest, machine| {
         let bound = plan.max_workspace_bytes(&problem(plan, largest, 1), machine);
-        for shape in smaller(largest) {
-            let problem = problem(plan, shape, 1);
-            for choice in plan.choices(shape, machine) {
+        for size in smaller(largest) {
+            let problem = problem(plan, size, 1);
+            for choice in plan.choices(size, machine) {
                 let needed = plan.job(&problem, choice, machine).workspace_bytes();
                 assert!(
                     needed <= bound,
                     "M = {}, {choice:?}: {needed} > {bound}",
-                    shape.m
+                    size.shape.m
                 );
             }
         }
@@ -200,9 +247,9 @@ fn a_cluster_needs_no_workspace_for_aligned_operands() {
     };
     for_each_case(
         |plan| splits_in_a_cluster(plan) && is_16_bit(plan),
-        |plan, shape, machine| {
-            let problem = problem(plan, shape, 16);
-            for choice in plan.choices(shape, machine) {
+        |plan, size, machine| {
+            let problem = problem(plan, size, 16);
+            for choice in plan.choices(size, machine) {
                 assert_eq!(plan.job(&problem, choice, machine).workspace_bytes(), 0);
             }
         },
@@ -213,21 +260,10 @@ fn a_cluster_needs_no_workspace_for_aligned_operands() {
 fn small_batches_read_narrow_weights_in_place() {
     let is_weight_only = |plan: &Plan| {
         let spec = &plan.spec;
-        let is_open = spec.tile.is_none() && spec.stages.is_none() && spec.reduction.is_none();
-        is_open
-            && spec.precision.a.is_16_bit()
-            && !spec.precision.b.is_16_bit()
-            && spec.layout == Layout::default()
+        is_open(spec) && spec.precision.a.is_16_bit() && !spec.precision.b.is_16_bit()
     };
-    for_each_case(is_weight_only, |plan, shape, machine| {
-        let problem = problem(
-            plan,
-            Shape {
-                m: shape.m % 65,
-                ..shape
-            },
-            16,
-        );
+    for_each_case(is_weight_only, |plan, size, machine| {
+        let problem = problem(plan, with_m(size, size.shape.m % 65), 16);
         assert_eq!(plan.max_workspace_bytes(&problem, machine), 0);
     });
 }
@@ -262,7 +298,7 @@ fn every_kernel_has_the_stated_tile_cluster_stages_and_reduction() {
 
 #[test]
 fn every_choice_has_the_stated_splits_and_cluster() {
-    for_each_case(any_plan, |plan, shape, machine| {
+    for_each_case(any_plan, |plan, size, machine| {
         let spec = &plan.spec;
         let depth = spec.cluster.and_then(|cluster| cluster.k);
         let stated = match spec.reduction {
@@ -270,8 +306,8 @@ fn every_choice_has_the_stated_splits_and_cluster() {
             Some(Reduction::None) => Some(1),
             reduction => reduction.and_then(Reduction::splits),
         };
-        let problem = problem(plan, shape, 16);
-        for choice in plan.choices(shape, machine) {
+        let problem = problem(plan, size, 16);
+        for choice in plan.choices(size, machine) {
             assert!(
                 stated.is_none_or(|splits| splits == choice.splits()),
                 "{choice:?}"
@@ -295,10 +331,24 @@ fn a_batch_invariant_split_does_not_depend_on_m() {
     let is_invariant = |plan: &Plan| plan.spec.determinism == Some(Determinism::BatchInvariant);
     for_each_case(is_invariant, |plan, largest, machine| {
         let splits = plan.select(largest, machine).splits();
-        for shape in smaller(largest) {
-            for choice in plan.choices(shape, machine) {
-                assert_eq!(choice.splits(), splits, "M = {}, {choice:?}", shape.m);
+        for size in smaller(largest) {
+            for choice in plan.choices(size, machine) {
+                assert_eq!(choice.splits(), splits, "M = {}, {choice:?}", size.shape.m);
             }
         }
+    });
+}
+
+#[test]
+fn experts_need_no_workspace_against_16_bit_activations() {
+    let applies = |plan: &Plan| {
+        let spec = &plan.spec;
+        spec.batch == Batch::Grouped && is_open(spec) && spec.precision.a.is_16_bit()
+    };
+    for_each_case(applies, |plan, size, machine| {
+        assert_eq!(
+            plan.max_workspace_bytes(&problem(plan, size, 16), machine),
+            0
+        );
     });
 }

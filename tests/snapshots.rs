@@ -12,6 +12,15 @@ gemm_kernel! {
         stages: 3,
         layout: col * row,
     }
+
+    struct Experts {
+        precision: bf16,
+        tile: 64x32x32,
+        cluster: 1x1x1,
+        reduction: none,
+        batch: grouped,
+        epilogue: |[gate, up], weight: per_row<f32>| silu(gate) * up * weight,
+    }
 }
 
 #[test]
@@ -25,16 +34,15 @@ fn narrow() {
 }
 
 #[test]
+fn experts() {
+    insta::assert_snapshot!(Experts::modules()[0].ptx());
+}
+
+#[test]
 fn explanation() {
     let spec: Spec = "precision: bf16".parse().unwrap();
-    insta::assert_snapshot!(
-        spec.plan().explain(
-            "4096x4096x4096"
-                .parse::<gemm_dsl::Shape>()
-                .ok()
-                .map(Into::into)
-        )
-    );
+    let shape: gemm_dsl::Shape = "4096x4096x4096".parse().unwrap();
+    insta::assert_snapshot!(spec.plan().explain(Some(shape.into())));
 }
 
 #[test]
