@@ -34,6 +34,11 @@ fn random_declarations_assemble() {
 }
 
 #[test]
+fn random_epilogues_and_batches_assemble() {
+    assert_all_assemble(support::fused::accepted_fused_declarations(40));
+}
+
+#[test]
 fn the_sweep_assembles() {
     assert_all_assemble(support::sweep().collect());
 }

@@ -6,7 +6,7 @@
 )]
 mod support;
 
-use gemm_dsl::hardware::Machine;
+use gemm_dsl::hardware::{Machine, TMA_PITCH_LIMIT};
 use gemm_dsl::{
     Batch, DType, Determinism, KernelPlan, Launches, Layout, Major, Matrix, Plan, Problem,
     Reduction, Shape, Size, Spec,
@@ -114,16 +114,16 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
     };
     let is_gated = plan.spec.epilogue.as_ref().is_some_and(|it| it.is_gated);
     let (types, layout) = (plan.spec.precision, plan.spec.layout);
-    let matrix = |dtype: DType, major, rows: u32, cols: u32| {
+    let matrix = |dtype: DType, major, rows: u32, cols: u32, count| {
         let dense = match major {
             Major::Row => Matrix::dense(dtype, ADDRESS, rows, cols / dtype.packing()),
             Major::Col => Matrix::dense(dtype, ADDRESS, cols, rows / dtype.packing()),
         };
         let pitch_bytes = dense.pitch_bytes.next_multiple_of(pitch_step);
-        Matrix {
-            pitch_bytes,
-            ..dense
-        }
+        let mut matrix = Matrix { pitch_bytes, ..dense }.repeated(count);
+        // No memory holds batches that lie further apart, and TMA could not take them.
+        matrix.batches.stride_bytes %= TMA_PITCH_LIMIT;
+        matrix
     };
     Problem {
         scales: [None; 2],
@@ -131,15 +131,14 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
         batches,
         group_ends: 0,
         shape,
-        a: matrix(types.a, layout.a, shape.m, shape.k).repeated(of_a),
-        b: matrix(types.b, layout.b, shape.k, shape.n).repeated(batches),
+        a: matrix(types.a, layout.a, shape.m, shape.k, of_a),
+        b: matrix(types.b, layout.b, shape.k, shape.n, batches),
         out: matrix(
             types.out,
             Major::Row,
             shape.m,
             shape.n >> u32::from(is_gated),
-        )
-        .repeated(of_a),
+        , of_a),
     }
 }
 

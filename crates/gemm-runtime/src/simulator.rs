@@ -193,7 +193,12 @@ impl Function {
         let clusters = launch
             .grid
             .clusters(settings.resident_clusters(cluster_size));
-        let params: Vec<_> = launch.arguments.iter().map(param).collect();
+        let params: Vec<_> = launch
+            .arguments
+            .iter()
+            .map(param)
+            .chain(launch.inputs.iter().copied().map(Param::U64))
+            .collect();
         let launch = gemm_sim::Launch {
             entry: &self.entry,
             grid: [clusters * cluster_size, 1, 1],
