@@ -7,6 +7,7 @@
 #[doc = include_str!("../docs/launching.md")]
 #[doc = include_str!("../docs/batches.md")]
 #[doc = include_str!("../docs/scaling.md")]
+#[doc = include_str!("../docs/epilogues.md")]
 #[doc = include_str!("../docs/checkpoints.md")]
 #[doc = include_str!("../docs/quantising.md")]
 #[doc = include_str!("../docs/compiling.md")]
