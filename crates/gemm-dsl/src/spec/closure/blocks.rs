@@ -2,6 +2,7 @@
 
 use super::parameters::Name;
 use super::reader::{Located, Read, Reader, Term};
+use super::tokens::print;
 use crate::epilogue::{Kind, Operation};
 use crate::text::excerpt;
 
@@ -42,7 +43,10 @@ impl<'a> Reader<'a> {
         match (term, self.peek()) {
             (_, "}") | (Term::Unit, _) | (Term::Unknown, ";") => Ok(term),
             (_, ";") => {
-                let message = format!("the value of {} is thrown away", at.quoted());
+                let message = format!(
+                    "the value of `{}` is thrown away",
+                    excerpt(&print(at.tokens))
+                );
                 let error = self
                     .take()
                     .error(message, "remove the `;`, or keep the value with `let`");

@@ -1,6 +1,7 @@
 //! The state of reading a closure's body: position, variables, types and limits.
 
 use super::parameters::{Name, Parameters};
+use super::tokens::print;
 use super::words::{self, CONSTANTS};
 use crate::epilogue::{Builder, Expression, Kind, Operation, Value};
 use crate::spec::phrase::Phrase;
@@ -225,7 +226,7 @@ impl<'a> Reader<'a> {
 
     /// The term if it is of this kind. Otherwise that is a mistake.
     pub fn typed(&mut self, Located { term, at }: Located, kind: Kind) -> Read<Term> {
-        let text = || excerpt(&at.source[at.span()]);
+        let text = || excerpt(&print(at.tokens));
         let help = match (term, kind) {
             (Term::Value(value), _) if value.kind() == kind => return Ok(term),
             (Term::Unknown, _) => return Ok(term),
@@ -241,8 +242,8 @@ impl<'a> Reader<'a> {
             "a number"
         };
         let message = format!(
-            "expected {wanted}, but {} gives {}",
-            at.quoted(),
+            "expected {wanted}, but `{}` gives {}",
+            text(),
             term.describe()
         );
         self.note(at.error(message, help))

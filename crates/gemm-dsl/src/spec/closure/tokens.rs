@@ -50,7 +50,7 @@ pub fn is_number(text: &str) -> bool {
     text.starts_with(|it: char| it.is_ascii_digit())
 }
 
-/// A body that has been read, on one line and spaced as rustfmt would.
+/// Tokens that have been read, on one line and spaced as rustfmt would.
 pub fn print(tokens: &[Token]) -> String {
     let mut text = String::new();
     let (mut is_glued, mut follows_value) = (true, false);

@@ -1,7 +1,7 @@
 gemm_runtime::gemm_kernel! {
     struct Linear {
         precision: bf16,
-        epilogue: |acc, bias: per_col<bf16>| gelu(acc + bias),
+        epilogue: |acc, x: scalar, x: per_row<f32>| acc * x,
     }
 }
 
