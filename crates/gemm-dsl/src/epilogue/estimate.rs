@@ -223,7 +223,7 @@ fn approximate(operation: Operation, accuracy: Accuracy, x: Interval, result: &m
     let minimum = match operation {
         Operation::Gelu => Some(-0.751_791_524_693_564_5),
         Operation::GeluTanh => Some(-0.752_461_422_071_016_3),
-        Operation::Silu => Some(-1.278_464_542_761_073_8),
+        Operation::Silu => Some(-1.278_464_542_761_074),
         _ => None,
     };
     let inside = minimum.filter(|at| (x.low..=x.high).contains(at));
