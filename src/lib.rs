@@ -10,5 +10,6 @@
 #[doc = include_str!("../docs/epilogues.md")]
 #[doc = include_str!("../docs/checkpoints.md")]
 #[doc = include_str!("../docs/quantising.md")]
+#[doc = include_str!("../docs/injection.md")]
 #[doc = include_str!("../docs/compiling.md")]
 struct Manual;

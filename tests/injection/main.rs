@@ -7,6 +7,8 @@ mod data;
 #[expect(dead_code, reason = "this needs only some of what the tests share")]
 mod devices;
 mod foreign;
+mod loading;
 mod oracle;
+mod products;
 mod programs;
 mod templates;

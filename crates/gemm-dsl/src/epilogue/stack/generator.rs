@@ -1,6 +1,7 @@
 //! Seeded random programs.
 
 use super::{Instruction, Program, Stack, ValueType, check_length};
+use crate::epilogue::{Kind, Operation};
 use crate::inject::InjectError;
 
 /// Drawn as often as all the operations together, since they keep most values finite and distinct.
@@ -89,7 +90,7 @@ impl Generator {
             let numbers = depths.of(Stack::F32);
             let instruction = match self.below(16) {
                 _ if numbers > 1 && numbers >= left => self.pick(&ARITHMETIC),
-                _ if numbers == 1 && left == 1 => Instruction::Neg,
+                _ if numbers == 1 && left == 1 => self.unary(),
                 0 => self.blind(length),
                 1..4 if numbers < DEEPEST => self.leaf(),
                 _ => self.towards(goal, &depths),
@@ -122,6 +123,16 @@ impl Generator {
         let index = self.below(2 * count);
         let any = self.operations.get(index).copied();
         any.unwrap_or(ARITHMETIC[index % ARITHMETIC.len()])
+    }
+
+    /// An operation from one f32 to another.
+    fn unary(&mut self) -> Instruction {
+        loop {
+            let instruction = self.operation();
+            if instruction.operation().map(Operation::operand_kinds) == Some(&[Kind::Number]) {
+                return instruction;
+            }
+        }
     }
 
     fn leaf(&mut self) -> Instruction {
