@@ -16,7 +16,7 @@ const X: Operand = Operand {
     seed: 1,
 };
 
-fn device() -> Device {
+pub fn device() -> Device {
     std::env::var("GEMM_DEVICE")
         .as_deref()
         .unwrap_or("auto")

@@ -1,5 +1,6 @@
 //! Loads layers from files that the tests write to each convention.
 
+mod experts;
 mod files;
 mod layers;
 mod refusals;

@@ -61,16 +61,15 @@ impl Tensor {
                 .collect(),
             _ => codes.iter().flat_map(whole).collect(),
         };
-        let shape = shape.to_vec();
-        Self {
-            dtype,
-            shape,
-            bytes,
-        }
+        Self::raw(dtype, shape, bytes)
     }
 
     pub fn zeros(dtype: Dtype, shape: &[usize]) -> Self {
         let bytes = vec![0; shape.iter().product::<usize>() * dtype.bitsize() / 8];
+        Self::raw(dtype, shape, bytes)
+    }
+
+    pub fn raw(dtype: Dtype, shape: &[usize], bytes: Vec<u8>) -> Self {
         let shape = shape.to_vec();
         Self {
             dtype,
@@ -92,7 +91,7 @@ impl Tensor {
     }
 
     /// Along a new leading dimension.
-    fn stack(parts: impl Iterator<Item = Self>) -> Self {
+    pub fn stack(parts: impl Iterator<Item = Self>) -> Self {
         let parts: Vec<_> = parts.collect();
         Self {
             dtype: parts[0].dtype,
@@ -205,6 +204,40 @@ pub const N: usize = 136;
 pub const K: usize = 288;
 pub const EXPERT: usize = 1;
 
+pub fn experts(block: [usize; 2]) -> [Operand; 3] {
+    [20, 21, 22].map(|seed| Operand {
+        rows: N,
+        k: K,
+        block: Some(block),
+        seed,
+    })
+}
+
+/// Experts that are each a DeepSeek FP8 layer of their own, `moe.0.up` and so on.
+pub fn numbered_experts() -> Named {
+    let layer = |(index, it): (usize, Operand)| {
+        let tensors = [
+            ("weight", it.elements(Dtype::F8_E4M3)),
+            ("weight_scale_inv", it.scales(Dtype::F32)),
+            ("bias", Tensor::new(Dtype::BF16, &[N], &it.bias())),
+        ];
+        named(&format!("moe.{index}.up."), tensors)
+    };
+    let experts = experts([128, 128]).into_iter().enumerate();
+    experts.flat_map(layer).collect()
+}
+
+/// `x · wᵀ + bias`, with the expert of each row. Rows past the last end are left out.
+pub fn routed(x: &Operand, experts: &[Operand], ends: &[i32]) -> Vec<f64> {
+    let mut out = Vec::new();
+    for (expert, &end) in experts.iter().zip(ends) {
+        let (product, bias) = (x.times(expert), expert.bias());
+        let places = out.len()..end as usize * bias.len();
+        out.extend(places.map(|place| product[place] + bias[place % bias.len()]));
+    }
+    out
+}
+
 /// A layer in each convention. N and K end in partial blocks of 128.
 pub fn samples() -> Vec<Sample> {
     use Dtype::{BF16, F4, F8_E4M3, F8_E8M0, F16, F32};
@@ -217,7 +250,7 @@ pub fn samples() -> Vec<Sample> {
     let plain = weights(None, 10);
     let [blocks, rows, whole, nvfp4] =
         [[128, 128], [1, ALL], [ALL, ALL], [1, 16]].map(|block| weights(Some(block), 11));
-    let experts = [20, 21, 22].map(|seed| weights(Some([1, 32]), seed));
+    let experts = experts([1, 32]);
     let each = |part: fn(&Operand) -> Tensor| Tensor::stack(experts.iter().map(part));
     let one = |dtype, shape: &[usize], value| Tensor::new(dtype, shape, &[value]);
     let sample =

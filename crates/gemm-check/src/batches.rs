@@ -164,7 +164,7 @@ pub(crate) fn batch_seed(seed: u64, batch: usize) -> u64 {
 }
 
 /// Ends that share out all `rows`, from about half the mean to one and a half times it.
-pub(crate) fn uneven_ends(rows: u32, experts: usize, seed: u64) -> Vec<i32> {
+pub fn uneven_ends(rows: u32, experts: usize, seed: u64) -> Vec<i32> {
     let (mut rng, mut total) = (generator(seed, [u64::MAX, 0]), 0.0_f64);
     let mut add_share = |_| {
         total += rng.random_range(0.5..1.5);

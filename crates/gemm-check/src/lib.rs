@@ -44,7 +44,7 @@ mod trial;
 mod upload;
 mod workspace;
 
-pub use batches::{Argument, Batches, Stacking};
+pub use batches::{Argument, Batches, Stacking, uneven_ends};
 pub use case::{Case, Data, Placement, ScalePlacement, Signature, Vectors};
 pub use compare::{Outcome, compare};
 pub use epilogue::{EpilogueInput, EpilogueInputs};

@@ -1,28 +1,35 @@
 //! `gemm check`.
 
 use anyhow::{Context, Result};
-use gemm_check::{Case, Cpu, Data, Placement, Reference, Shape, Trial};
+use gemm_check::{Cpu, Data, Outcome, Reference, Shape, Trial};
 use gemm_runtime::Kernel;
 
 use crate::DeviceOption;
 use crate::cuda::CublasLt;
 use crate::declaration::Declaration;
 use crate::output::{note, print};
+use crate::programs::ProgramOption;
+use crate::size::BatchOptions;
 
 /// The bound alone can hide a lost term, and integers alone never round inside the sum.
 pub const DATA: [Data; 2] = [Data::Normal, Data::Integers];
 
 /// Up to this many multiplications, the host has the reference before cuBLASLt has loaded.
-const SMALL_PRODUCT: u128 = 1 << 32;
+const SMALL_PRODUCT: f64 = (1_u64 << 32) as f64;
+const LISTED_PROGRAMS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Check {
     #[command(flatten)]
     declaration: Declaration,
-    /// The problem's size
+    /// The problem's size. For groups, M counts the rows of them all
     #[arg(long, value_name = "MxNxK")]
     shape: Shape,
-    /// The seed of the inputs
+    #[command(flatten)]
+    batches: BatchOptions,
+    #[command(flatten)]
+    programs: ProgramOption,
+    /// The seed of the inputs, and of groups and programs that are not given
     #[arg(long, default_value_t = 0)]
     seed: u64,
     #[command(flatten)]
@@ -32,12 +39,21 @@ pub struct Check {
 impl Check {
     pub fn execute(self) -> Result<()> {
         let spec = self.declaration.parse()?;
+        let declared = &spec.plan().spec;
+        self.batches.check_use([declared])?;
+        let problem = self.batches.problem(declared, self.shape, self.seed)?;
+        let programs = self.programs.or_random(&spec, self.seed)?;
+
         let device = self.device.open()?;
         print(format_args!("device: {device}"))?;
-        let kernel = Kernel::load(&device, &spec)?;
+        problem.batches_in_words().map(print).transpose()?;
+        if !self.programs.are_given() && !programs.0.is_empty() {
+            print("the sites have seeded random programs, starting with:")?;
+            (programs.lines().take(LISTED_PROGRAMS)).try_for_each(print)?;
+        }
+        let kernel = Kernel::load_with_programs(&device, &spec, &programs.0)?;
 
-        let Shape { m, n, k } = self.shape;
-        let is_large = u128::from(m) * u128::from(n) * u128::from(k) > SMALL_PRODUCT;
+        let is_large = problem.multiplications() > SMALL_PRODUCT;
         let cublas = device.stream().filter(|_| is_large).and_then(|stream| {
             CublasLt::new(stream)
                 .inspect_err(|error| note(format_args!("the reference runs on the CPU: {error:#}")))
@@ -48,22 +64,29 @@ impl Check {
             .map_or(&Cpu as &dyn Reference, |cublas| cublas);
 
         for data in DATA {
-            let case = Case::new(self.shape)
-                .all(Placement::default())
-                .data(data)
-                .seed(self.seed);
-            let outcome = Trial::new(&device, &spec, &case)
-                .and_then(|trial| trial.check(&kernel, reference))
+            let case = problem.case().data(data).seed(self.seed);
+            let outcome = (programs.inputs(&spec, &case))
+                .and_then(|inputs| Ok(Trial::of(&device, inputs)?.check(&kernel, reference)?))
                 .with_context(|| format!("{} on {data} data", self.shape))?;
-            let verdict = match data {
-                Data::Normal => format!("worst error {:.3} of the bound", outcome.worst_error),
-                Data::Integers | Data::Ones => "exact".to_owned(),
-            };
+            let (verdict, hash) = (verdict(data, outcome), outcome.hash);
             print(format_args!(
-                "{data} data: ok, {verdict}, output hash {:016x}",
-                outcome.hash
+                "{data} data: ok, {verdict}, output hash {hash:016x}"
             ))?;
         }
         Ok(())
+    }
+}
+
+fn verdict(data: Data, outcome: Outcome) -> String {
+    if data == Data::Integers && outcome.exact == outcome.elements {
+        return "exact".to_owned();
+    }
+    let worst = format!("worst error {:.3} of the bound", outcome.worst_error);
+    match outcome.unbounded {
+        0 => worst,
+        count => format!(
+            "{worst} (the epilogue has none for {count} of {} elements)",
+            outcome.elements
+        ),
     }
 }

@@ -22,13 +22,15 @@ impl Declaration {
 }
 
 pub fn parse(argument: &str) -> Result<Spec> {
-    let text = match argument.strip_prefix('@') {
-        Some(path) => {
-            read(path).with_context(|| format!("cannot read a declaration from {path}"))?
-        }
-        None => argument.to_owned(),
-    };
-    Ok(text.parse()?)
+    Ok(text_or_file(argument, "a declaration")?.parse()?)
+}
+
+/// The argument itself, or the text of the file if it is `@FILE`.
+pub fn text_or_file(argument: &str, what: &str) -> Result<String> {
+    match argument.strip_prefix('@') {
+        Some(path) => read(path).with_context(|| format!("cannot read {what} from {path}")),
+        None => Ok(argument.to_owned()),
+    }
 }
 
 fn read(path: &str) -> Result<String> {
@@ -37,7 +39,9 @@ fn read(path: &str) -> Result<String> {
         .take(MAX_FILE_BYTES + 1)
         .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        bail!("the file is over 1 MiB, and a declaration may have 64 KiB");
+        bail!(
+            "the file is over 1 MiB, and a declaration may have 64 KiB, or a program 4,096 instructions"
+        );
     }
     // Windows PowerShell's `>` writes UTF-16.
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {

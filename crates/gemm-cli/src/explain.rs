@@ -1,10 +1,12 @@
 //! `gemm explain`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use gemm_dsl::Shape;
 
 use crate::declaration::Declaration;
 use crate::output::print;
+use crate::programs::ProgramOption;
+use crate::size::{BatchOptions, Problem};
 
 #[derive(clap::Args)]
 pub struct Explain {
@@ -13,15 +15,35 @@ pub struct Explain {
     /// Also describe a launch of this shape
     #[arg(long, value_name = "MxNxK")]
     shape: Option<Shape>,
+    #[command(flatten)]
+    batches: BatchOptions,
+    #[command(flatten)]
+    programs: ProgramOption,
 }
 
 impl Explain {
     pub fn execute(self) -> Result<()> {
-        print(
-            self.declaration
-                .parse()?
-                .plan()
-                .explain(self.shape.map(Into::into)),
-        )
+        let spec = self.declaration.parse()?;
+        let plan = spec.plan();
+        self.batches.check_use([&plan.spec])?;
+        ensure!(
+            self.shape.is_some() || !self.batches.are_given(),
+            "batches and groups describe a launch, so they need --shape"
+        );
+        let problem = (self
+            .shape
+            .map(|shape| self.batches.problem(&plan.spec, shape, 0)))
+        .transpose()?;
+        // The plan is the same for any programs, so random ones would say nothing.
+        let programs = self
+            .programs
+            .are_given()
+            .then(|| self.programs.required(&spec));
+        let programs = programs.transpose()?;
+        print(plan.explain(problem.map(Problem::size)))?;
+        programs
+            .iter()
+            .flat_map(|it| it.lines())
+            .try_for_each(print)
     }
 }

@@ -8,8 +8,10 @@ mod declaration;
 mod emit;
 mod explain;
 mod output;
+mod programs;
 mod reference;
 mod run;
+mod size;
 
 use std::process::ExitCode;
 

@@ -1,17 +1,25 @@
 //! Checks kernels, and times them in one race with their cuBLASLt peers.
 
 use anyhow::{Context, Result, ensure};
-use gemm_check::{Shape, Signature, Trial};
+use gemm_check::{Data, Trial};
+use gemm_dsl::Batch;
 use gemm_runtime::{Device, Kernel, Spec};
-use serde::Serialize;
 
 use super::race::{Contender, Rounds, race};
 use super::roofline::limiting_bytes;
-use super::workload::{Entrant, Workload, racing_case};
+use super::timing::{DenseTiming, Measurement, Peer, PeerTiming, Timing};
+use super::work::{SEED, Work};
+use super::workload::{Entrant, Workload};
 use crate::check::DATA;
-use crate::cuda::{CublasLt, Recipe, capturable_device};
+use crate::cuda::{CublasLt, Matmul, Recipe, capturable_device};
 use crate::output::{cause, note};
+use crate::programs::Programs;
+use crate::size::{Batches, Problem};
 
+/// Batches with more weights than this are checked on a sample, since the full reference widens
+/// every weight to f64.
+const MAX_FULLY_CHECKED_WEIGHTS: f64 = 1e8;
+const SAMPLED_ELEMENTS: usize = 8192;
 /// Up to this M a launch is so short that its overlap with the one before is much of its speed.
 const MAX_DECODE_ROWS: u32 = 64;
 const PEER_ALGORITHMS: u8 = 8;
@@ -24,46 +32,9 @@ const FINAL: Rounds = Rounds {
     timed: 24,
 };
 
-/// A kernel's time, and its peer's or why the peer has none.
-pub struct Measurement {
-    pub ours: Timing,
-    pub peer: Result<PeerTiming, String>,
-}
-
-/// The time of one launch.
-#[derive(Clone, Copy, Serialize)]
-pub struct Timing {
-    pub ours_us: f64,
-    /// With dependent launch off, for a small M.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub serial_us: Option<f64>,
-    /// Of the stored bytes, for a product that is bound by memory.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tb_per_s: Option<f64>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct PeerTiming {
-    /// cuBLASLt's first heuristic choice.
-    pub peer_us: f64,
-    /// The fastest of cuBLASLt's first eight choices.
-    pub tuned_peer_us: f64,
-    pub peer: Peer,
-}
-
-/// What cuBLASLt computes.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Peer {
-    /// The declared product, from the memory that our kernel reads.
-    Same,
-    /// A plain bf16 product of the same shape and layout.
-    Bf16,
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Checking {
-    EveryElement,
+    First,
     Skipped,
 }
 
@@ -77,8 +48,21 @@ pub struct Track {
 #[derive(Default)]
 struct Field {
     contenders: Vec<Contender>,
-    workloads: Vec<(Signature, Workload)>,
-    peers: Vec<((Signature, Recipe), Option<Peers>)>,
+    workloads: Vec<(Work, Workload)>,
+    peers: Vec<((Work, Recipe), Option<Peers>)>,
+    /// A kernel must outlive its graphs.
+    dense_kernels: Vec<Kernel>,
+}
+
+/// A kernel, and what it is to multiply.
+pub type Entry<'a> = (&'a Kernel, Problem);
+
+/// A kernel's contenders, as indices into [`Field::contenders`].
+struct Lanes {
+    ours: usize,
+    serial: Option<usize>,
+    dense: Option<usize>,
+    peer: Result<(Peer, Peers)>,
 }
 
 /// Indices into [`Field::contenders`].
@@ -103,88 +87,61 @@ impl Track {
     /// Gives each kernel's timing, in order. One that is wrong or refused drops out alone.
     pub fn measure(
         &self,
-        kernels: &[&Kernel],
-        shape: Shape,
+        entries: &[Entry<'_>],
         checking: Checking,
     ) -> Result<Vec<Result<Measurement>>> {
-        ensure!(
-            shape.m > 0 && shape.n > 0 && shape.k > 0,
-            "an empty product has no speed"
-        );
-        let mut standing: Vec<Result<&Kernel>> = kernels.iter().copied().map(Ok).collect();
-        if checking == Checking::EveryElement {
-            self.check(&mut standing, shape)?;
+        let mut standing = Vec::from_iter(entries.iter().map(|&entry| {
+            ensure!(
+                entry.1.multiplications() > 0.0,
+                "an empty product has no speed"
+            );
+            Ok(entry)
+        }));
+        if checking == Checking::First {
+            self.check(&mut standing)?;
         }
 
-        let serial_device = self.device.without_dependent_launch();
         let mut field = Field::default();
-        let entries: Vec<_> = standing
-            .into_iter()
-            .map(|kernel| {
-                let kernel = kernel?;
-                let mut enter =
-                    |device| self.enter_ours(&mut field, kernel, device, shape, checking);
-                let ours = enter(&self.device)?;
-                let serial = (shape.m <= MAX_DECODE_ROWS)
-                    .then(|| enter(&serial_device))
-                    .transpose()?;
-                let peer = self.choose_peer(&mut field, kernel.spec(), shape);
-                Ok((kernel, ours, serial, peer.context("the cuBLASLt peer")))
-            })
-            .collect();
-
-        let contenders: Vec<_> = field.contenders.iter().collect();
-        let times_us = race(self.cublas.stream(), &contenders, FINAL)?;
-        let peer_timing = |(peer, peers): (Peer, Peers)| PeerTiming {
-            peer_us: times_us[peers.first],
-            // The first choice is one of the eight, and the trials were short.
-            tuned_peer_us: times_us[peers.tuned].min(times_us[peers.first]),
-            peer,
-        };
-        let measurement = |entry: Result<(&Kernel, usize, Option<usize>, Result<_>)>| {
-            let (kernel, ours, serial, peer) = entry?;
-            let bytes = limiting_bytes(Signature::of(kernel.spec()), shape);
-            Ok(Measurement {
-                ours: Timing {
-                    ours_us: times_us[ours],
-                    serial_us: serial.map(|serial| times_us[serial]),
-                    tb_per_s: bytes.map(|bytes| bytes / times_us[ours] / 1e6),
-                },
-                peer: peer.map(peer_timing).map_err(|error| cause(&error)),
-            })
-        };
-        Ok(entries.into_iter().map(measurement).collect())
+        let enter = |entry: Result<_>| self.enter(&mut field, entry?, checking);
+        let lanes = Vec::from_iter(standing.into_iter().map(enter));
+        let times_us = race(
+            self.cublas.stream(),
+            &Vec::from_iter(&field.contenders),
+            FINAL,
+        )?;
+        let measure =
+            |(lanes, &entry): (Result<Lanes>, _)| Ok(lanes?.measurement(entry, &times_us));
+        Ok(lanes.into_iter().zip(entries).map(measure).collect())
     }
 
     /// Replaces each kernel that fails with its failure.
-    fn check(&self, standing: &mut [Result<&Kernel>], shape: Shape) -> Result<()> {
-        let mut signatures = Vec::new();
-        for signature in standing
-            .iter()
-            .flatten()
-            .map(|kernel| Signature::of(kernel.spec()))
-        {
-            if !signatures.contains(&signature) {
-                signatures.push(signature);
+    fn check(&self, standing: &mut [Result<Entry<'_>>]) -> Result<()> {
+        let work_of = |&(kernel, problem): &Entry| Work::ours(kernel.spec(), problem);
+        let mut works = Vec::new();
+        for work in standing.iter().flatten().map(work_of) {
+            if !works.contains(&work) {
+                works.push(work);
             }
         }
-        for (signature, data) in signatures
-            .iter()
-            .flat_map(|&it| DATA.map(|data| (it, data)))
-        {
+        for (work, data) in works.iter().flat_map(|it| DATA.map(|data| (it, data))) {
             let (places, kernels): (Vec<usize>, Vec<&Kernel>) = (standing.iter().enumerate())
-                .filter_map(|(place, kernel)| Some((place, *kernel.as_ref().ok()?)))
-                .filter(|(_, kernel)| Signature::of(kernel.spec()) == signature)
+                .filter_map(|(place, entry)| Some((place, entry.as_ref().ok()?)))
+                .filter(|(_, entry)| work_of(entry) == *work)
+                .map(|(place, entry)| (place, entry.0))
                 .unzip();
-            if kernels.is_empty() {
+            let problem = work.problems[0];
+            // The graph's own result is a sample on normal data.
+            if kernels.is_empty() || (is_sampled(problem) && data == Data::Normal) {
                 continue;
             }
-            let case = racing_case(signature, shape).data(data);
-            let trial = Trial::new(&self.device, kernels[0].spec(), &case)?;
-            for (place, verdict) in places
-                .into_iter()
-                .zip(trial.check_each(&kernels, &self.cublas)?)
-            {
+            let trial = Trial::of(&self.device, work.inputs(problem, data, 0)?)?;
+            let verdicts = if is_sampled(problem) {
+                let check = |kernel: &&Kernel| trial.check_sample(kernel, SAMPLED_ELEMENTS);
+                kernels.iter().map(check).collect()
+            } else {
+                trial.check_each(&kernels, &self.cublas)?
+            };
+            for (place, verdict) in places.into_iter().zip(verdicts) {
                 if let Err(failure) = verdict.with_context(|| format!("the check on {data} data")) {
                     standing[place] = Err(failure);
                 }
@@ -193,70 +150,112 @@ impl Track {
         Ok(())
     }
 
+    fn enter(&self, field: &mut Field, entry: Entry<'_>, checking: Checking) -> Result<Lanes> {
+        let (kernel, problem) = entry;
+        let ours = self.enter_ours(field, entry, &self.device, checking)?;
+        let serial = (problem.shape.m <= MAX_DECODE_ROWS).then(|| {
+            self.enter_ours(
+                field,
+                entry,
+                &self.device.without_dependent_launch(),
+                checking,
+            )
+        });
+        let dense = problem
+            .is_grouped()
+            .then(|| self.enter_dense(field, entry, checking));
+        let dense = dense.transpose().unwrap_or_else(|error| {
+            note(format_args!(
+                "`{}` has no dense kernel to race: {error:#}",
+                kernel.spec()
+            ));
+            None
+        });
+        Ok(Lanes {
+            ours,
+            serial: serial.transpose()?,
+            dense,
+            peer: (self.choose_peer(field, kernel.spec(), problem)).context("the cuBLASLt peer"),
+        })
+    }
+
     fn enter_ours(
         &self,
         field: &mut Field,
-        kernel: &Kernel,
+        (kernel, problem): Entry<'_>,
         device: &Device,
-        shape: Shape,
         checking: Checking,
     ) -> Result<usize> {
-        let workload = self.workload(field, Signature::of(kernel.spec()), shape)?;
-        let contender = workload.enter(Entrant::Ours { kernel, device })?;
-        if checking == Checking::EveryElement {
-            workload.spot_check(&contender)?;
+        let workload = self.workload(field, &Work::ours(kernel.spec(), problem))?;
+        let entrant = Entrant::Ours { kernel, device };
+        let contender = workload.enter(entrant)?;
+        if checking == Checking::First {
+            workload.spot_check(entrant, &contender)?;
         }
         Ok(field.add(contender))
     }
 
-    fn choose_peer(&self, field: &mut Field, spec: &Spec, shape: Shape) -> Result<(Peer, Peers)> {
-        if let Some(recipe) = Recipe::of(&spec.plan().spec, shape) {
-            match self.peers(field, (Signature::of(spec), recipe), shape)? {
+    fn enter_dense(
+        &self,
+        field: &mut Field,
+        (grouped, problem): Entry<'_>,
+        checking: Checking,
+    ) -> Result<usize> {
+        let mut declared = grouped.spec().plan().spec.clone();
+        declared.batch = Batch::Single;
+        let spec = declared.to_string().parse()?;
+        let kernel = Programs::random(&spec, SEED).load(&self.device, &spec)?;
+        field.dense_kernels.push(kernel.clone());
+        self.enter_ours(
+            field,
+            (&kernel, Problem::single(problem.shape)),
+            &self.device,
+            checking,
+        )
+    }
+
+    fn choose_peer(
+        &self,
+        field: &mut Field,
+        spec: &Spec,
+        problem: Problem,
+    ) -> Result<(Peer, Peers)> {
+        if let Some(product) = Work::same_peer(spec, problem)? {
+            match self.peers(field, product)? {
                 Some(peers) => return Ok((Peer::Same, peers)),
                 None => note(format_args!(
-                    "cuBLASLt has no algorithm for `{spec}` at {shape}, so the peer is bf16"
+                    "cuBLASLt has no algorithm for `{spec}` at {}, so the peer is bf16",
+                    problem.shape
                 )),
             }
         }
-        let peers = self.peers(field, (plain_bf16(spec)?, Recipe::default()), shape)?;
+        let peers = self.peers(field, (Work::bf16_peer(spec, problem)?, Recipe::default()))?;
         Ok((
             Peer::Bf16,
             peers.context("it has no algorithm for this shape")?,
         ))
     }
 
-    fn peers(
-        &self,
-        field: &mut Field,
-        product: (Signature, Recipe),
-        shape: Shape,
-    ) -> Result<Option<Peers>> {
+    fn peers(&self, field: &mut Field, product: (Work, Recipe)) -> Result<Option<Peers>> {
         if let Some(&(_, peers)) = field.peers.iter().find(|(known, _)| *known == product) {
             return Ok(peers);
         }
-        let peers = self.enter_peers(field, product, shape)?;
+        let peers = self.enter_peers(field, &product.0, product.1)?;
         field.peers.push((product, peers));
         Ok(peers)
     }
 
-    fn enter_peers(
-        &self,
-        field: &mut Field,
-        (signature, recipe): (Signature, Recipe),
-        shape: Shape,
-    ) -> Result<Option<Peers>> {
-        let workload = self.workload(field, signature, shape)?;
-        let Some(matmul) = workload.matmul(&self.cublas, recipe, PEER_ALGORITHMS)? else {
+    fn enter_peers(&self, field: &mut Field, work: &Work, recipe: Recipe) -> Result<Option<Peers>> {
+        let workload = self.workload(field, work)?;
+        let Some(matmuls) = &workload.matmuls(&self.cublas, recipe, PEER_ALGORITHMS)? else {
             return Ok(None);
         };
+        let algorithms = matmuls.iter().map(Matmul::algorithm_count).max();
         let mut candidates = Vec::new();
-        for algorithm in 0..matmul.algorithm_count() {
-            let entered = workload
-                .enter(Entrant::Peer {
-                    matmul: &matmul,
-                    algorithm,
-                })
-                .and_then(|contender| workload.spot_check(&contender).map(|()| contender));
+        for algorithm in 0..algorithms.context("there is nothing to multiply")? {
+            let entrant = Entrant::Peer { matmuls, algorithm };
+            let entered = (workload.enter(entrant))
+                .and_then(|contender| workload.spot_check(entrant, &contender).map(|()| contender));
             match entered {
                 Ok(contender) => candidates.push(contender),
                 Err(error) if algorithm == 0 => return Err(error),
@@ -280,20 +279,12 @@ impl Track {
         Ok(Some(Peers { first, tuned }))
     }
 
-    fn workload<'a>(
-        &self,
-        field: &'a mut Field,
-        signature: Signature,
-        shape: Shape,
-    ) -> Result<&'a mut Workload> {
-        let known = field
-            .workloads
-            .iter()
-            .position(|(known, _)| *known == signature);
+    fn workload<'a>(&self, field: &'a mut Field, work: &Work) -> Result<&'a mut Workload> {
+        let known = field.workloads.iter().position(|(known, _)| known == work);
         let index = known.unwrap_or(field.workloads.len());
         if known.is_none() {
-            let workload = Workload::new(&self.device, self.cublas.stream(), signature, shape)?;
-            field.workloads.push((signature, workload));
+            let workload = Workload::new(&self.device, self.cublas.stream(), work)?;
+            field.workloads.push((work.clone(), workload));
         }
         Ok(&mut field.workloads[index].1)
     }
@@ -306,22 +297,33 @@ impl Field {
     }
 }
 
-fn plain_bf16(spec: &Spec) -> Result<Signature> {
-    let layout = spec.plan().spec.layout;
-    let plain = format!("precision: bf16, layout: {} * {}", layout.a, layout.b);
-    Ok(Signature::of(&plain.parse()?))
+impl Lanes {
+    fn measurement(self, (kernel, problem): Entry<'_>, times_us: &[f64]) -> Measurement {
+        let ours_us = times_us[self.ours];
+        let dense_timing = |dense_us: f64| DenseTiming {
+            dense_us,
+            vs_dense: dense_us / ours_us * problem.total_rows() / f64::from(problem.shape.m),
+        };
+        let peer_timing = |(peer, peers): (Peer, Peers)| PeerTiming {
+            peer_us: times_us[peers.first],
+            // The first choice is one of the eight, and the trials were short.
+            tuned_peer_us: times_us[peers.tuned].min(times_us[peers.first]),
+            peer,
+        };
+        Measurement {
+            ours: Timing {
+                ours_us,
+                serial_us: self.serial.map(|serial| times_us[serial]),
+                tb_per_s: limiting_bytes(kernel.spec(), problem).map(|bytes| bytes / ours_us / 1e6),
+                dense: self.dense.map(|dense| dense_timing(times_us[dense])),
+            },
+            peer: self.peer.map(peer_timing).map_err(|error| cause(&error)),
+        }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_plain_peer_keeps_only_the_layout() {
-        let scaled = "precision: e2m1 -> f32, scaling: nvfp4, layout: col * row";
-        assert_eq!(
-            plain_bf16(&scaled.parse().unwrap()).unwrap(),
-            Signature::of(&"precision: bf16, layout: col * row".parse().unwrap())
-        );
-    }
+fn is_sampled(problem: Problem) -> bool {
+    let sides = [problem.size().batches, problem.shape.n, problem.shape.k];
+    let weights: f64 = sides.map(f64::from).iter().product();
+    problem.batches != Batches::Single && weights > MAX_FULLY_CHECKED_WEIGHTS
 }

@@ -6,6 +6,8 @@ mod report;
 mod roofline;
 mod spots;
 mod suite;
+mod timing;
+mod work;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -17,10 +19,15 @@ use gemm_dsl::Shape;
 use gemm_runtime::Kernel;
 use rayon::prelude::*;
 
-use self::measure::{Checking, Measurement, Track};
+use self::measure::{Checking, Entry, Track};
 use self::report::{Row, table_heading};
+use self::suite::Floor;
+use self::timing::Measurement;
+use self::work::SEED;
 use crate::declaration;
 use crate::output::{cause, note, print};
+use crate::programs::Programs;
+use crate::size::{BatchOptions, Problem};
 
 /// Tells a new process how many heats the ones before it have run.
 const HEATS_RUN: &str = "GEMM_BENCH_HEATS_RUN";
@@ -34,11 +41,13 @@ pub struct Bench {
         requires = "shapes"
     )]
     specs: Vec<String>,
-    /// The problem's size; repeat it for a race at each
+    /// The problem's size; repeat it for a race at each. For groups, M counts the rows of them all
     #[arg(long = "shape", value_name = "MxNxK")]
     shapes: Vec<Shape>,
+    #[command(flatten)]
+    batches: BatchOptions,
     /// Run a named set of declarations and shapes, such as `large`
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["specs", "shapes"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["specs", "shapes", "batches", "groups"])]
     suite: Option<String>,
     /// Print one JSON object a line
     #[arg(long)]
@@ -52,7 +61,8 @@ pub struct Bench {
 struct Heat<'a> {
     declarations: Vec<&'a str>,
     shape: Shape,
-    floor: Option<f64>,
+    batches: BatchOptions,
+    floor: Option<Floor>,
 }
 
 /// Each declaration's kernel, or why it has none.
@@ -77,6 +87,11 @@ impl Bench {
             bail!(errors.join("\n\nerror: "));
         }
 
+        if specs.values().all(Result::is_ok) {
+            self.batches
+                .check_use(specs.values().flatten().map(|spec| &spec.plan().spec))?;
+        }
+
         let track = Track::open()?;
         let device = track.device.to_string();
         let banner = format!(
@@ -93,22 +108,23 @@ impl Bench {
         let kernels: Kernels<'_> = specs
             .into_par_iter()
             .map(|(text, spec)| {
-                let load =
-                    |spec| Kernel::load_lazy(gpu, &spec).map_err(|error| cause(&error.into()));
+                let load = |spec| {
+                    (Programs::random(&spec, SEED).load(gpu, &spec)).map_err(|error| cause(&error))
+                };
                 (text, spec.and_then(load))
             })
             .collect();
 
         let (mut rows, mut failures) = (0, 0);
         for (index, heat) in heats.iter().enumerate().skip(heats_run) {
-            for (declaration, result) in heat
+            for (declaration, (problem, result)) in heat
                 .declarations
                 .iter()
                 .zip(self.run(&track, heat, &kernels))
             {
                 let row = Row {
                     declaration,
-                    shape: heat.shape,
+                    problem,
                     device: &device,
                     floor: heat.floor,
                     result,
@@ -140,6 +156,7 @@ impl Bench {
             let heat = |&shape| Heat {
                 declarations: declarations(),
                 shape,
+                batches: self.batches.clone(),
                 floor: None,
             };
             return Ok(self.shapes.iter().map(heat).collect());
@@ -147,35 +164,48 @@ impl Bench {
         let heat = |target: suite::Target| Heat {
             declarations: vec![target.declaration],
             shape: target.shape,
-            floor: Some(target.floor),
+            batches: BatchOptions {
+                batches: target.batches,
+                groups: Vec::new(),
+            },
+            floor: target.floor,
         };
         Ok(suite::targets(suite)?.into_iter().map(heat).collect())
     }
 
-    /// One result for each of the heat's declarations.
-    fn run(
+    /// The problem and the result of each of the heat's declarations.
+    fn run<'a>(
         &self,
         track: &Track,
-        heat: &Heat<'_>,
-        kernels: &Kernels<'_>,
-    ) -> Vec<Result<Measurement, String>> {
-        let kernels: Vec<_> = heat
+        heat: &Heat<'a>,
+        kernels: &'a Kernels<'a>,
+    ) -> Vec<(Problem, Result<Measurement, String>)> {
+        let entry = |kernel: &'a Result<Kernel, String>| {
+            let kernel = kernel.as_ref()?;
+            let problem = heat
+                .batches
+                .problem(&kernel.spec().plan().spec, heat.shape, SEED);
+            Ok((kernel, problem.map_err(|error| cause(&error))?))
+        };
+        let entries: Vec<Result<Entry, String>> = heat
             .declarations
             .iter()
-            .map(|text| &kernels[text])
+            .map(|text| entry(&kernels[text]))
             .collect();
-        let loaded: Vec<&Kernel> = kernels.iter().copied().flatten().collect();
+        let ready = Vec::from_iter(entries.iter().flatten().copied());
         let checking = if self.no_check {
             Checking::Skipped
         } else {
-            Checking::EveryElement
+            Checking::First
         };
-        let mut timings = track.measure(&loaded, heat.shape, checking);
-        let result = |kernel: &Result<Kernel, String>| match (kernel, &mut timings) {
-            (Err(why), _) => Err(why.clone()),
-            (Ok(_), Err(error)) => Err(cause(error)),
-            (Ok(_), Ok(timings)) => timings.remove(0).map_err(|error| cause(&error)),
+        let mut timings = track.measure(&ready, checking);
+        let result = |entry: Result<Entry, String>| match (entry, &mut timings) {
+            (Err(why), _) => (Problem::single(heat.shape), Err(why)),
+            (Ok((_, problem)), Err(error)) => (problem, Err(cause(error))),
+            (Ok((_, problem)), Ok(timings)) => {
+                (problem, timings.remove(0).map_err(|error| cause(&error)))
+            }
         };
-        kernels.into_iter().map(result).collect()
+        entries.into_iter().map(result).collect()
     }
 }

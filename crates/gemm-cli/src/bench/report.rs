@@ -1,11 +1,12 @@
 //! A benchmark's results, as table rows or JSON lines.
 
 use anyhow::Result;
-use gemm_dsl::Shape;
 use serde::Serialize;
 
-use super::measure::{Measurement, Peer, PeerTiming, Timing};
 use super::roofline::flops;
+use super::suite::Floor;
+use super::timing::{DenseTiming, Measurement, Peer, PeerTiming, Timing};
+use crate::size::{Batches, Problem};
 
 const FIGURES: [&str; 9] = [
     "ours µs",
@@ -22,9 +23,9 @@ const FIGURES: [&str; 9] = [
 /// One declaration at one shape.
 pub struct Row<'a> {
     pub declaration: &'a str,
-    pub shape: Shape,
+    pub problem: Problem,
     pub device: &'a str,
-    pub floor: Option<f64>,
+    pub floor: Option<Floor>,
     /// The timing, or why there is none.
     pub result: Result<Measurement, String>,
 }
@@ -33,13 +34,17 @@ pub struct Row<'a> {
 struct Json<'a> {
     spec: &'a str,
     shape: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batches: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<Vec<u32>>,
     device: &'a str,
     #[serde(flatten)]
     ours: Option<Timing>,
     #[serde(flatten)]
     peer: Option<PeerTiming>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    floor: Option<f64>,
+    #[serde(flatten)]
+    floor: Option<Floor>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a String>,
 }
@@ -55,9 +60,12 @@ impl Row<'_> {
     }
 
     pub fn json(&self) -> Result<String> {
+        let problem = self.problem;
         Ok(serde_json::to_string(&Json {
             spec: self.declaration,
-            shape: self.shape.to_string(),
+            shape: problem.shape.to_string(),
+            batches: (problem.batches != Batches::Single).then(|| problem.size().batches),
+            groups: problem.is_grouped().then(|| problem.rows()),
             device: self.device,
             ours: self.ours(),
             peer: self.peer().ok(),
@@ -67,11 +75,12 @@ impl Row<'_> {
     }
 
     pub fn table(&self) -> String {
-        let (mut figures, mut floor) = (Vec::new(), "-".to_owned());
+        let mut figures = Vec::new();
         if let Some(Timing {
             ours_us,
             serial_us,
             tb_per_s,
+            ..
         }) = self.ours()
         {
             let optional =
@@ -79,7 +88,7 @@ impl Row<'_> {
             figures.extend([
                 format!("{ours_us:.2}"),
                 optional(serial_us),
-                format!("{:.1}", flops(self.shape) / ours_us / 1e6),
+                format!("{:.1}", flops(self.problem) / ours_us / 1e6),
                 optional(tb_per_s),
             ]);
             if let Ok(PeerTiming {
@@ -100,18 +109,38 @@ impl Row<'_> {
                     format!("{speed:.3}"),
                     format!("{:.3}", tuned_peer_us / ours_us),
                 ]);
-                if let Some(least) = self.floor {
-                    let verdict = if speed >= least { "met" } else { "MISSED" };
-                    floor = format!("{least:.2} {verdict}");
-                }
             }
         }
         figures.resize(FIGURES.len(), "-".to_owned());
-        let line = table_line(&self.shape.to_string(), &figures, &floor, self.declaration);
-        match self.error() {
-            Some(why) => format!("{line}\n    {}", why.replace('\n', "\n    ")),
-            None => line,
-        }
+        let (shape, floor) = (self.problem.shape.to_string(), self.verdict());
+        let line = table_line(
+            &shape,
+            &figures,
+            floor.as_deref().unwrap_or("-"),
+            self.declaration,
+        );
+        let batches = self.problem.batches_in_words().map(|it| it.to_string());
+        let dense = self.ours().and_then(|it| it.dense).map(
+            |DenseTiming { dense_us, vs_dense }| {
+                format!(
+                    "{vs_dense:.3} of the rate of our dense kernel, which takes {dense_us:.2} µs"
+                )
+            },
+        );
+        let why = self.error().map(|why| why.replace('\n', "\n    "));
+        Vec::from_iter([Some(line), batches, dense, why].into_iter().flatten()).join("\n    ")
+    }
+
+    /// The floor and whether it is met, if its figure was measured.
+    fn verdict(&self) -> Option<String> {
+        let ours = self.ours()?;
+        let (figure, least, measure) = match self.floor? {
+            Floor::VsPeer(least) => (self.peer().ok()?.peer_us / ours.ours_us, least, ""),
+            Floor::VsDense(least) => (ours.dense?.vs_dense, least, " dense"),
+            Floor::TbPerS(least) => (ours.tb_per_s?, least, " TB/s"),
+        };
+        let verdict = if figure >= least { "met" } else { "MISSED" };
+        Some(format!("{least:.2}{measure} {verdict}"))
     }
 
     fn ours(&self) -> Option<Timing> {
@@ -125,7 +154,7 @@ impl Row<'_> {
 
 fn table_line(shape: &str, figures: &[String], floor: &str, declaration: &str) -> String {
     let figures: String = figures.iter().map(|it| format!(" {it:>9}")).collect();
-    format!("{shape:<17}{figures}  {floor:<11}  {declaration}")
+    format!("{shape:<17}{figures}  {floor:<17}  {declaration}")
 }
 
 #[cfg(test)]
@@ -136,6 +165,7 @@ mod tests {
         ours_us: 10.0,
         serial_us: None,
         tb_per_s: None,
+        dense: None,
     };
     const PEER: PeerTiming = PeerTiming {
         peer_us: 12.5,
@@ -147,9 +177,9 @@ mod tests {
     fn row(floor: Option<f64>, ours: Timing, peer: Result<PeerTiming, String>) -> Row<'static> {
         Row {
             declaration: "precision: bf16",
-            shape: "1000x2000x500".parse().unwrap(),
+            problem: Problem::single("1000x2000x500".parse().unwrap()),
             device: "GPU",
-            floor,
+            floor: floor.map(Floor::VsPeer),
             result: Ok(Measurement { ours, peer }),
         }
     }
@@ -205,6 +235,44 @@ mod tests {
         assert!(json.contains(r#""serial_us":11.5,"tb_per_s":2.5,"#));
         assert!(json.contains(r#""peer":"bf16""#));
         assert!(words(&row).contains("10.00 11.50 200.0 2.50 bf16 12.50"));
+    }
+
+    #[test]
+    fn a_grouped_row_has_its_groups_its_dense_rival_and_floors_that_need_no_peer() {
+        let dense = Some(DenseTiming {
+            dense_us: 18.0,
+            vs_dense: 0.9,
+        });
+        let ours = Timing {
+            dense,
+            tb_per_s: Some(2.0),
+            ..OURS
+        };
+        let mut row = row(None, ours, Err("wrong".to_owned()));
+        row.problem.batches = Batches::Grouped {
+            ends: &[100, 100, 500],
+            is_seeded: true,
+        };
+        row.floor = Some(Floor::VsDense(0.85));
+        let (json, text) = (row.json().unwrap(), words(&row));
+        assert!(
+            json.contains(r#""batches":3,"groups":[100,0,400],"#),
+            "{json}"
+        );
+        assert!(
+            json.contains(r#""dense_us":18.0,"vs_dense":0.9,"floor_vs_dense":0.85,"#),
+            "{json}"
+        );
+        assert!(
+            text.starts_with("1000x2000x500 10.00 - 100.0 2.00 - - - - - 0.85 dense met"),
+            "{text}"
+        );
+        assert!(
+            text.contains("seeded uneven groups of 0 to 400 rows, 500 in all 0.900 of the rate"),
+            "{text}"
+        );
+        row.floor = Some(Floor::TbPerS(2.4));
+        assert!(words(&row).contains("2.40 TB/s MISSED"));
     }
 
     #[test]

@@ -1,23 +1,25 @@
-//! A few elements of a product, to show that a graph computes it, and not one with a transposed,
+//! A few elements of a product, to show that a peer's graph computes it, and not one with a transposed,
 //! shifted or wrongly scaled operand.
 
 use anyhow::{Result, ensure};
-use gemm_check::{Accumulate, DType, Inputs, Shape, Signature};
+use gemm_check::{Accumulate, DType, Inputs, Position, Product, Signature};
+use rayon::prelude::*;
 
 const SPOTS: usize = 32;
 
 /// An element of the output, and the values that pass for it.
 pub struct Spot {
-    pub row: usize,
-    pub col: usize,
+    at: Position,
+    /// Where it lies in the output's memory.
+    pub index: usize,
     expected: f64,
     tolerance: f64,
 }
 
 impl Spot {
-    /// Spots in every part of the output. No size may be 0.
-    pub fn spread(inputs: &Inputs, signature: Signature, shape: Shape) -> Result<Vec<Self>> {
-        let (a, b) = (inputs.a.matrix()?, inputs.b.matrix()?);
+    /// Spots in every part of the output, as it would be with no epilogue.
+    pub fn spread(inputs: &Inputs, signature: Signature, k: u32) -> Result<Vec<Self>> {
+        let products = inputs.products()?;
         let (largest, rounding) = match signature.out {
             DType::E4m3 => (448.0, 1.0 / 16.0),
             DType::E5m2 => (57344.0, 1.0 / 8.0),
@@ -29,11 +31,9 @@ impl Spot {
             Accumulate::Precise => 1.0 / 16.0,
             Accumulate::Fast => 1.0 / 4.0,
         };
-        let spot = |spot: usize| {
-            // 13 is coprime to the count: the rows and the columns each run from edge to edge.
-            let row = spot * (shape.m as usize - 1) / (SPOTS - 1);
-            let col = spot * 13 % SPOTS * (shape.n as usize - 1) / (SPOTS - 1);
-            let terms = (0..shape.k as usize).map(|i| a.get(row, i) * b.get(i, col));
+        let spot = |at: Position| {
+            let Product { a, b, .. } = &products[at.batch];
+            let terms = (0..k as usize).map(|i| a.get(at.row, i) * b.get(i, at.col));
             let (sum, squares) = terms.fold((0.0, 0.0), |(sum, squares): (f64, f64), term| {
                 (sum + term, squares + term * term)
             });
@@ -42,25 +42,25 @@ impl Spot {
             let output_error = rounding * expected.abs().max(1.0 / 64.0);
             let tolerance = noise * squares.sqrt() + expected.abs() / 64.0 + output_error;
             Self {
-                row,
-                col,
+                at,
+                index: inputs.out_index(at),
                 expected,
                 tolerance,
             }
         };
-        Ok((0..SPOTS).map(spot).collect())
+        Ok(inputs.sample(SPOTS)?.into_par_iter().map(spot).collect())
     }
 
     pub fn check(&self, got: f64) -> Result<()> {
         let Self {
-            row,
-            col,
+            at: Position { batch, row, col },
             expected,
             tolerance,
+            ..
         } = self;
         ensure!(
             (got - expected).abs() <= *tolerance,
-            "its graph gave {got} at row {row}, column {col}, where the product is {expected}"
+            "its graph gave {got} at row {row}, column {col} of batch {batch}, where the product is {expected}"
         );
         Ok(())
     }
@@ -68,7 +68,7 @@ impl Spot {
 
 #[cfg(test)]
 mod tests {
-    use gemm_check::{Case, Scalar};
+    use gemm_check::{Case, Scalar, Shape};
     use gemm_runtime::{F8E4M3, F8E5M2, bf16};
 
     use super::*;
@@ -83,11 +83,12 @@ mod tests {
     fn passes<T: Scalar>(precision: &str, tamper: impl Fn(&mut Inputs)) -> bool {
         let signature = Signature::of(&format!("precision: {precision}").parse().unwrap());
         let mut inputs = Inputs::generate(signature, &Case::new(SHAPE)).unwrap();
-        let spots = Spot::spread(&inputs, signature, SHAPE).unwrap();
+        let spots = Spot::spread(&inputs, signature, SHAPE.k).unwrap();
         tamper(&mut inputs);
         let (a, b) = (inputs.a.matrix().unwrap(), inputs.b.matrix().unwrap());
         spots.iter().all(|spot| {
-            let terms = (0..SHAPE.k as usize).map(|i| a.get(spot.row, i) * b.get(i, spot.col));
+            let terms =
+                (0..SHAPE.k as usize).map(|i| a.get(spot.at.row, i) * b.get(i, spot.at.col));
             let got = T::narrow(terms.sum::<f64>() as f32);
             spot.check(got.widen()).is_ok()
         })

@@ -2,15 +2,28 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use gemm_dsl::Shape;
+use serde::Serialize;
 
 const SUITES: &str = include_str!("../../suites.tsv");
 
-/// A declaration, a shape, and the least speed over the peer that we accept.
+/// A declaration, a size, and the least speed that we accept.
 pub struct Target {
     suite: &'static str,
     pub declaration: &'static str,
     pub shape: Shape,
-    pub floor: f64,
+    pub batches: Option<u32>,
+    pub floor: Option<Floor>,
+}
+
+/// A least speed, in the measure that suits its row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Floor {
+    #[serde(rename = "floor")]
+    VsPeer(f64),
+    #[serde(rename = "floor_vs_dense")]
+    VsDense(f64),
+    #[serde(rename = "floor_tb_per_s")]
+    TbPerS(f64),
 }
 
 pub fn targets(suite: &str) -> Result<Vec<Target>> {
@@ -33,14 +46,32 @@ fn all_targets() -> Result<Vec<Target>> {
 }
 
 fn parse(row: &'static str) -> Result<Target> {
-    let [suite, declaration, shape, floor, ..] = row.split('\t').collect::<Vec<_>>()[..] else {
+    let columns = Vec::from_iter(row.split('\t'));
+    let [
+        suite,
+        declaration,
+        shape,
+        floor,
+        _goal,
+        _deepgemm,
+        ref batches @ ..,
+    ] = columns[..]
+    else {
         bail!("too few columns");
+    };
+    let floor = match floor.split_once(' ') {
+        None if floor == "-" => None,
+        None => Some(Floor::VsPeer(floor.parse()?)),
+        Some((share, "dense")) => Some(Floor::VsDense(share.parse()?)),
+        Some((rate, "TB/s")) => Some(Floor::TbPerS(rate.parse()?)),
+        Some((_, measure)) => bail!("`{measure}` is no measure"),
     };
     Ok(Target {
         suite,
         declaration,
         shape: shape.parse()?,
-        floor: floor.parse()?,
+        batches: batches.first().map(|count| count.parse()).transpose()?,
+        floor,
     })
 }
 
@@ -60,11 +91,29 @@ mod tests {
                     n: 8192,
                     k: 1024
                 },
-                1.08
+                Some(Floor::VsPeer(1.08))
             )
         );
         for target in large {
             target.declaration.parse::<gemm_runtime::Spec>().unwrap();
+        }
+    }
+
+    #[test]
+    fn the_batched_suite_has_counts_and_floors_in_three_measures() {
+        let batched = targets("batched").unwrap();
+        assert_eq!(
+            Vec::from_iter(batched.iter().filter_map(|it| it.floor)),
+            [
+                Floor::VsDense(0.85),
+                Floor::TbPerS(2.4),
+                Floor::VsPeer(0.95)
+            ]
+        );
+        for target in batched.into_iter().chain(targets("fused").unwrap()) {
+            let spec: gemm_runtime::Spec = target.declaration.parse().unwrap();
+            let is_batched = spec.plan().spec.batch != gemm_dsl::Batch::Single;
+            assert_eq!(target.batches.is_some(), is_batched, "{spec}");
         }
     }
 

@@ -1,27 +1,20 @@
 //! The matrices that contenders multiply: enough copies that none stays in the L2 cache.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cudarc::driver::{CudaStream, CudaView};
-use gemm_check::{
-    Case, DType, DeviceMemory, Frame, HostMemory, Inputs, Major, Placement, ScalePlacement, Shape,
-    Side, Signature,
-};
+use gemm_check::{DType, Data, DeviceMemory, Frame, HostMemory, Inputs, Sample, Side, Signature};
+use gemm_dsl::epilogue::InputKind;
 use gemm_runtime::{Buffer, Device, Kernel};
 use rayon::prelude::*;
 
 use super::race::{Contender, Rounds, race};
-use super::roofline::input_bytes;
 use super::spots::Spot;
-use crate::cuda::{
-    ALIGNMENT_BYTES, CublasLt, Input, Layout, Matmul, Recipe, memory_bytes, with_memory_bytes_mut,
-};
+use super::work::Work;
+use crate::cuda::{CublasLt, Input, Layout, Matmul, Recipe, memory_bytes, with_memory_bytes_mut};
+use crate::size::Problem;
 
-const ROTATING_INPUT_BYTES: f64 = 200e6;
-/// Reached only by inputs under 50 KB, where the time is the launch's and not the memory's.
-const MAX_INPUT_SETS: usize = 4096;
 /// Keeps a small K, with many input sets, from filling the GPU with outputs.
 const ROTATING_OUTPUT_BYTES: usize = 1 << 30;
 const GRAPH_US: f64 = 4000.0;
@@ -29,6 +22,9 @@ const CALIBRATION: Rounds = Rounds {
     warm_up: 1,
     timed: 1,
 };
+/// The elements of our graph's result that are checked, for each batch and at most.
+const SAMPLED_PER_BATCH: usize = 32;
+const MAX_SAMPLED: usize = 2048;
 
 /// Something that can multiply a workload's matrices.
 #[derive(Clone, Copy)]
@@ -38,79 +34,91 @@ pub enum Entrant<'a> {
         device: &'a Device,
     },
     Peer {
-        matmul: &'a Matmul<'a>,
+        /// One for each of the work's problems.
+        matmuls: &'a [Matmul<'a>],
+        /// A problem that has fewer algorithms takes its last.
         algorithm: usize,
     },
 }
 
-/// N(0,1) inputs and outputs for one signature and shape, none of whose sizes is 0.
+/// N(0,1) inputs and outputs for some work, none of whose sizes is 0.
 pub struct Workload {
     stream: Arc<CudaStream>,
     signature: Signature,
-    inputs: Vec<Inputs<DeviceMemory>>,
-    out: Outputs,
-    out_memory: DeviceMemory,
+    sets: usize,
+    parts: Vec<Part>,
     /// The last serves new launches. Graphs that were captured earlier still use the others.
     workspaces: Vec<Buffer<u8>>,
-    /// Of the first output.
-    spots: Vec<Spot>,
     /// Set by the first contender, so that all the graphs do the same work.
     launches_per_graph: Option<usize>,
 }
 
-/// Dense matrices, and scales where PyTorch and cuBLASLt have them.
-pub fn racing_case(signature: Signature, shape: Shape) -> Case {
-    let [a, b] = (signature.scaling).map(|scale| ScalePlacement::pytorch(scale, shape.k));
-    Case::new(shape)
-        .all(Placement::default())
-        .scale_a(a)
-        .scale_b(b)
+/// The memory of one problem.
+struct Part {
+    inputs: Vec<Inputs<DeviceMemory>>,
+    outputs: Vec<DeviceMemory>,
+    /// What the first output must hold before a launch, if the epilogue reads it.
+    old_output: Option<HostMemory>,
+    /// Of the first output: held to our bound, and to a loose one for a peer.
+    sample: Sample,
+    spots: Vec<Spot>,
 }
 
 impl Workload {
-    pub fn new(
-        device: &Device,
-        stream: &Arc<CudaStream>,
-        signature: Signature,
-        shape: Shape,
-    ) -> Result<Self> {
-        let (case, sets) = (racing_case(signature, shape), input_sets(signature, shape));
-        let generate = |set| Inputs::generate(signature, &case.seed(set as u64));
-        let inputs: Vec<_> = (0..sets)
-            .into_par_iter()
-            .map(generate)
-            .collect::<Result<_, _>>()?;
-        let uploaded = inputs.iter().map(|inputs| inputs.upload(device));
-        let out = Outputs::plan(signature.out, shape, sets);
+    pub fn new(device: &Device, stream: &Arc<CudaStream>, work: &Work) -> Result<Self> {
+        let sets = work.input_sets();
+        let part = |(index, &problem): (usize, &Problem)| {
+            let generate = |set| work.inputs(problem, Data::Normal, (index * sets + set) as u64);
+            let inputs: Vec<_> = (0..sets)
+                .into_par_iter()
+                .map(generate)
+                .collect::<Result<_>>()?;
+            Part::new(device, work.signature(), problem.shape.k, &inputs)
+        };
         Ok(Self {
             stream: stream.clone(),
-            signature,
-            inputs: uploaded.collect::<Result<_, _>>()?,
-            out,
-            out_memory: DeviceMemory::zeros(device, out.dtype, out.len())?,
+            signature: work.signature(),
+            sets,
+            parts: work
+                .problems
+                .iter()
+                .enumerate()
+                .map(part)
+                .collect::<Result<_>>()?,
             workspaces: Vec::new(),
-            spots: Spot::spread(&inputs[0], signature, shape)?,
             launches_per_graph: None,
         })
     }
 
-    /// cuBLASLt's best `choices` for these matrices, if it has any.
-    pub fn matmul<'a>(
+    /// cuBLASLt's best `choices` for each problem, if it has some for all of them.
+    pub fn matmuls<'a>(
         &self,
         cublas: &'a CublasLt,
         recipe: Recipe,
         choices: u8,
-    ) -> Result<Option<Matmul<'a>>> {
-        // Not the set that is spot-checked, so that the check shows that the scales rotate too.
-        let inputs = &self.inputs[1];
-        let layout = |dtype, frame| Layout::new(dtype, Frame { start: 0, ..frame });
-        let layouts = [
-            layout(self.signature.a, inputs.a.frame)?,
-            layout(self.signature.b, inputs.b.frame)?,
-            layout(self.out.dtype, self.out.frame)?,
-        ];
-        let inputs = peer_inputs(self.signature, inputs)?;
-        Matmul::new(cublas, layouts, recipe, &inputs, choices)
+    ) -> Result<Option<Vec<Matmul<'a>>>> {
+        let matmul = |part: &Part| {
+            // Not the set that is spot-checked, so that the check shows that the scales rotate too.
+            let inputs = &part.inputs[self.sets - 1];
+            let layout = |dtype, frame: Frame| {
+                let first = Layout::new(
+                    dtype,
+                    Frame {
+                        start: 0,
+                        ..frame.batch(0)
+                    },
+                )?;
+                anyhow::Ok(first.batched(frame.batches.count, frame.batches.stride))
+            };
+            let layouts = [
+                layout(self.signature.a, inputs.a.frame)?,
+                layout(self.signature.b, inputs.b.frame)?,
+                layout(inputs.out_type, inputs.out)?,
+            ];
+            let inputs = peer_inputs(self.signature, inputs)?;
+            Matmul::new(cublas, layouts, recipe, &inputs, choices)
+        };
+        self.parts.iter().map(matmul).collect()
     }
 
     /// Captures a graph of a few milliseconds that passes over every input equally often.
@@ -120,13 +128,12 @@ impl Workload {
         }
         // A first launch may load code, which is no part of a graph.
         self.launch(entrant, 0)?;
-        let stream = self.stream.clone();
+        let (stream, sets) = (self.stream.clone(), self.sets);
         stream.synchronize()?;
 
         let launches = match self.launches_per_graph {
             Some(launches) => launches,
             None => {
-                let sets = self.inputs.len();
                 let pass = Contender::capture(&stream, sets, |set| self.launch(entrant, set))?;
                 let pass_us = race(&stream, &[&pass], CALIBRATION)?[0].max(1.0) * sets as f64;
                 *self
@@ -137,66 +144,130 @@ impl Workload {
         Contender::capture(&stream, launches, |turn| self.launch(entrant, turn))
     }
 
-    pub fn spot_check(&mut self, contender: &Contender) -> Result<()> {
-        let (out, memory) = (self.out, &mut self.out_memory);
-        with_memory_bytes_mut(memory, |mut bytes| {
-            Ok(self.stream.memset_zeros(&mut bytes)?)
-        })?;
-        contender.replay()?;
-
-        let mut element = HostMemory::poisoned(out.dtype, 1)?;
-        for spot in &self.spots {
-            let size = element.bytes().len();
-            let start = out.frame.index(spot.row, spot.col) * size;
-            let source = memory_bytes(memory)?.slice(start..start + size);
-            self.stream.memcpy_dtoh(&source, element.bytes_mut())?;
-            self.stream.synchronize()?;
-            spot.check(element.matrix(Frame::dense(1, 1, Major::Row))?.get(0, 0))?;
+    /// Checks some elements of the graph that `entrant` has just entered.
+    pub fn spot_check(&mut self, entrant: Entrant<'_>, contender: &Contender) -> Result<()> {
+        let stream = self.stream.clone();
+        for part in &mut self.parts {
+            part.reset_output(&stream)?;
+        }
+        if self.parts.iter().any(|part| part.old_output.is_some()) {
+            // Each later launch of the graph would read the result of an earlier one.
+            let once = Contender::capture(&stream, 1, |turn| self.launch(entrant, turn))?;
+            once.replay()?;
+            stream.synchronize()?;
+        } else {
+            contender.replay()?;
+        }
+        for part in &self.parts {
+            let read = |index| part.read_output(&stream, index);
+            match entrant {
+                Entrant::Ours { .. } => {
+                    let values = part.sample.elements().iter().map(|it| read(it.index));
+                    let values = values.collect::<Result<Vec<_>>>()?;
+                    part.sample
+                        .judge(&values)
+                        .context("a sample of its graph's result")?;
+                }
+                Entrant::Peer { .. } => {
+                    (part.spots.iter()).try_for_each(|spot| spot.check(read(spot.index)?))?;
+                }
+            }
         }
         Ok(())
     }
 
     /// All copies are aligned alike, so what serves the first serves them all.
     fn add_workspace(&mut self, kernel: &Kernel, device: &Device) -> Result<()> {
-        let out = self.out_memory.view_mut(self.out.frame)?;
-        let bytes = kernel.workspace_bytes(&self.inputs[0].args(out)?)?;
+        let mut bytes = 0;
+        for Part {
+            inputs, outputs, ..
+        } in &mut self.parts
+        {
+            let args = inputs[0].args(outputs[0].view_mut(inputs[0].out)?)?;
+            bytes = bytes.max(kernel.workspace_bytes(&args)?);
+        }
         self.workspaces.push(Buffer::zeros(device, 1, bytes)?);
         Ok(())
     }
 
     fn launch(&mut self, entrant: Entrant<'_>, turn: usize) -> Result<()> {
-        let (set, out) = (turn % self.inputs.len(), self.out);
-        let inputs = &self.inputs[set];
-        // Only the first inputs write the first output, which is the one that is spot-checked.
-        let out_set = if set == 0 {
-            0
-        } else {
-            1 + (set - 1) % (out.count - 1)
-        };
-        match entrant {
-            Entrant::Ours { kernel, device } => {
-                let args = inputs.args(self.out_memory.view_mut(out.nth(out_set))?)?;
-                let workspace = self
-                    .workspaces
-                    .last_mut()
-                    .context("no workspace was added")?;
-                Ok(kernel.launch_with_workspace(device, args, workspace)?)
-            }
-            Entrant::Peer { matmul, algorithm } => {
-                let inputs = peer_inputs(self.signature, inputs)?;
-                with_memory_bytes_mut(&mut self.out_memory, |mut out_bytes| {
-                    let mut out = out_bytes.slice_mut(out.byte_range(out_set));
-                    matmul.launch(algorithm, &inputs, &mut out)
-                })
+        let set = turn % self.sets;
+        for (index, part) in self.parts.iter_mut().enumerate() {
+            let output = output_of(set, part.outputs.len());
+            let (inputs, out) = (&part.inputs[set], &mut part.outputs[output]);
+            match entrant {
+                Entrant::Ours { kernel, device } => {
+                    let args = inputs.args(out.view_mut(inputs.out)?)?;
+                    let workspace =
+                        (self.workspaces.last_mut()).context("no workspace was added")?;
+                    kernel.launch_with_workspace(device, args, workspace)?;
+                }
+                Entrant::Peer { matmuls, algorithm } => {
+                    let (matmul, operands) =
+                        (&matmuls[index], peer_inputs(self.signature, inputs)?);
+                    let algorithm = algorithm.min(matmul.algorithm_count() - 1);
+                    let start = inputs.out.start * inputs.out_type.bytes() as usize;
+                    with_memory_bytes_mut(out, |mut bytes| {
+                        matmul.launch(algorithm, &operands, &mut bytes.slice_mut(start..))
+                    })?;
+                }
             }
         }
+        Ok(())
     }
 }
 
-/// At least two.
-fn input_sets(signature: Signature, shape: Shape) -> usize {
-    let sets = (ROTATING_INPUT_BYTES / input_bytes(signature, shape)).ceil();
-    (sets as usize).clamp(2, MAX_INPUT_SETS)
+impl Part {
+    /// Takes at least one set of inputs.
+    fn new(device: &Device, signature: Signature, k: u32, sets: &[Inputs]) -> Result<Self> {
+        let first = &sets[0];
+        let (dtype, len) = (first.out_type, first.out.end());
+        let copies = output_copies(len.saturating_mul(dtype.bytes() as usize), sets.len());
+        let outputs = (0..copies).map(|_| DeviceMemory::zeros(device, dtype, len));
+        let mut inputs = first.epilogue.iter().flat_map(|it| &it.inputs);
+        let old_output = inputs.find(|it| it.declared.kind == InputKind::Out);
+        let sampled = MAX_SAMPLED.min(SAMPLED_PER_BATCH * first.products()?.len());
+        Ok(Self {
+            inputs: sets
+                .iter()
+                .map(|it| it.upload(device))
+                .collect::<Result<_, _>>()?,
+            outputs: outputs.collect::<Result<_, _>>()?,
+            old_output: old_output.map(|it| it.memory.clone()),
+            sample: first.expect(&first.sample(sampled)?)?,
+            spots: Spot::spread(first, signature, k)?,
+        })
+    }
+
+    fn reset_output(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
+        with_memory_bytes_mut(&mut self.outputs[0], |mut bytes| {
+            match &self.old_output {
+                Some(old) => stream.memcpy_htod(&old.bytes()[..bytes.len()], &mut bytes)?,
+                None => stream.memset_zeros(&mut bytes)?,
+            }
+            Ok(())
+        })
+    }
+
+    fn read_output(&self, stream: &Arc<CudaStream>, index: usize) -> Result<f64> {
+        let mut element = HostMemory::poisoned(self.inputs[0].out_type, 1)?;
+        let size = element.bytes().len();
+        let source = memory_bytes(&self.outputs[0])?.slice(index * size..(index + 1) * size);
+        stream.memcpy_dtoh(&source, element.bytes_mut())?;
+        stream.synchronize()?;
+        Ok(element.get(0))
+    }
+}
+
+/// At most one for each set of inputs, and two if there are several sets.
+fn output_copies(bytes: usize, input_sets: usize) -> usize {
+    (ROTATING_OUTPUT_BYTES / bytes).max(2).min(input_sets)
+}
+
+/// Only the first inputs write the first output, which is the one that is spot-checked.
+fn output_of(set: usize, copies: usize) -> usize {
+    set.checked_sub(1)
+        .map_or(0, |later| 1 + later % (copies - 1))
 }
 
 /// The same memory that our kernels read, from each operand's first element and first scale.
@@ -216,100 +287,23 @@ fn peer_inputs(signature: Signature, inputs: &Inputs<DeviceMemory>) -> Result<[I
     Ok([a?, b?])
 }
 
-/// Matrices of one size, one after another, each aligned as a fresh allocation would be.
-#[derive(Clone, Copy)]
-struct Outputs {
-    dtype: DType,
-    frame: Frame,
-    count: usize,
-}
-
-impl Outputs {
-    /// At least two, and at most one for each set of inputs.
-    fn plan(dtype: DType, shape: Shape, input_sets: usize) -> Self {
-        let frame = Frame::dense(shape.m as usize, shape.n as usize, Major::Row);
-        let one = Self {
-            dtype,
-            frame,
-            count: 1,
-        };
-        let count = (ROTATING_OUTPUT_BYTES / one.stride_bytes()).clamp(2, input_sets);
-        Self { count, ..one }
-    }
-
-    fn stride(&self) -> usize {
-        self.frame
-            .end()
-            .next_multiple_of(ALIGNMENT_BYTES / self.dtype.bytes() as usize)
-    }
-
-    fn stride_bytes(&self) -> usize {
-        self.stride().saturating_mul(self.dtype.bytes() as usize)
-    }
-
-    fn len(&self) -> usize {
-        self.stride().saturating_mul(self.count)
-    }
-
-    fn nth(&self, copy: usize) -> Frame {
-        Frame {
-            start: copy * self.stride(),
-            ..self.frame
-        }
-    }
-
-    fn byte_range(&self, copy: usize) -> Range<usize> {
-        copy * self.stride_bytes()..(copy + 1) * self.stride_bytes()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn signature(precision: &str) -> Signature {
-        Signature::of(&format!("precision: {precision}").parse().unwrap())
-    }
-
     #[test]
-    fn inputs_rotate_through_200_mb_and_outputs_stay_bounded() {
-        for (precision, shape, counts) in [
-            ("bf16", "4096x4096x4096", [3, 3]),
-            ("bf16", "16384x16384x16384", [2, 2]),
-            ("bf16", "16x4096x4096", [6, 6]),
-            ("bf16", "32769x65536x16", [64, 2]),
-            ("bf16", "1x8x8", [4096, 4096]),
-            ("e4m3, scaling: tensorwise", "16x4096x4096", [12, 12]),
-            ("e2m1, scaling: nvfp4", "16x4096x4096", [22, 22]),
+    fn outputs_stay_bounded_and_the_first_is_the_first_sets_alone() {
+        for (bytes, sets, copies) in [
+            (1 << 25, 3, 3),
+            (1 << 32, 64, 2),
+            (1 << 28, 9, 4),
+            (1 << 32, 1, 1),
         ] {
-            let (signature, shape) = (signature(precision), shape.parse().unwrap());
-            let sets = input_sets(signature, shape);
-            let outputs = Outputs::plan(signature.out, shape, sets);
-            assert_eq!([sets, outputs.count], counts, "{precision} at {shape}");
+            assert_eq!(output_copies(bytes, sets), copies);
+            for set in 0..sets {
+                let output = output_of(set, copies);
+                assert!(output < copies && (output == 0) == (set == 0));
+            }
         }
-    }
-
-    #[test]
-    fn inputs_are_dense_and_block_scales_lie_where_cublaslt_reads_them() {
-        let signature = signature("e4m3, scaling: block_1x128_128x128");
-        let case = racing_case(signature, "12x300x641".parse().unwrap());
-        let Inputs { a, b, .. } = Inputs::generate(signature, &case).unwrap();
-        assert_eq!([a.frame.pitch, b.frame.pitch], [641, 641]);
-        let [a, b] = [a, b].map(|input| input.scales.unwrap().grid);
-        assert_eq!(a.index(7, 3) - a.start, 3 * 12 + 7);
-        assert_eq!(b.index(2, 5) - b.start, 2 * 8 + 5);
-        for grid in [a, b] {
-            assert_eq!(grid.start * size_of::<f32>() % ALIGNMENT_BYTES, 0);
-        }
-    }
-
-    #[test]
-    fn every_output_is_aligned_and_apart_from_the_next() {
-        let outputs = Outputs::plan(DType::Bf16, "33x41x77".parse().unwrap(), 9);
-        assert_eq!(outputs.frame.pitch, 41);
-        assert_eq!(outputs.byte_range(1).start % ALIGNMENT_BYTES, 0);
-        assert_eq!(outputs.byte_range(1).start, outputs.nth(1).start * 2);
-        assert!(outputs.nth(0).end() <= outputs.nth(1).start);
-        assert!(outputs.nth(outputs.count - 1).end() <= outputs.len());
     }
 }

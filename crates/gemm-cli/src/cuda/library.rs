@@ -25,7 +25,7 @@ type SetAttribute = unsafe extern "C" fn(
 ) -> sys::cublasStatus_t;
 
 /// The functions that this program calls. cudarc panics on one that is missing.
-const SYMBOLS: [&str; 13] = [
+const SYMBOLS: [&str; 14] = [
     "cublasLtCreate",
     "cublasLtDestroy",
     "cublasLtGetVersion",
@@ -39,6 +39,7 @@ const SYMBOLS: [&str; 13] = [
     "cublasLtMatmulPreferenceSetAttribute",
     "cublasLtMatrixLayoutCreate",
     "cublasLtMatrixLayoutDestroy",
+    "cublasLtMatrixLayoutSetAttribute",
 ];
 
 /// An object that cuBLASLt created, destroyed when dropped.

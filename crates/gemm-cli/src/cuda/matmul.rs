@@ -25,6 +25,9 @@ pub struct Layout {
     element: cudaDataType,
     element_bytes: usize,
     frame: Frame,
+    batches: usize,
+    /// The elements from one batch to the next.
+    stride: usize,
 }
 
 impl Layout {
@@ -41,6 +44,8 @@ impl Layout {
             element,
             element_bytes: dtype.bytes() as usize,
             frame,
+            batches: 1,
+            stride: 0,
         })
     }
 
@@ -49,6 +54,17 @@ impl Layout {
             element: cudaDataType::CUDA_R_64F,
             element_bytes: size_of::<f64>(),
             frame,
+            batches: 1,
+            stride: 0,
+        }
+    }
+
+    /// At least one such matrix, each `stride` elements after the last.
+    pub fn batched(self, batches: usize, stride: usize) -> Self {
+        Self {
+            batches,
+            stride,
+            ..self
         }
     }
 
@@ -62,19 +78,38 @@ impl Layout {
         let raw = result::create_matrix_layout(self.element, rows, cols, self.frame.pitch as i64)
             .context("cublasLtMatrixLayoutCreate")?;
         // SAFETY: the layout is new, and this is its destructor.
-        Ok(unsafe { Owned::new(raw, result::destroy_matrix_layout) })
+        let layout = unsafe { Owned::new(raw, result::destroy_matrix_layout) };
+        if self.batches > 1 {
+            use sys::cublasLtMatrixLayoutAttribute_t::{
+                CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+            };
+
+            let count = i32::try_from(self.batches)?.to_ne_bytes();
+            let stride = i64::try_from(self.stride)?.to_ne_bytes();
+            for (attribute, value) in [
+                (CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count[..]),
+                (CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride),
+            ] {
+                let (bytes, len) = (value.as_ptr().cast(), value.len());
+                // SAFETY: the layout is alive, and the function copies no more than `len` bytes.
+                unsafe { result::set_matrix_layout_attribute(raw, attribute, bytes, len) }
+                    .context("cublasLtMatrixLayoutSetAttribute")?;
+            }
+        }
+        Ok(layout)
     }
 
     /// cuBLASLt's C for this output. It is never read, but may not be described as FP8.
     fn addend(self) -> Result<Self> {
         match self.element_bytes {
-            1 => Self::new(DType::Bf16, self.frame),
+            1 => Ok(Self::new(DType::Bf16, self.frame)?.batched(self.batches, self.stride)),
             _ => Ok(self),
         }
     }
 
     fn bytes(&self) -> usize {
-        self.frame.end().saturating_mul(self.element_bytes)
+        let last = self.stride.saturating_mul(self.batches - 1);
+        (self.frame.end().saturating_add(last)).saturating_mul(self.element_bytes)
     }
 }
 

@@ -11,7 +11,9 @@ use gemm_check::DeviceMemory;
 use gemm_runtime::{Device, E2M1x2, E8M0, F8E4M3, F8E5M2, bf16, f16};
 
 pub use library::CublasLt;
-pub use matmul::{ALIGNMENT_BYTES, Input, Layout, Matmul};
+#[cfg(test)]
+pub use matmul::ALIGNMENT_BYTES;
+pub use matmul::{Input, Layout, Matmul};
 pub use recipe::Recipe;
 
 const NOT_ON_A_GPU: &str = "the memory is not on a GPU";

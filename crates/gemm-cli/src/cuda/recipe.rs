@@ -109,6 +109,26 @@ impl Recipe {
         (has_types && has_layout && has_scales).then_some(Self { modes, is_fast })
     }
 
+    /// The recipe for any M that [`padded_rows`](Self::padded_rows) gives.
+    pub fn for_padded_rows(spec: &Spec, shape: Shape) -> Option<Self> {
+        Self::of(
+            spec,
+            Shape {
+                m: BLOCK_SCALED_ROWS,
+                ..shape
+            },
+        )
+    }
+
+    /// The least M of this recipe that has room for `rows`.
+    pub fn padded_rows(self, rows: u32) -> u32 {
+        if self.modes.contains(&Some(ScaleMode::Vector128)) {
+            rows.next_multiple_of(BLOCK_SCALED_ROWS)
+        } else {
+            rows
+        }
+    }
+
     /// What differs from a new descriptor, so that an older library is asked only what it must be.
     pub fn settings(self) -> impl Iterator<Item = Setting> {
         let modes = Side::BOTH.into_iter().filter_map(move |side| {

@@ -1,17 +1,19 @@
-//! Holds an operand's tensors to the declaration, and uploads them.
+//! Holds the operands' tensors to the declaration.
 
 use std::fmt;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use gemm_dsl::{DType, Scale, ScaleLayout, Shape, Side, Spec};
-use gemm_runtime::Device;
-use gemm_runtime::checkpoint::__private::{AnyBuffer, Tensor, stored_type};
+use gemm_runtime::checkpoint::__private::{Stack, stored_type};
+
+use super::batches::Leading;
+use super::matrix::{Form, Matrix, convertible_types, converts};
 
 /// The tensors that were found for one operand.
 pub struct Tensors<'a> {
-    pub elements: Tensor<'a>,
+    pub elements: Stack<'a>,
     /// Its scales and its global scale, where the declaration calls for them.
-    pub scales: [Option<Tensor<'a>>; 2],
+    pub scales: [Option<Stack<'a>>; 2],
 }
 
 /// The names of an operand's scales and of its global scale.
@@ -19,145 +21,164 @@ pub fn scale_names(side: Side) -> [&'static str; 2] {
     side.of([["scale_a", "global_scale_a"], ["scale_b", "global_scale_b"]])
 }
 
-/// A tensor, and the type and size that it is uploaded in.
-struct Matrix<'a> {
-    tensor: Tensor<'a>,
-    dtype: DType,
+pub struct Operand<'a> {
+    pub elements: Matrix<'a>,
+    pub scales: [Option<Matrix<'a>>; 2],
+}
+
+/// One way to read an operand's elements.
+#[derive(Clone)]
+struct Reading<'a> {
+    side: Side,
+    stack: Stack<'a>,
+    is_mn_major: bool,
+    /// As stored.
     size: [u32; 2],
 }
 
-pub struct Operand<'a> {
-    side: Side,
-    /// Its M or N.
-    pub rows: u32,
-    pub k: u32,
-    /// The order of its dimensions as stored, such as `[N, K]`.
-    dimensions: String,
-    elements: Matrix<'a>,
-    scales: [Option<Matrix<'a>>; 2],
+/// Gives `a` and `b`, and the shape of their product.
+pub fn check<'a>(spec: &Spec, [a, b]: [Tensors<'a>; 2]) -> Result<([Operand<'a>; 2], Shape)> {
+    let a_readings = Reading::all(spec, Side::A, &a.elements)?;
+    let b_readings = Reading::all(spec, Side::B, &b.elements)?;
+    // U8 [X, Y, 16] is either X batches with K = 32, or X rows of Y blocks.
+    let pairs = (a_readings.iter()).flat_map(|a| b_readings.iter().map(move |b| (a, b)));
+    let batches_clash = |(a, b): &(&Reading, &Reading)| {
+        let counts = [a.stack.batches, b.stack.batches];
+        counts[0] != counts[1] && !counts.contains(&1)
+    };
+    let Some((x, w)) = (pairs.filter(|(a, b)| a.k() == b.k())).min_by_key(batches_clash) else {
+        let [a, b] = [&a_readings, &b_readings].map(|readings| &readings[readings.len() - 1]);
+        bail!("the operands disagree on K: {a}, and {b}; `layout` says how each is stored");
+    };
+    let (m, n, k) = (x.rows(), w.rows(), x.k());
+    let operands = [
+        x.with_scales(spec, a.scales)?,
+        w.with_scales(spec, b.scales)?,
+    ];
+    Ok((operands, Shape { m, n, k }))
 }
 
-pub struct Uploaded {
-    pub elements: AnyBuffer,
-    pub scales: [Option<AnyBuffer>; 2],
+fn leading(spec: &Spec, side: Side) -> Leading {
+    Leading::of(spec.batch, side == Side::B)
 }
 
-impl<'a> Operand<'a> {
-    pub fn check(spec: &Spec, side: Side, tensors: Tensors<'a>) -> Result<Self> {
-        let (declared, name, tensor) = (spec.operand(side), side.name(), tensors.elements);
-        let dtype = declared.dtype;
-        let mut sides = [side.of(["M", "N"]), "K"];
-        if declared.is_mn_major {
-            sides.reverse();
-        }
-        let [outer, inner] = sides;
-        let dimensions = format!("[{outer}, {inner}]");
-        let Some(size) = tensor.matrix(dtype) else {
+/// The names of an operand's dimensions, as stored.
+fn dimensions(side: Side, is_mn_major: bool) -> [&'static str; 2] {
+    let mut sides = [side.of(["M", "N"]), "K"];
+    if is_mn_major {
+        sides.reverse();
+    }
+    sides
+}
+
+impl<'a> Reading<'a> {
+    /// At least one.
+    fn all(spec: &Spec, side: Side, stack: &Stack<'a>) -> Result<Vec<Self>> {
+        let (declared, name) = (spec.operand(side), side.name());
+        let (dtype, is_mn_major) = (declared.dtype, declared.is_mn_major);
+        let refuse = |leading| {
             let most = Shape::MAX_DIMENSION;
-            ensure!(
-                (tensor.shape.iter()).all(|&side| side <= (most / dtype.packing()) as usize),
-                "`{name}` is {tensor}, and no dimension may exceed {most}"
-            );
+            if (stack.first.shape.iter()).any(|&side| side > (most / dtype.packing()) as usize) {
+                return anyhow!("`{name}` is {stack}, and no dimension may exceed {most}");
+            }
+            let [outer, inner] = dimensions(side, is_mn_major);
             let needed = match dtype {
                 DType::E2m1 => format!(
-                    "U8 [{outer}, {inner}/2], U8 [{outer}, {inner}/32, 16], or F4 {dimensions} with \
-                     an even {inner}"
+                    "U8 [{outer}, {inner}/2], U8 [{outer}, {inner}/32, 16], or F4 [{outer}, \
+                     {inner}] with an even {inner}"
                 ),
-                _ => format!("{} {dimensions}", stored_type(dtype)),
+                _ => format!("{} [{outer}, {inner}]", stored_type(dtype)),
             };
-            bail!("`{name}` is {tensor}, and the declaration needs {needed}");
+            anyhow!("`{name}` is {stack}, and the declaration needs {needed}{leading}")
         };
-        let [rows, k] = if declared.is_mn_major {
-            [size[1], size[0]]
-        } else {
-            size
+        let stacks = leading(spec, side).readings(stack, |it| it.matrix(dtype).is_some());
+        let reading = |stack: Stack<'a>| {
+            Some(Self {
+                side,
+                size: stack.first.matrix(dtype)?,
+                stack,
+                is_mn_major,
+            })
         };
-        let mut this = Self {
-            side,
-            rows,
-            k,
-            dimensions,
-            elements: Matrix {
-                tensor,
-                dtype,
-                size,
-            },
-            scales: [None, None],
-        };
+        let stacks = stacks.map_err(refuse)?;
+        Ok(stacks.into_iter().filter_map(reading).collect())
+    }
+
+    /// Its M or N.
+    fn rows(&self) -> u32 {
+        self.size[usize::from(self.is_mn_major)]
+    }
+
+    fn k(&self) -> u32 {
+        self.size[usize::from(!self.is_mn_major)]
+    }
+
+    fn with_scales(&self, spec: &Spec, stacks: [Option<Stack<'a>>; 2]) -> Result<Operand<'a>> {
+        let declared = spec.operand(self.side);
         let recipes = [
             (declared.scale, declared.scale_layout),
             (Scale::Tensor(DType::F32), ScaleLayout::Strided),
         ];
-        for (index, (scale, layout)) in recipes.into_iter().enumerate() {
-            if let Some(tensor) = tensors.scales[index] {
-                let name = scale_names(side)[index];
-                this.scales[index] = Some(this.scale_grid(name, tensor, scale, layout)?);
-            }
-        }
-        Ok(this)
+        let [scales, global] = [0, 1].map(|index| {
+            let (name, stack) = (scale_names(self.side)[index], stacks[index].as_ref()?);
+            Some(self.scale_grid(spec, name, stack, recipes[index]))
+        });
+        Ok(Operand {
+            elements: Matrix {
+                name: self.side.name(),
+                stack: self.stack.clone(),
+                dtype: declared.dtype,
+                size: self.size,
+            },
+            scales: [scales.transpose()?, global.transpose()?],
+        })
     }
 
     fn scale_grid(
         &self,
-        name: &str,
-        tensor: Tensor<'a>,
-        scale: Scale,
-        layout: ScaleLayout,
+        spec: &Spec,
+        name: &'static str,
+        stack: &Stack<'a>,
+        (scale, layout): (Scale, ScaleLayout),
     ) -> Result<Matrix<'a>> {
-        let grid = scale.grid(self.rows, self.k);
-        let [rows, cols] = grid.map(|count| count as usize);
-        let (size, has_shape, shape) = match (scale, layout) {
+        let (side, rows, k) = (self.side.of(["M", "N"]), self.rows(), self.k());
+        let (grid, dtype) = (scale.grid(rows, k), scale.dtype().unwrap_or(DType::F32));
+        let (mut size, mut swizzled) = (grid, String::new());
+        let form = match (scale, layout) {
             (_, ScaleLayout::Swizzled) => {
-                let len = ScaleLayout::swizzled_len(grid);
-                let padded = [0, 1].map(|it| grid[it].next_multiple_of(ScaleLayout::ATOM[it]));
-                let shape = format!("[{len}], which is {grid:?} swizzled");
-                (padded, tensor.count() as u64 == len, shape)
+                size = [0, 1].map(|it| grid[it].next_multiple_of(ScaleLayout::ATOM[it]));
+                swizzled = format!(", which is {grid:?} swizzled");
+                Form::Flat(ScaleLayout::swizzled_len(grid))
             }
-            (Scale::Tensor(_), _) => (grid, tensor.count() == 1, "with one value".to_owned()),
-            (Scale::Row(_), _) => {
-                let shapes: [&[usize]; 3] = [&[rows], &[rows, 1], &[1, rows]];
-                let shape = format!("[{rows}], [{rows}, 1] or [1, {rows}]");
-                (grid, shapes.contains(&tensor.shape), shape)
-            }
-            _ => (grid, tensor.shape == [rows, cols], format!("{grid:?}")),
+            (Scale::Tensor(_), _) => Form::One,
+            (Scale::Row(_), _) => Form::Vector(rows),
+            _ => Form::Grid(grid),
         };
-        let dtype = scale.dtype().unwrap_or(DType::F32);
-        let (has_type, types) = match dtype {
-            DType::E8m0 => (tensor.holds(dtype), "F8_E8M0 or U8"),
-            DType::E4m3 => (tensor.holds(dtype), "F8_E4M3"),
-            _ => (tensor.float_type().is_some(), "F32, BF16 or F16"),
+        let refuse = |leading| {
+            anyhow!(
+                "`{name}` is {stack}, and the declaration needs {} {form}{swizzled}, for {side} = \
+                 {rows} and K = {k}{leading}",
+                convertible_types(dtype)
+            )
         };
-        ensure!(
-            has_type && has_shape,
-            "`{name}` is {tensor}, and the declaration needs {types} {shape}, for {} = {} and K = {}",
-            self.side.of(["M", "N"]),
-            self.rows,
-            self.k
-        );
+        let stacks =
+            leading(spec, self.side).readings(stack, |it| converts(it, dtype) && form.fits(it));
         Ok(Matrix {
-            tensor,
+            name,
+            stack: stacks.map_err(refuse)?.remove(0),
             dtype,
             size,
         })
     }
-
-    pub fn upload(&self, device: &Device) -> Result<Uploaded> {
-        let upload = |it: &Matrix| it.tensor.upload(device, it.dtype, it.size);
-        let [scales, global] = self.scales.each_ref().map(|it| it.as_ref().map(upload));
-        Ok(Uploaded {
-            scales: [scales.transpose()?, global.transpose()?],
-            elements: upload(&self.elements)?,
-        })
-    }
 }
 
-impl fmt::Display for Operand<'_> {
+impl fmt::Display for Reading<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, tensor) = (self.side.name(), self.elements.tensor);
+        let (name, stack, k) = (self.side.name(), &self.stack, self.k());
+        let [outer, inner] = dimensions(self.side, self.is_mn_major);
         write!(
             f,
-            "`{name}` is {tensor}, read as {} with K = {}",
-            self.dimensions, self.k
+            "`{name}` is {stack}, read as [{outer}, {inner}] with K = {k}"
         )
     }
 }

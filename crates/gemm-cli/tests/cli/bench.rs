@@ -6,7 +6,7 @@ use crate::{BF16, Sandbox};
 fn it_needs_a_gpu() {
     let sandbox = Sandbox::new();
     sandbox.fails(&["bench", BF16, "--shape", "64x64x64"], &["needs a GPU"]);
-    for suite in ["large", "fp8", "block", "micro"] {
+    for suite in ["large", "fp8", "block", "micro", "fused", "batched"] {
         sandbox.fails(&["bench", "--suite", suite, "--json"], &["needs a GPU"]);
     }
 }
@@ -38,6 +38,19 @@ fn it_takes_declarations_with_shapes_or_a_suite() {
     sandbox.fails(&["bench", BF16], &["--shape"]);
     sandbox.fails(
         &["bench", BF16, "--suite", "large"],
+        &["cannot be used with"],
+    );
+}
+
+#[test]
+fn batch_options_need_a_declaration_that_uses_them() {
+    let sandbox = Sandbox::new();
+    let grouped = "precision: bf16, batch: grouped";
+    let args = ["bench", "--shape=20x64x64", "--groups=3,0,17", BF16];
+    sandbox.fails(&args, &["--groups needs a declaration"]);
+    sandbox.fails(&[&args[..], &[grouped]].concat(), &["needs a GPU"]);
+    sandbox.fails(
+        &["bench", "--suite=batched", "--experts=2"],
         &["cannot be used with"],
     );
 }

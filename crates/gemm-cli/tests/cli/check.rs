@@ -71,3 +71,123 @@ fn refusals_give_their_cause() {
         &["K must be even, and it is 33"],
     );
 }
+
+const GROUPED: &str = "precision: bf16, batch: grouped";
+const INJECTED: &str = "precision: bf16 -> f32, batch: strided, \
+                        epilogue: |acc, x: per_col<f32>| injected(2)";
+
+#[track_caller]
+fn passes(sandbox: &Sandbox, spec: &str, more: &[&str]) -> String {
+    let report = sandbox.succeeds(&[&["check", spec, "--shape", "21x18x70"], more].concat());
+    assert_eq!(report.matches(": ok").count(), 2, "{report}");
+    report
+}
+
+#[test]
+fn batches_and_groups_pass_and_are_described() {
+    let gated = "precision: e4m3, scaling: rowwise, batch: grouped, \
+                 epilogue: |[g, u], r: per_row<f32>| silu(g) * u * r";
+    let cases: [(_, &[&str], _); 5] = [
+        ("precision: bf16, batch: strided", &[], "4 batches"),
+        (
+            "precision: bf16, batch: strided",
+            &["--batches=0"],
+            "0 batches",
+        ),
+        (
+            GROUPED,
+            &["--experts=3"],
+            "3 experts, with seeded uneven groups",
+        ),
+        (
+            GROUPED,
+            &["--groups", "3, 0, 17"],
+            "the given groups of 0 to 17 rows, 20 in all",
+        ),
+        (gated, &["--experts=2"], "integer data: ok, worst error"),
+    ];
+    for (spec, more, phrase) in cases {
+        let report = passes(&Sandbox::new(), spec, more);
+        assert!(report.contains(phrase), "{report}");
+    }
+}
+
+#[test]
+fn sites_take_the_given_programs_or_seeded_ones() {
+    let sandbox = Sandbox::new();
+    let random = passes(&sandbox, INJECTED, &[]);
+    let listed = random.lines().filter(|line| line.starts_with("site "));
+    let programs = Vec::from_iter(listed.map(|line| line.split_once(": ").unwrap().1));
+    sandbox.write("second", format!("# A comment\r\n{}\r\n", programs[1]));
+    let hashes = |report: &str| report[report.find("normal data").unwrap()..].to_owned();
+    let given = |first| {
+        hashes(&passes(
+            &sandbox,
+            INJECTED,
+            &["--program", first, "--program=@second"],
+        ))
+    };
+    assert_eq!(given(programs[0]), hashes(&random));
+    assert_ne!(given("-1.5 x0 mul x1 add"), hashes(&random));
+}
+
+#[test]
+fn options_and_shapes_that_do_not_fit_the_declaration_are_refused() {
+    let cases: [(_, &[&str], _); 11] = [
+        (
+            BF16,
+            &["--batches=2"],
+            "needs a declaration with `batch: strided`",
+        ),
+        (
+            INJECTED,
+            &["--groups=2"],
+            "--groups needs a declaration with `batch: grouped`",
+        ),
+        (GROUPED, &["--groups=5,4"], "9 rows in all, and M is 8"),
+        (GROUPED, &["--groups=5,-4"], "--groups"),
+        (
+            GROUPED,
+            &["--groups=5,1", "--experts=3"],
+            "--groups has 2 experts",
+        ),
+        (
+            BF16,
+            &["--program=x0"],
+            "--program needs a declaration such as",
+        ),
+        (
+            INJECTED,
+            &["--program=x0"],
+            "one --program for each site, and got 1",
+        ),
+        (
+            INJECTED,
+            &["--program=x0", "--program=x2"],
+            "site 1 (x0 is `acc`, x1 is `x`)",
+        ),
+        (
+            INJECTED,
+            &["--program=x0 rellu", "--program=x1"],
+            "did you mean `relu`",
+        ),
+        (
+            INJECTED,
+            &["--program=x0", "--program=@lost"],
+            "cannot read a program from lost",
+        ),
+        (
+            "precision: bf16, epilogue: |[g, u]| g * u",
+            &[],
+            "N must be even, and it is 7",
+        ),
+    ];
+    for (spec, more, phrase) in cases {
+        for command in ["check", "explain"] {
+            Sandbox::new().fails(
+                &[&[command, spec, "--shape=8x7x8"], more].concat(),
+                &[phrase],
+            );
+        }
+    }
+}

@@ -104,3 +104,20 @@ fn a_closed_pipe_ends_the_command_quietly() {
         (Some(141), Vec::new())
     );
 }
+
+#[test]
+fn explain_takes_batches_and_programs_and_fails_where_no_kernel_runs() {
+    let sandbox = Sandbox::new();
+    let spec = "precision: bf16, batch: grouped, epilogue: |acc| injected(1)";
+    let more = ["--groups=3,0,17", "--program=x0 RELU"];
+    let report = sandbox.succeeds(&[&["explain", spec, "--shape=20x64x64"], &more[..]].concat());
+    assert!(
+        report.contains("3 experts") && report.contains("site 0: x0 relu"),
+        "{report}"
+    );
+    sandbox.fails(&["explain", spec, "--experts=3"], &["need --shape"]);
+    sandbox.fails(
+        &["explain", "precision: e2m1", "--shape=8x8x33"],
+        &["K must be even"],
+    );
+}

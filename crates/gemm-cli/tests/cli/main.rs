@@ -5,7 +5,11 @@ mod bench_compile;
 mod check;
 mod compile;
 mod run;
+mod run_batched;
+mod run_fused;
 mod run_scaled;
+#[path = "../../../../tests/checkpoints/stored.rs"]
+mod stored;
 
 use std::fs;
 use std::path::PathBuf;

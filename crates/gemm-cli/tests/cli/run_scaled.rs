@@ -1,17 +1,16 @@
 //! `gemm run` on narrow types, their scales, and checkpoints.
 
-#[path = "../../../../tests/checkpoints/stored.rs"]
-mod stored;
-
+use crate::stored::{
+    self, ALL, EXPERT, GLOBAL, K, N, Named, Operand, Tensor, named, samples, table,
+};
 use safetensors::Dtype::{self, BF16, F4, F8_E4M3, F8_E5M2, F8_E8M0, F16, F32};
 use safetensors::SafeTensors;
-use stored::{ALL, EXPERT, GLOBAL, K, N, Named, Operand, Tensor, named, samples, table};
 
 use crate::Sandbox;
 use crate::run::args;
 
 const M: usize = 3;
-const X: Operand = Operand {
+pub const X: Operand = Operand {
     rows: M,
     k: K,
     block: None,
@@ -29,7 +28,7 @@ fn operands(blocks: [[usize; 2]; 2]) -> [Operand; 2] {
     })
 }
 
-fn sandbox(tensors: &Named) -> Sandbox {
+pub fn sandbox(tensors: &Named) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("in", stored::file(tensors));
     sandbox
@@ -48,18 +47,18 @@ fn scaled([a, b]: [Tensor; 2], [scale_a, scale_b]: [Tensor; 2]) -> Named {
 }
 
 /// Activations in `in`, and a layer of each convention in the folder `model`.
-fn model(dtype: Dtype) -> Sandbox {
+pub fn model(dtype: Dtype) -> Sandbox {
     let sandbox = sandbox(&named("", [("a", X.elements(dtype))]));
     std::fs::create_dir(sandbox.path("model")).unwrap();
     sandbox.write("model/model.safetensors", stored::file(&stored::model()));
     sandbox
 }
 
-fn with_model<'a>(spec: &'a str, more: &[&'a str]) -> Vec<&'a str> {
+pub fn with_model<'a>(spec: &'a str, more: &[&'a str]) -> Vec<&'a str> {
     args(spec, &[&["--input", "model"], more].concat())
 }
 
-fn output(sandbox: &Sandbox) -> (Dtype, Vec<f64>) {
+pub fn output(sandbox: &Sandbox) -> (Dtype, Vec<f64>) {
     let file = sandbox.read("out");
     let out = SafeTensors::deserialize(&file)
         .unwrap()

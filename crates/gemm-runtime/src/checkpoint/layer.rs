@@ -6,6 +6,7 @@ use gemm_dsl::DType;
 
 use super::convention::{Convention, Parts};
 use super::error::{CheckpointError, Result};
+use super::stack::Stack;
 use super::tensor::Tensor;
 use super::weights::Weights;
 use crate::Device;
@@ -15,6 +16,18 @@ use crate::Device;
 pub struct Layer<'a> {
     pub(super) name: String,
     pub(super) parts: Parts<'a>,
+    /// Its experts, if each is stored as a layer of its own. `parts` is then the first.
+    pub(super) numbered: Vec<Parts<'a>>,
+}
+
+/// The tensors of a layer, with a batch for each expert.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Stacks<'a> {
+    pub elements: Stack<'a>,
+    pub scales: Option<Stack<'a>>,
+    pub global_scale: Option<Stack<'a>>,
+    pub bias: Option<Stack<'a>>,
 }
 
 impl<'a> Layer<'a> {
@@ -45,31 +58,32 @@ impl<'a> Layer<'a> {
 
     /// The number of its experts, if one has yet to be picked.
     pub fn experts(&self) -> Option<usize> {
-        self.parts.experts
+        (self.parts.experts).or(Some(self.numbered.len()).filter(|&count| count > 0))
     }
 
     /// One expert, as a layer of its own. The others are never read.
     pub fn expert(&self, index: usize) -> Result<Self> {
         let parts = self.parts;
-        match parts.experts {
+        match self.experts() {
             None => Err(self.expert_error("has no experts".to_owned())),
             Some(count) if index >= count => Err(self.expert_error(format!(
                 "has {count} experts, which count from 0, and no expert {index}"
             ))),
             Some(_) => Ok(Self {
                 name: format!("{}[{index}]", self.name),
-                parts: Parts {
+                parts: self.numbered.get(index).copied().unwrap_or_else(|| Parts {
                     experts: None,
                     elements: parts.elements.at(index),
                     scales: parts.scales.map(|scales| scales.at(index)),
                     bias: parts.bias.map(|bias| bias.at(index)),
                     ..parts
-                },
+                }),
+                numbered: Vec::new(),
             }),
         }
     }
 
-    /// Reads its N biases, if it has any. A launch does not add them.
+    /// Reads its N biases, if it has any. [`Weights::bias`] has them on the device.
     pub fn bias(&self) -> Result<Option<Vec<f32>>> {
         self.single()?.bias.as_ref().map(Tensor::floats).transpose()
     }
@@ -81,36 +95,71 @@ impl<'a> Layer<'a> {
     /// not need it.
     pub fn input_scale(&self) -> Result<Option<f32>> {
         let first = |tensor: Tensor| Ok(tensor.floats()?[0]);
+        if !self.numbered.is_empty() {
+            self.single()?;
+        }
         self.parts.input_scale.map(first).transpose()
     }
 
-    /// Copies the elements and their scales to a device, as they are stored.
+    /// Copies the elements, their scales and any bias to a device, as they are stored.
     pub fn upload(&self, device: &Device) -> Result<Weights> {
-        let parts = self.single()?;
+        self.single()?;
+        self.upload_experts(device)
+    }
+
+    /// As [`upload`](Self::upload), with a batch for each expert, for one `batch: grouped` launch.
+    /// A layer without experts gives one batch.
+    pub fn upload_experts(&self, device: &Device) -> Result<Weights> {
+        let (parts, stacks) = (self.parts, self.stacks()?);
         let [n, k] = parts.size;
-        let upload = |tensor: Option<Tensor>, dtype: Option<DType>, size| {
-            let pair = tensor.zip(dtype);
-            pair.map(|(tensor, dtype)| tensor.upload(device, dtype, size))
+        let upload = |stack: Option<Stack>, dtype: Option<DType>, size| {
+            let pair = stack.zip(dtype);
+            pair.map(|(stack, dtype)| stack.upload(device, dtype, size))
                 .transpose()
         };
+        let bias_type = parts.bias.and_then(|bias| bias.float_type());
         Ok(Weights {
             description: self.to_string(),
-            global_scale: upload(parts.global_scale, Some(DType::F32), [1, 1])?,
-            scales: upload(parts.scales, parts.scale.dtype(), parts.scale.grid(n, k))?,
-            elements: parts.elements.upload(device, parts.dtype, parts.size)?,
+            bias: upload(stacks.bias, bias_type, [1, n])?,
+            global_scale: upload(stacks.global_scale, Some(DType::F32), [1, 1])?,
+            scales: upload(stacks.scales, parts.scale.dtype(), parts.scale.grid(n, k))?,
+            elements: stacks.elements.upload(device, parts.dtype, parts.size)?,
+        })
+    }
+
+    /// Its tensors, or those of its first expert if each has its own.
+    #[doc(hidden)]
+    pub fn parts(&self) -> Parts<'a> {
+        self.parts
+    }
+
+    #[doc(hidden)]
+    pub fn stacks(&self) -> Result<Stacks<'a>> {
+        let stack = |part: fn(&Parts<'a>) -> Option<Tensor<'a>>| match self.parts.experts {
+            Some(_) => Stack::from(part(&self.parts)?).split(),
+            None if self.numbered.is_empty() => Stack::of(vec![part(&self.parts)?]),
+            None => Stack::of(self.numbered.iter().filter_map(part).collect()),
+        };
+        let too_many = || self.expert_error("has more experts than a launch can".to_owned());
+        Ok(Stacks {
+            elements: stack(|parts| Some(parts.elements)).ok_or_else(too_many)?,
+            scales: stack(|parts| parts.scales),
+            global_scale: stack(|parts| parts.global_scale),
+            bias: stack(|parts| parts.bias),
         })
     }
 
     /// The tensors of one matrix.
-    #[doc(hidden)]
-    pub fn single(&self) -> Result<Parts<'a>> {
-        match self.parts.experts {
+    fn single(&self) -> Result<Parts<'a>> {
+        match self.experts() {
             None => Ok(self.parts),
-            Some(count) => Err(self.expert_error(format!("has {count} experts: pick one"))),
+            Some(count) => Err(self.expert_error(format!(
+                "has {count} experts: pick one, or take them all with `upload_experts`"
+            ))),
         }
     }
 
-    fn expert_error(&self, problem: String) -> CheckpointError {
+    pub(super) fn expert_error(&self, problem: String) -> CheckpointError {
         let layer = self.name.clone();
         CheckpointError::Expert { layer, problem }
     }

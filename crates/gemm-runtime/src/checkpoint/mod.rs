@@ -23,7 +23,9 @@ mod error;
 mod folder;
 mod layer;
 mod names;
+mod numbered;
 mod shard;
+mod stack;
 mod tensor;
 mod weights;
 
@@ -50,6 +52,8 @@ use tensor::Tensor;
 pub mod __private {
     pub use super::any_buffer::AnyBuffer;
     pub use super::convention::Parts;
+    pub use super::layer::Stacks;
+    pub use super::stack::Stack;
     pub use super::tensor::{Tensor, stored_type};
 }
 
@@ -117,8 +121,18 @@ impl Checkpoint {
 
     /// Finds a layer by its name, such as `model.layers.0.mlp.up_proj`, or by that of any of its
     /// tensors, and works out its [`Convention`].
+    ///
+    /// Where each expert is a layer of its own, a `*` in place of its number finds them all as one:
+    /// `model.layers.3.mlp.experts.*.up_proj`.
     pub fn layer(&self, name: &str) -> Result<Layer<'_>> {
         let name = name.trim().trim_end_matches('.');
+        match name.split_once('*') {
+            Some(around) => self.numbered_experts(name, around),
+            None => self.stored_layer(name),
+        }
+    }
+
+    fn stored_layer(&self, name: &str) -> Result<Layer<'_>> {
         let owner = names::split(name).map(|(layer, _)| layer);
         // What has only dotted parts is a module, with layers inside it.
         let is_layer = |layer: &&str| self.members(layer).any(|(part, _)| !part.contains('.'));
@@ -133,7 +147,11 @@ impl Checkpoint {
             .collect::<Result<Vec<_>>>()?;
         let name = if layer.is_empty() { name } else { layer }.to_owned();
         match Parts::recognise(&tensors) {
-            Ok(parts) => Ok(Layer { name, parts }),
+            Ok(parts) => Ok(Layer {
+                name,
+                parts,
+                numbered: Vec::new(),
+            }),
             Err(problem) => Err(CheckpointError::UnknownConvention {
                 layer: name,
                 problem,

@@ -2,14 +2,15 @@
 
 use std::fmt;
 
+use bytemuck::Pod;
 use gemm_dsl::{DType, Shape};
 use safetensors::Dtype;
 
-use super::any_buffer::{AnyBuffer, host_zeros};
+use super::any_buffer::host_zeros;
 use super::error::{CheckpointError, Result};
 use super::names;
 use super::shard::Shard;
-use crate::{Device, Element, bf16, f16};
+use crate::{Element, bf16, f16};
 
 /// The bytes of one MX block of e2m1.
 const BLOCK_BYTES: usize = 16;
@@ -54,9 +55,9 @@ impl Tensor<'_> {
         floats.into_iter().find(|&dtype| self.holds(dtype))
     }
 
-    /// The number of its values. The header has been checked not to overflow it.
+    /// The number of its values. It saturates only for a part of an empty tensor.
     pub fn count(&self) -> usize {
-        self.shape.iter().product()
+        (self.shape.iter()).fold(1, |count, &side| side.saturating_mul(count))
     }
 
     /// Whether it is a scale that divides, and so is loaded as its reciprocal.
@@ -96,21 +97,15 @@ impl Tensor<'_> {
         }
     }
 
-    /// Uploads the values, which number `rows` × `cols`, and are `dtype` or floats that it can hold.
-    pub fn upload(
-        &self,
-        device: &Device,
-        dtype: DType,
-        [rows, cols]: [u32; 2],
-    ) -> Result<AnyBuffer> {
-        let size = [rows, cols / dtype.packing()].map(|side| side as usize);
-        AnyBuffer::new(device, dtype, size, |bytes| match dtype {
+    /// Fills `bytes` with its values, which are `dtype` or floats that it can hold.
+    pub(super) fn read_as(&self, dtype: DType, bytes: &mut [u8]) -> Result<()> {
+        match dtype {
             _ if self.holds(dtype) && !self.divides() => self.shard.read(self.offset, bytes),
             DType::F32 => self.convert(bytes, |value| value, |value| value),
             DType::Bf16 => self.convert(bytes, bf16::from_f32, bf16::to_f32),
             DType::F16 => self.convert(bytes, f16::from_f32, f16::to_f32),
             _ => Err(self.fault(format_args!("cannot be read as {dtype}"))),
-        })
+        }
     }
 
     fn convert<T: Element>(
@@ -127,8 +122,7 @@ impl Tensor<'_> {
             if widen(*slot) != value && !value.is_nan() {
                 let dtype = T::DTYPE;
                 return Err(self.fault(format_args!(
-                    "has the scale {value:e}, which {dtype} cannot hold: leave `<{dtype}>` out of \
-                     `scaling`"
+                    "has the value {value:e}, which {dtype} cannot hold: declare it as f32"
                 )));
             }
         }
@@ -152,7 +146,27 @@ impl Tensor<'_> {
         Ok(values)
     }
 
-    fn read<T: Element>(&self, widen: fn(T) -> f32) -> Result<Vec<f32>> {
+    /// Its values, if it is I32 or I64.
+    pub fn integers(&self) -> Result<Option<Vec<i64>>> {
+        match self.stored {
+            Dtype::I32 => self.read(|value: i32| value.into()).map(Some),
+            Dtype::I64 => self.read(|value: i64| value).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Its only value as the nearest f32, if it is one of the numbers that PyTorch or NumPy save.
+    pub fn number(&self) -> Result<Option<f32>> {
+        let values = match self.stored {
+            _ if self.count() != 1 => None,
+            Dtype::F64 => Some(self.read(|value: f64| value as f32)?),
+            Dtype::F32 | Dtype::BF16 | Dtype::F16 => Some(self.floats()?),
+            _ => self.integers()?.map(|values| vec![values[0] as f32]),
+        };
+        Ok(values.map(|values| values[0]))
+    }
+
+    fn read<T: Pod, Wide>(&self, widen: fn(T) -> Wide) -> Result<Vec<Wide>> {
         let mut values = host_zeros(self.count())?;
         self.shard
             .read(self.offset, bytemuck::cast_slice_mut(&mut values))?;

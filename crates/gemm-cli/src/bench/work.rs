@@ -1,0 +1,223 @@
+//! What a contender computes, and the seeded data that it does so on.
+
+use anyhow::Result;
+use gemm_check::{Data, Inputs, ScalePlacement, Signature};
+use gemm_dsl::{Batch, Shape};
+use gemm_runtime::Spec;
+
+use super::roofline::input_bytes;
+use crate::cuda::Recipe;
+use crate::programs::Programs;
+use crate::size::{Batches, Problem};
+
+/// Of groups and of programs.
+pub const SEED: u64 = 0;
+const ROTATING_INPUT_BYTES: f64 = 200e6;
+/// Reached only by inputs under 50 KB, where the time is the launch's and not the memory's.
+const MAX_INPUT_SETS: usize = 4096;
+/// Empty experts take memory, and add nothing to what a launch reads.
+const MAX_ALLOCATED_BYTES: f64 = 4e9;
+
+/// One launch for each problem. Contenders whose work is equal can share memory.
+#[derive(Clone)]
+pub struct Work {
+    pub spec: Spec,
+    pub problems: Vec<Problem>,
+}
+
+impl PartialEq for Work {
+    fn eq(&self, other: &Self) -> bool {
+        self.signature() == other.signature()
+            && self.spec.plan().spec.epilogue == other.spec.plan().spec.epilogue
+            && self.problems == other.problems
+    }
+}
+
+impl Work {
+    pub fn ours(spec: &Spec, problem: Problem) -> Self {
+        let (spec, problems) = (spec.clone(), vec![problem]);
+        Self { spec, problems }
+    }
+
+    /// The declared product without its epilogue, if cuBLASLt has its recipe.
+    pub fn same_peer(spec: &Spec, problem: Problem) -> Result<Option<(Self, Recipe)>> {
+        let declared = &spec.plan().spec;
+        let recipe = match problem.batches {
+            Batches::Single => Recipe::of(declared, problem.shape),
+            Batches::Strided(_) => {
+                Recipe::of(declared, problem.shape).filter(|it| it.modes == [None; 2])
+            }
+            Batches::Grouped { .. } => Recipe::for_padded_rows(declared, problem.shape),
+        };
+        let peer = |recipe: Recipe| Ok((Self::peer(declared, problem, recipe)?, recipe));
+        recipe.map(peer).transpose()
+    }
+
+    /// A plain bf16 product of the same size and layout.
+    pub fn bf16_peer(spec: &Spec, problem: Problem) -> Result<Self> {
+        let gemm_dsl::Spec { layout, batch, .. } = spec.plan().spec;
+        let plain = format!(
+            "precision: bf16, layout: {} * {}, batch: {batch}",
+            layout.a, layout.b
+        );
+        Self::peer(
+            &plain.parse::<Spec>()?.plan().spec,
+            problem,
+            Recipe::default(),
+        )
+    }
+
+    /// cuBLASLt takes groups one by one.
+    fn peer(declared: &gemm_dsl::Spec, problem: Problem, recipe: Recipe) -> Result<Self> {
+        let mut spec = gemm_dsl::Spec {
+            epilogue: None,
+            tile: None,
+            cluster: None,
+            stages: None,
+            reduction: None,
+            ..declared.clone()
+        };
+        let mut problems = vec![problem];
+        if problem.is_grouped() {
+            let groups = problem.rows().into_iter().filter(|&rows| rows > 0);
+            let shape = |rows| Shape {
+                m: recipe.padded_rows(rows),
+                ..problem.shape
+            };
+            problems = groups.map(shape).map(Problem::single).collect();
+            spec.batch = Batch::Single;
+        }
+        let spec = spec.to_string().parse()?;
+        Ok(Self { spec, problems })
+    }
+
+    pub fn signature(&self) -> Signature {
+        Signature::of(&self.spec)
+    }
+
+    /// Dense matrices, and scales where PyTorch and cuBLASLt have them.
+    pub fn inputs(&self, problem: Problem, data: Data, seed: u64) -> Result<Inputs> {
+        let scaling = self.signature().scaling;
+        let [a, b] = scaling.map(|scale| ScalePlacement::pytorch(scale, problem.shape.k));
+        let case = problem.case().scale_a(a).scale_b(b).data(data).seed(seed);
+        Programs::random(&self.spec, SEED).inputs(&self.spec, &case)
+    }
+
+    /// How many copies of the inputs the launches rotate through.
+    pub fn input_sets(&self) -> usize {
+        let bytes = |&problem: &Problem| input_bytes(self.signature(), problem);
+        let read: f64 = self.problems.iter().map(bytes).sum();
+        let sets = (ROTATING_INPUT_BYTES / read).ceil() as usize;
+        match self.problems[..] {
+            [problem] if problem.batches == Batches::Single => sets.clamp(2, MAX_INPUT_SETS),
+            [problem] => {
+                let busy = problem.rows().into_iter().filter(|&rows| rows > 0).count();
+                let allocated = read * f64::from(problem.size().batches) / busy as f64;
+                let most = (MAX_ALLOCATED_BYTES / allocated) as usize;
+                sets.min(most).clamp(1, MAX_INPUT_SETS)
+            }
+            _ => sets.min(MAX_INPUT_SETS / self.problems.len()).max(1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuda::ALIGNMENT_BYTES;
+    use crate::size::BatchOptions;
+
+    const BLOCKS: &str = "e4m3, scaling: block_1x128_128x128";
+
+    fn work(precision: &str, shape: &str, groups: &[u32]) -> Work {
+        let spec: Spec = format!("precision: {precision}").parse().unwrap();
+        let options = BatchOptions {
+            batches: None,
+            groups: groups.into(),
+        };
+        let problem = options.problem(&spec.plan().spec, shape.parse().unwrap(), SEED);
+        Work::ours(&spec, problem.unwrap())
+    }
+
+    fn same_peer(ours: &Work) -> Option<Work> {
+        Some(Work::same_peer(&ours.spec, ours.problems[0]).unwrap()?.0)
+    }
+
+    #[test]
+    fn inputs_rotate_through_200_mb() {
+        let one_busy_expert = [&[1][..], &[0; 31]].concat();
+        for (precision, shape, groups, sets) in [
+            ("bf16", "4096x4096x4096", &[][..], 3),
+            ("bf16", "16384x16384x16384", &[], 2),
+            ("bf16", "16x4096x4096", &[], 6),
+            ("bf16", "1x8x8", &[], 4096),
+            ("e4m3, scaling: tensorwise", "16x4096x4096", &[], 12),
+            ("e2m1, scaling: nvfp4", "16x4096x4096", &[], 22),
+            ("bf16, batch: strided", "2048x2048x2048", &[], 3),
+            ("e4m3, batch: grouped", "256x4096x7168", &[8; 32], 1),
+            ("e4m3, batch: grouped", "1x4096x7168", &one_busy_expert, 4),
+        ] {
+            assert_eq!(
+                work(precision, shape, groups).input_sets(),
+                sets,
+                "{precision} at {shape}"
+            );
+        }
+    }
+
+    #[test]
+    fn inputs_are_dense_and_block_scales_lie_where_cublaslt_reads_them() {
+        let work = work(BLOCKS, "12x300x641", &[]);
+        let Inputs { a, b, out, .. } = work.inputs(work.problems[0], Data::Normal, 0).unwrap();
+        assert_eq!([a.frame.pitch, b.frame.pitch, out.pitch], [641, 641, 300]);
+        let [a, b] = [a, b].map(|input| input.scales.unwrap().grid);
+        assert_eq!(a.index(7, 3) - a.start, 3 * 12 + 7);
+        assert_eq!(b.index(2, 5) - b.start, 2 * 8 + 5);
+        for start in [a.start, b.start, out.start] {
+            assert_eq!(start % ALIGNMENT_BYTES, 0);
+        }
+    }
+
+    #[test]
+    fn the_peer_leaves_out_the_epilogue_and_shares_memory_without_one() {
+        let plain = work("bf16, tile: 128x128x64, batch: strided", "8x16x32", &[]);
+        let gated = work(
+            "bf16, batch: strided, epilogue: |[g, u]| g * u",
+            "8x16x32",
+            &[],
+        );
+        assert!(gated != plain);
+        assert!(same_peer(&gated) == Some(plain.clone()) && same_peer(&plain) == Some(plain));
+    }
+
+    #[test]
+    fn the_peer_takes_each_busy_expert_alone() {
+        let ours = work(
+            &format!("{BLOCKS}, batch: grouped"),
+            "30x256x256",
+            &[3, 0, 17, 8],
+        );
+        let rows = |work: Work| {
+            assert_eq!(work.signature().batch, Batch::Single);
+            Vec::from_iter(work.problems.iter().map(|it| it.shape.m))
+        };
+        assert_eq!(rows(same_peer(&ours).unwrap()), [4, 20, 8]);
+        assert_eq!(
+            rows(Work::bf16_peer(&ours.spec, ours.problems[0]).unwrap()),
+            [3, 17, 8]
+        );
+    }
+
+    #[test]
+    fn scaled_batches_have_a_plain_peer_that_keeps_the_layout() {
+        let ours = work("e4m3, scaling: rowwise, batch: strided", "16x16x32", &[]);
+        assert!(same_peer(&ours).is_none());
+        let ours = work(
+            "e2m1 -> f32, scaling: nvfp4, layout: col * row, batch: strided",
+            "16x16x32",
+            &[],
+        );
+        let plain = work("bf16, layout: col * row, batch: strided", "16x16x32", &[]);
+        assert!(Work::bf16_peer(&ours.spec, ours.problems[0]).unwrap() == plain);
+    }
+}

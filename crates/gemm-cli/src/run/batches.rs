@@ -1,0 +1,90 @@
+//! Leading dimensions, and the ends of groups.
+
+use anyhow::{Context, Result, bail, ensure};
+use gemm_dsl::Batch;
+use gemm_runtime::checkpoint::__private::{Stack, Tensor};
+
+pub const GROUP_ENDS: &str = "group_ends";
+
+/// What a leading dimension of an argument would count.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leading {
+    Nothing(Batch),
+    Batches,
+    Experts,
+}
+
+impl Leading {
+    pub fn of(batch: Batch, is_per_expert: bool) -> Self {
+        match batch {
+            Batch::Strided => Self::Batches,
+            Batch::Grouped if is_per_expert => Self::Experts,
+            Batch::Single | Batch::Grouped => Self::Nothing(batch),
+        }
+    }
+
+    /// The ways to read a tensor as batches that each `fit`, those with a leading dimension first.
+    /// If there is none, the error ends a sentence on the shape that is needed.
+    pub fn readings<'a>(
+        self,
+        stack: &Stack<'a>,
+        fit: impl Fn(&Tensor) -> bool,
+    ) -> Result<Vec<Stack<'a>>, &'static str> {
+        let mut readings = Vec::from_iter(stack.split().into_iter().chain([stack.clone()]));
+        readings.retain(|reading| fit(&reading.first));
+        let would_lead = !readings.is_empty();
+        if let Self::Nothing(_) = self {
+            readings.retain(|it| it.batches == 1 && it.first.shape == stack.first.shape);
+        }
+        match self {
+            _ if !readings.is_empty() => Ok(readings),
+            Self::Batches => Err(", after a leading dimension if there are batches"),
+            Self::Experts => Err(", after a leading dimension if each expert has its own"),
+            Self::Nothing(_) if !would_lead => Err(""),
+            Self::Nothing(Batch::Grouped) => {
+                Err(", with no leading dimension: the groups share it")
+            }
+            Self::Nothing(_) => Err("; a leading dimension needs `batch: strided` or `grouped`"),
+        }
+    }
+}
+
+/// The batches or experts of a launch. Each argument must have that many, or one.
+pub fn count(arguments: &[(&str, &Stack)], experts: Option<usize>) -> Result<usize> {
+    let mut batched = arguments.iter().filter(|(_, stack)| stack.batches != 1);
+    let (count, reason) = match (experts, batched.clone().next()) {
+        (Some(count), _) => (count, format!("`{GROUP_ENDS}` has {count} experts")),
+        (None, Some((name, stack))) => {
+            let count = stack.batches;
+            (count as usize, format!("`{name}` has {count} batches"))
+        }
+        (None, None) => return Ok(1),
+    };
+    match batched.find(|(_, stack)| stack.batches as usize != count) {
+        Some((name, stack)) => {
+            bail!("`{name}` is {stack}, and {reason}: it must lead with {count}, or with 1")
+        }
+        None => Ok(count),
+    }
+}
+
+/// The row after each expert's last, for an `a` of `m` rows.
+pub fn group_ends(tensor: Tensor, m: u32) -> Result<Vec<i32>> {
+    let ends = (tensor.integers()?.filter(|_| tensor.shape.len() == 1)).with_context(|| {
+        format!("`{GROUP_ENDS}` is {tensor}, and the declaration needs I32 or I64 [E]")
+    })?;
+    let mut start = 0;
+    for (expert, &end) in ends.iter().enumerate() {
+        ensure!(
+            end >= start,
+            "`{GROUP_ENDS}` falls from {start} to {end} at expert {expert}: it must hold the \
+             running totals of the groups' rows"
+        );
+        ensure!(
+            end <= m.into(),
+            "`{GROUP_ENDS}` is {end} at expert {expert}, which is past the {m} rows of `a`"
+        );
+        start = end;
+    }
+    Ok(ends.into_iter().map(|end| end as i32).collect())
+}

@@ -1,0 +1,203 @@
+//! The size of a launch: its shape, and its batches or groups.
+
+use std::fmt;
+
+use anyhow::{Result, bail, ensure};
+use clap::value_parser;
+use gemm_check::{Case, Placement, uneven_ends};
+use gemm_dsl::{Batch, Shape, Side, Size, Spec};
+
+const DEFAULT_BATCHES: u32 = 4;
+/// The checker lists every batch on the host.
+const MAX_BATCHES: i64 = 1 << 20;
+
+#[derive(clap::Args, Clone)]
+pub struct BatchOptions {
+    /// The batches of a `strided` declaration, or the experts of a `grouped` one [default: 4]
+    #[arg(long, visible_alias = "experts", value_name = "COUNT",
+        value_parser = value_parser!(u32).range(..=MAX_BATCHES))]
+    pub batches: Option<u32>,
+    /// The rows of each expert, as in 3,0,17 [default: seeded and uneven, with M in all]
+    #[arg(long, value_name = "ROWS,...", value_delimiter = ',', value_parser = group_rows)]
+    pub groups: Vec<u32>,
+}
+
+fn group_rows(text: &str) -> Result<u32> {
+    Ok(text.trim().parse()?)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Problem {
+    /// For groups, M counts the rows of them all.
+    pub shape: Shape,
+    pub batches: Batches,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Batches {
+    Single,
+    Strided(u32),
+    Grouped {
+        /// They never fall, and none is past M.
+        ends: &'static [i32],
+        is_seeded: bool,
+    },
+}
+
+impl BatchOptions {
+    pub fn are_given(&self) -> bool {
+        self.batches.is_some() || !self.groups.is_empty()
+    }
+
+    /// Refuses an option that none of the declarations would use.
+    pub fn check_use<'a>(&self, specs: impl IntoIterator<Item = &'a Spec>) -> Result<()> {
+        let modes = Vec::from_iter(specs.into_iter().map(|spec| spec.batch));
+        ensure!(
+            self.groups.is_empty() || modes.contains(&Batch::Grouped),
+            "--groups needs a declaration with `batch: grouped`"
+        );
+        ensure!(
+            self.batches.is_none() || modes.iter().any(|&mode| mode != Batch::Single),
+            "--batches (or --experts) needs a declaration with `batch: strided` or `batch: grouped`"
+        );
+        let groups = self.groups.len();
+        match self.batches {
+            Some(count) if groups > 0 && groups != count as usize => {
+                bail!("--groups has {groups} experts, and --batches (or --experts) says {count}")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn problem(&self, spec: &Spec, shape: Shape, seed: u64) -> Result<Problem> {
+        check_shape(spec, shape)?;
+        let count = self.batches.unwrap_or(DEFAULT_BATCHES);
+        let batches = match spec.batch {
+            Batch::Single => Batches::Single,
+            Batch::Strided => Batches::Strided(count),
+            Batch::Grouped if self.groups.is_empty() => Batches::Grouped {
+                ends: uneven_ends(shape.m, count as usize, seed).leak(),
+                is_seeded: true,
+            },
+            Batch::Grouped => {
+                let (m, rows) = (
+                    shape.m,
+                    self.groups.iter().map(|&it| u64::from(it)).sum::<u64>(),
+                );
+                ensure!(
+                    rows <= m.into(),
+                    "--groups has {rows} rows in all, and M is {m}: M counts the rows of every group"
+                );
+                let ends = self.groups.iter().scan(0, |end, &rows| {
+                    *end += rows as i32;
+                    Some(*end)
+                });
+                Batches::Grouped {
+                    ends: Vec::from_iter(ends).leak(),
+                    is_seeded: false,
+                }
+            }
+        };
+        Ok(Problem { shape, batches })
+    }
+}
+
+impl Problem {
+    pub fn single(shape: Shape) -> Self {
+        let batches = Batches::Single;
+        Self { shape, batches }
+    }
+
+    pub fn size(self) -> Size {
+        let batches = match self.batches {
+            Batches::Single => 1,
+            Batches::Strided(count) => count,
+            Batches::Grouped { ends, .. } => ends.len() as u32,
+        };
+        let shape = self.shape;
+        Size { shape, batches }
+    }
+
+    /// The rows that each batch or expert multiplies.
+    pub fn rows(self) -> Vec<u32> {
+        let Batches::Grouped { ends, .. } = self.batches else {
+            return vec![self.shape.m; self.size().batches as usize];
+        };
+        let starts = [0].iter().chain(ends);
+        let rows = |(start, end): (&i32, &i32)| end.abs_diff(*start);
+        starts.zip(ends).map(rows).collect()
+    }
+
+    pub fn total_rows(self) -> f64 {
+        self.rows().into_iter().map(f64::from).sum()
+    }
+
+    pub fn multiplications(self) -> f64 {
+        self.total_rows() * f64::from(self.shape.n) * f64::from(self.shape.k)
+    }
+
+    pub fn is_grouped(self) -> bool {
+        matches!(self.batches, Batches::Grouped { .. })
+    }
+
+    /// With dense matrices.
+    pub fn case(self) -> Case {
+        let case = Case::new(self.shape).all(Placement::default());
+        match self.batches {
+            Batches::Grouped { ends, .. } => case.group_ends(ends),
+            _ => case.batches(self.size().batches),
+        }
+    }
+
+    /// Its batches or groups in words, unless it is a single product.
+    pub fn batches_in_words(self) -> Option<impl fmt::Display> {
+        let (count, rows) = (self.size().batches, self.rows());
+        match self.batches {
+            Batches::Single => None,
+            Batches::Strided(_) => Some(format!("{count} batches")),
+            Batches::Grouped { is_seeded, .. } => {
+                let origin = if is_seeded {
+                    "seeded uneven"
+                } else {
+                    "the given"
+                };
+                let [least, most] =
+                    [rows.iter().min(), rows.iter().max()].map(|it| it.unwrap_or(&0));
+                let total = self.total_rows();
+                Some(format!(
+                    "{count} experts, with {origin} groups of {least} to {most} rows, {total} in all"
+                ))
+            }
+        }
+    }
+}
+
+fn is_gated(spec: &Spec) -> bool {
+    spec.epilogue.as_ref().is_some_and(|it| it.is_gated)
+}
+
+pub fn output_columns(spec: &Spec, shape: Shape) -> u32 {
+    if is_gated(spec) { shape.n / 2 } else { shape.n }
+}
+
+/// Refuses a shape that none of the declaration's kernels can run.
+pub fn check_shape(spec: &Spec, shape: Shape) -> Result<()> {
+    for side in Side::BOTH {
+        let (operand, name) = (spec.operand(side), side.name());
+        let (dimension, len) = if operand.is_mn_major {
+            (side.of(["M", "N"]), side.rows(shape))
+        } else {
+            ("K", shape.k)
+        };
+        ensure!(
+            len.is_multiple_of(operand.dtype.packing()),
+            "`{name}` packs two values in a byte, so {dimension} must be even, and it is {len}"
+        );
+    }
+    let n = shape.n;
+    ensure!(
+        !is_gated(spec) || n.is_multiple_of(2),
+        "the epilogue takes columns in pairs, so N must be even, and it is {n}"
+    );
+    Ok(())
+}
