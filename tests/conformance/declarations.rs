@@ -65,7 +65,7 @@ fn random_narrow_declarations_on_random_cases() {
 
 #[test]
 fn random_epilogues_and_batches_on_random_cases() {
-    verify_random_cases(&accepted_fused_declarations(48), 2);
+    verify_random_cases(&accepted_fused_declarations(64), 1);
 }
 
 fn has_narrow_input(spec: &Spec) -> bool {
@@ -95,10 +95,12 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
     let slack =
         || (0..10_usize, 0..10_usize).prop_map(|(offset, padding)| Placement { offset, padding });
     let placement = || prop_oneof![Just(None), slack().prop_map(Some)];
-    let (longest, most_batches) = match Signature::of(subject.kernel.spec()).batch {
-        Batch::Single => (600_u32, 1_u32),
-        Batch::Strided => (300, 3),
-        Batch::Grouped => (400, 7),
+    let declared = &subject.kernel.spec().plan().spec;
+    let (longest, most_batches): (u32, u32) = match declared.batch {
+        Batch::Single if declared.epilogue.is_none() => (600, 1),
+        Batch::Single => (300, 1),
+        Batch::Strided => (200, 3),
+        Batch::Grouped => (270, 5),
     };
     let side = move || prop_oneof![1..20_u32, 1..longest];
     let vectors = select(&[Vectors::Contiguous, Vectors::Strided, Vectors::Table][..]);

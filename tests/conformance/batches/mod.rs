@@ -6,10 +6,13 @@ mod refusals;
 mod strided;
 mod typed;
 
-use gemm_check::{Case, Inputs, Placement};
+use gemm_check::{Case, CheckError, Data, Inputs, Placement, check};
+use gemm_runtime::{Kernel, Simulator};
+use rayon::prelude::*;
 
-use crate::harness::shape;
-use crate::routes::{cross, for_each};
+use crate::harness::{load, shape};
+use crate::routes::closures::BIAS;
+use crate::routes::{cross, for_each, spec, with_each_closure};
 
 /// Each recipe with a batch mode.
 fn in_mode(mode: &str, recipes: &[impl AsRef<str>]) -> Vec<String> {
@@ -51,4 +54,52 @@ fn the_workspace_bound_serves_every_smaller_m() {
             );
         },
     );
+}
+
+/// The skinny kernel narrows its columns to fill the SMs, so its tiles start inside blocks of scales.
+#[test]
+fn columns_spread_over_all_of_an_h100s_sms() {
+    let recipes = [
+        "bf16",
+        "e4m3, scaling: block_1x128_128x128",
+        "bf16 * e2m1, scaling: none * mx",
+    ];
+    let gated = "|[gate, up], bias @ [bg, bu]: per_col<bf16>| gate * bg + up - bu";
+    let recipes = cross(&recipes, ", batch: ", &["strided", "grouped"]);
+    with_each_closure(&recipes, &[gated])
+        .par_iter()
+        .for_each(|recipe| {
+            let device = Simulator::new().sm_count(132).device();
+            let kernel = Kernel::load_lazy(&device, &spec(recipe)).unwrap();
+            let case = Case::new(shape(7, 2122, 138))
+                .batches(2)
+                .data(Data::Integers);
+            check(&device, &kernel, &case).unwrap_or_else(|error| panic!("{recipe}: {error}"));
+        });
+}
+
+#[test]
+fn a_sample_passes_the_right_kernel_and_no_other() {
+    let recipes = cross(
+        &["bf16, tile: 64x64x64"],
+        ", batch: ",
+        &["strided", "grouped"],
+    );
+    for_each(&with_each_closure(&recipes, &[BIAS]), |subject| {
+        let trial = subject.trial(Case::new(shape(70, 72, 40)).batches(4));
+        assert_eq!(
+            trial.check_sample(&subject.kernel, 64).unwrap().elements,
+            64
+        );
+        let other = subject
+            .kernel
+            .spec()
+            .to_string()
+            .replace("acc + bias", "acc - bias");
+        let verdict = trial.check_sample(&load(&subject.device, &other), 64);
+        assert!(
+            matches!(verdict, Err(CheckError::Wrong { .. })),
+            "{verdict:?}"
+        );
+    });
 }

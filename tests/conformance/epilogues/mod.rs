@@ -1,6 +1,7 @@
 //! Epilogues give right answers in every kernel, wherever their inputs lie.
 
 mod closures;
+mod injected;
 mod kernels;
 mod placements;
 mod refusals;
