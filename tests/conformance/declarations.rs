@@ -8,9 +8,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use rayon::prelude::*;
 
-use crate::fused::accepted_fused_declarations;
 use crate::harness::{Subject, shape};
 use crate::support;
+use crate::support::fused::accepted_fused_declarations;
 
 #[test]
 fn the_sweep() {

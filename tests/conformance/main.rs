@@ -11,8 +11,6 @@ mod determinism;
 #[path = "../support/devices.rs"]
 mod devices;
 mod epilogues;
-#[path = "../support/fused.rs"]
-mod fused;
 mod gpu;
 mod harness;
 mod numerics;

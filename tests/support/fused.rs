@@ -5,7 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::support::{declaration, sample, setting};
+use super::{declaration, sample, setting};
 
 /// About `count` that the planner accepts. `GEMM_DECLARATIONS` sets the number for a longer run.
 pub fn accepted_fused_declarations(count: u64) -> Vec<Spec> {

@@ -1,5 +1,7 @@
 //! Seeded random declarations, for the tests that hold every accepted one to a standard.
 
+pub mod fused;
+
 use gemm_runtime::Spec;
 use proptest::prelude::*;
 use proptest::sample::select;
