@@ -1,20 +1,22 @@
 #!/usr/bin/env python3
 """Compares `gemm run` with PyTorch on the same bytes, element by element.
 
-Alone, it runs the five FP8 recipes of `torch._scaled_mm`, which takes an H100. Given the weights of
-SmolLM2-135M-Instruct, it runs one of that model's layers in bf16 instead.
+Alone, it runs the five FP8 recipes of `torch._scaled_mm`, which takes an H100, and then epilogues, batches
+and groups. Given the weights of SmolLM2-135M-Instruct, it runs one of that model's layers in bf16 instead.
 
 Needs only torch. Exits with status 1 if any element is out of bounds.
 """
 
 import argparse
 import ctypes
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +35,7 @@ TYPES = {
     "bf16": torch.bfloat16,
     "f32": torch.float32,
 }
-STORED = dict(zip(TYPES.values(), ["F8_E4M3", "F8_E5M2", "F16", "BF16", "F32"]))
+STORED = dict(zip(TYPES.values(), ["F8_E4M3", "F8_E5M2", "F16", "BF16", "F32"])) | {torch.int32: "I32", torch.int64: "I64"}
 
 # The rows and the run of K that share a scale. None is all of them.
 TENSOR, ROW, STRIP, SQUARE = (None, None), (1, None), (1, 128), (128, 128)
@@ -60,6 +62,7 @@ VARIANTS = [
 # What the FP8 tensor cores add to the error bound on N(0,1) data. `fast` promises none, so its figure
 # is only this script's allowance.
 TRUNCATION = {"precise": 2.0**-9, "fast": 2.0**-7}
+ADD_BIAS = "epilogue: |acc, bias: per_col<bf16>| acc + bias"
 
 
 def save(path, tensors):
@@ -95,19 +98,43 @@ def gemm_run(args, spec, tensors, more=()):
         return load(output, "out")
 
 
-def agreement(ours, theirs, x, w, truncation=0.0, is_exact=False):
-    """Whether `ours` agrees with `theirs` and with x · wᵀ in f64, and the figures in words."""
+@dataclass
+class Exact:
+    """A result in f64, and how far from it a kernel may be before it rounds."""
+
+    value: torch.Tensor
+    slack: torch.Tensor
+
+    @classmethod
+    def product(cls, x, w, truncation=0.0):
+        x, w = x.double(), w.double()
+        return cls(x @ w.mT, ((x.shape[-1] + 16) * 2.0**-24 + truncation) * (x.abs() @ w.abs().mT))
+
+    @classmethod
+    def join(cls, parts):
+        return cls(torch.cat([it.value for it in parts]), torch.cat([it.slack for it in parts]))
+
+    def plus(self, term):
+        value = self.value + term.double()
+        return Exact(value, self.slack + 2.0**-23 * (self.value.abs() + term.abs()))
+
+    def times(self, factor):
+        value = self.value * factor.double()
+        return Exact(value, self.slack * factor.abs() + 2.0**-23 * value.abs())
+
+
+def agreement(ours, theirs, reference, is_exact=False):
+    """Whether `ours` agrees with `theirs` and with the reference, and the figures in words."""
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return False, f"gemm run wrote {ours.dtype} {list(ours.shape)}, not {theirs.dtype} {list(theirs.shape)}"
     out = torch.finfo(ours.dtype)
-    exact = (x @ w.T).clamp(out.min, out.max)
+    exact, summing = reference.value.clamp(out.min, out.max), reference.slack
     if is_exact:
         exact, bound = exact.float().to(ours.dtype).float().double(), torch.zeros_like(exact)
     else:
-        summing = ((x.shape[1] + 16) * 2.0**-24 + truncation) * (x.abs() @ w.abs().T)
         fraction_bits = {TYPES["e4m3"]: 3, TYPES["e5m2"]: 2, torch.bfloat16: 7, torch.float16: 10}.get(ours.dtype, 23)
         bound = summing + 2.0 ** -(fraction_bits + 1) * (exact.abs() + summing).clamp_min(out.tiny)
-    ours, theirs = (it.to(x.device).float().double() for it in (ours, theirs))
+    ours, theirs = (it.to(exact.device).float().double() for it in (ours, theirs))
 
     figures, faults = [f"{(ours == theirs).sum().item()} of {ours.numel()} equal"], []
     # Each side may be a whole bound from the exact sum.
@@ -118,8 +145,8 @@ def agreement(ours, theirs, x, w, truncation=0.0, is_exact=False):
             figures.append(f"{(error / allowed).max().item():.2f} bounds from {name}")
         if wrong.any():
             faults.append(f"\n    {wrong.sum().item()} elements disagree with {name}:")
-            for row, col in wrong.nonzero()[:3].tolist():
-                faults.append(f" [{row}, {col}] is {ours[row, col].item()}, not {other[row, col].item()};")
+            for place in map(tuple, wrong.nonzero()[:3].tolist()):
+                faults.append(f" {list(place)} is {ours[place].item()}, not {other[place].item()};")
     return not faults, ", ".join(figures) + "".join(faults)
 
 
@@ -172,9 +199,111 @@ def scaled_mm(a, b, dtype, fast):
     return torch._scaled_mm(x, w, scale_a, scale_b, out_dtype=dtype, use_fast_accum=fast)
 
 
-def compare_recipes(args, device):
+@dataclass
+class Case:
+    spec: str
+    tensors: dict
+    reference: Exact
+    # Calls PyTorch, which may refuse unless `is_required`.
+    theirs: Callable
+    is_required: bool = True
+
+
+def recipe_case(recipe, variant, integers, device):
+    a_type, b_type, out, accumulate, (m, n, k) = variant
+    a = Operand.draw(RECIPES[recipe][0], m, k, TYPES[a_type], integers, device)
+    b = Operand.draw(RECIPES[recipe][1], n, k, TYPES[b_type], integers, device)
+    return Case(
+        f"precision: {a_type} * {b_type} -> {out}, scaling: {recipe}, accumulate: {accumulate}",
+        scaled_tensors(a, b),
+        Exact.product(a.values(), b.values(), TRUNCATION[accumulate]),
+        lambda: scaled_mm(a, b, TYPES[out], accumulate == "fast"),
+        is_required=variant == VARIANTS[0],
+    )
+
+
+def scaled_tensors(a, b):
+    return {"a": a.elements, "b": b.elements, "scale_a": a.scales, "scale_b": b.scales}
+
+
+def recipe_cases(integers, device):
+    for variant in VARIANTS:
+        for recipe in RECIPES:
+            title = "{} {}*{}->{} {} {}x{}x{}".format(recipe, *variant[:4], *variant[4])
+            yield title, recipe_case(recipe, variant, integers, device)
+
+
+def draw_bf16(integers, device, *shape):
+    return (torch.randint(-3, 4, shape, device=device) if integers else torch.randn(shape, device=device)).bfloat16()
+
+
+def epilogue_cases(integers, device):
+    m, n, k = RAGGED
+    x, w, bias, old = (draw_bf16(integers, device, *shape) for shape in [(m, k), (n, k), (n,), (m, n)])
+    alpha, beta = torch.tensor(0.5, device=device), torch.tensor(2.0, device=device)
+    product = Exact.product(x, w)
+    yield "linear with a bias", Case(
+        f"precision: bf16, {ADD_BIAS}", {"a": x, "b": w, "bias": bias}, product.plus(bias), lambda: F.linear(x, w, bias)
+    )
+    yield "addmm", Case(
+        "precision: bf16, epilogue: |acc, alpha: scalar, beta: scalar, out| alpha * acc + scaled(beta, out)",
+        {"a": x, "b": w, "alpha": alpha, "beta": beta, "out": old},
+        product.times(alpha).plus(beta * old),
+        lambda: torch.addmm(old, x, w.T, alpha=alpha.item(), beta=beta.item()),
+    )
+
+    for recipe in ["tensorwise", "rowwise"]:
+        a, b = (Operand.draw(RECIPES[recipe][0], rows, k, TYPES["e4m3"], integers, device) for rows in (m, n))
+        product = Exact.product(a.values(), b.values(), TRUNCATION["precise"])
+        operands = (a.elements, b.elements.t(), a.scales, b.scales.reshape(1, -1))
+        yield f"{recipe} with a bias", Case(
+            f"precision: e4m3, scaling: {recipe}, {ADD_BIAS}",
+            scaled_tensors(a, b) | {"bias": bias},
+            product.plus(bias),
+            lambda: torch._scaled_mm(*operands, bias=bias, out_dtype=torch.bfloat16),
+            is_required=False,
+        )
+        # PyTorch scales its own f32 result, so that the case rests on no backend's reading of `scale_result`.
+        yield f"{recipe} with a scale for its e4m3 result", Case(
+            f"precision: e4m3 -> e4m3, scaling: {recipe}, epilogue: |acc, scale_result: device_scalar| acc * scale_result",
+            scaled_tensors(a, b) | {"scale_result": alpha},
+            product.times(alpha),
+            lambda: (torch._scaled_mm(*operands, out_dtype=torch.float32) * alpha).clamp(-448, 448).to(TYPES["e4m3"]),
+            is_required=False,
+        )
+
+
+def batch_cases(integers, device):
+    m, n, k = RAGGED
+    batches, sizes = 3, [37, 0, 130, 1, 104]
+    x, w = draw_bf16(integers, device, batches, m, k), draw_bf16(integers, device, batches, n, k)
+    strided = "precision: bf16, batch: strided"
+    yield "bmm", Case(strided, {"a": x, "b": w}, Exact.product(x, w), lambda: torch.bmm(x, w.mT))
+    yield "broadcast matmul", Case(strided, {"a": x[0], "b": w}, Exact.product(x[0], w), lambda: x[0] @ w.mT)
+
+    x, w, bias = (draw_bf16(integers, device, *shape) for shape in [(m, k), (len(sizes), n, k), (len(sizes), n)])
+    ends = torch.tensor(sizes, device=device).cumsum(0)
+    products = [Exact.product(*pair) for pair in zip(x.split(sizes), w)]
+    yield "grouped_mm", Case(
+        "precision: bf16, batch: grouped",
+        {"a": x, "b": w, "group_ends": ends.int()},
+        Exact.join(products),
+        lambda: torch._grouped_mm(x, w.mT, offs=ends.int()),
+        is_required=False,
+    )
+    yield "a linear layer with a bias for each expert", Case(
+        f"precision: bf16, batch: grouped, {ADD_BIAS}",
+        {"a": x, "b": w, "bias": bias, "group_ends": ends},
+        Exact.join([product.plus(term) for product, term in zip(products, bias)]),
+        lambda: torch.cat([F.linear(*expert) for expert in zip(x.split(sizes), w, bias)]),
+    )
+
+
+CASES = {"recipes": recipe_cases, "epilogues": epilogue_cases, "batches": batch_cases}
+
+
+def compare_cases(args, device):
     torch.manual_seed(0)
-    cases = [(recipe, variant, integers) for variant in VARIANTS for recipe in RECIPES for integers in (True, False)]
     verdicts, started = Counter(), []
 
     def report(verdict, title, details):
@@ -182,23 +311,20 @@ def compare_recipes(args, device):
         print(f"{verdict:7} {title}: {details}", flush=True)
 
     with ThreadPoolExecutor(min(16, os.cpu_count())) as pool:
-        for recipe, variant, integers in cases:
-            a_type, b_type, out, accumulate, (m, n, k) = variant
-            spec = f"precision: {a_type} * {b_type} -> {out}, scaling: {recipe}, accumulate: {accumulate}"
-            title = f"{recipe} {a_type}*{b_type}->{out} {accumulate} {m}x{n}x{k} {'integers' if integers else 'N(0,1)'}"
+        for kind, integers in itertools.product(args.only or CASES, (True, False)):
+            for title, case in CASES[kind](integers, device):
+                title += " integers" if integers else " N(0,1)"
+                try:
+                    theirs = case.theirs()
+                except Exception as error:
+                    cause = " ".join(str(error).split())[:160]
+                    report("FAILED" if case.is_required else "refused", title, f"PyTorch: {cause}")
+                    continue
+                job = pool.submit(gemm_run, args, case.spec, {name: it.cpu() for name, it in case.tensors.items()})
+                started.append((title, job, theirs, case.reference, integers))
+        for title, job, theirs, reference, integers in started:
             try:
-                a = Operand.draw(RECIPES[recipe][0], m, k, TYPES[a_type], integers, device)
-                b = Operand.draw(RECIPES[recipe][1], n, k, TYPES[b_type], integers, device)
-                theirs = scaled_mm(a, b, TYPES[out], accumulate == "fast")
-                tensors = {"a": a.elements, "b": b.elements, "scale_a": a.scales, "scale_b": b.scales}
-                job = pool.submit(gemm_run, args, spec, {name: it.cpu() for name, it in tensors.items()})
-                started.append((title, job, theirs, a, b, TRUNCATION[accumulate], integers))
-            except Exception as error:
-                cause = " ".join(str(error).split())[:160]
-                report("FAILED" if variant == VARIANTS[0] else "refused", title, f"PyTorch: {cause}")
-        for title, job, theirs, a, b, truncation, integers in started:
-            try:
-                agrees, details = agreement(job.result(), theirs, a.values(), b.values(), truncation, integers)
+                agrees, details = agreement(job.result(), theirs, reference, integers)
             except Exception as error:
                 agrees, details = False, error
             report("agreed" if agrees else "FAILED", title, details)
@@ -209,10 +335,8 @@ def compare_recipes(args, device):
 def compare_layer(args, device):
     x, w = load(args.checkpoint, EMBEDDINGS)[:TOKENS], load(args.checkpoint, LAYER)
     ours = gemm_run(args, "precision: bf16", {"a": x}, ["--input", args.checkpoint, "--tensor", f"b={LAYER}"])
-    # By default PyTorch may add split sums in bf16, which the bound does not allow.
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     x, w = x.to(device), w.to(device)
-    agrees, details = agreement(ours, F.linear(x, w), x.double(), w.double())
+    agrees, details = agreement(ours, F.linear(x, w), Exact.product(x, w))
     print(f"{'agreed' if agrees else 'FAILED'} {LAYER}: {details}")
     return agrees
 
@@ -224,10 +348,13 @@ def main():
     parser.add_argument(
         "--device", choices=["cuda", "sim"], default="cuda", help="with sim, PyTorch runs on the CPU"
     )
+    parser.add_argument("--only", choices=CASES, action="append", help="run just these cases; may repeat")
     args = parser.parse_args()
     device = "cuda" if args.device == "cuda" else "cpu"
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name() if device == 'cuda' else 'the CPU'}")
-    compare = compare_layer if args.checkpoint else compare_recipes
+    # By default PyTorch may add split sums in bf16, which the bound does not allow.
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    compare = compare_layer if args.checkpoint else compare_cases
     sys.exit(0 if compare(args, device) else 1)
 
 
