@@ -120,7 +120,11 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
             Major::Col => Matrix::dense(dtype, ADDRESS, cols, rows / dtype.packing()),
         };
         let pitch_bytes = dense.pitch_bytes.next_multiple_of(pitch_step);
-        let mut matrix = Matrix { pitch_bytes, ..dense }.repeated(count);
+        let mut matrix = Matrix {
+            pitch_bytes,
+            ..dense
+        }
+        .repeated(count);
         // No memory holds batches that lie further apart, and TMA could not take them.
         matrix.batches.stride_bytes %= TMA_PITCH_LIMIT;
         matrix
@@ -138,7 +142,8 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
             Major::Row,
             shape.m,
             shape.n >> u32::from(is_gated),
-        , of_a),
+            of_a,
+        ),
     }
 }
 

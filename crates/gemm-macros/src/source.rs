@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gemm_dsl::Diagnostic;
-use proc_macro2::{Delimiter, Ident, Spacing, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
 use syn::Error;
 
 pub struct Source {
@@ -52,6 +52,10 @@ impl Source {
                         Delimiter::Parenthesis => ("(", ")"),
                         Delimiter::Brace => ("{", "}"),
                         Delimiter::Bracket => ("[", "]"),
+                        // Only a closure has a `|`, and only its operators have a precedence.
+                        Delimiter::None if self.text.contains('|') && is_operation(&group) => {
+                            ("(", ")")
+                        }
                         Delimiter::None => ("", ""),
                     };
                     self.push(open, group.span_open(), false);
@@ -91,4 +95,24 @@ fn is_doc(token: &TokenTree) -> bool {
     };
     let first = group.stream().into_iter().next();
     matches!(first, Some(TokenTree::Ident(name)) if name == "doc")
+}
+
+/// Whether a fragment from `macro_rules!` is an expression that must stay in one piece, and not a path,
+/// a pattern or a statement.
+fn is_operation(fragment: &Group) -> bool {
+    let words: Vec<_> = fragment
+        .stream()
+        .into_iter()
+        .map(|token| token.to_string())
+        .collect();
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    match words[..] {
+        [_, "=", "=", ..] => true,
+        ["let" | "mut", ..] | [_, "@" | "=", ..] | [_, "+" | "-" | "*" | "/" | "%", "=", ..] => {
+            false
+        }
+        _ => words.iter().any(|word| {
+            matches!(*word, "as" | "if") || (word.len() == 1 && "+-*/%!<>=&|".contains(word))
+        }),
+    }
 }

@@ -64,7 +64,9 @@ impl Plan {
         let [a, b] = Side::BOTH.map(|side| {
             let bytes = |tiled: &TiledPlan| match (side, self.spec.layout.a) {
                 // The pitch of a dense column-major `a` follows M, and so does its alignment.
-                (Side::A, Major::Col) => problem.a.packed(tiled.copy(side), 0).bytes(),
+                (Side::A, Major::Col) => source(tiled, problem, side)
+                    .packed(tiled.copy(side), 0)
+                    .bytes(),
                 _ => copy_bytes(tiled, problem, side),
             };
             usable().map(bytes).max().unwrap_or(0)
@@ -90,8 +92,21 @@ impl Plan {
     }
 }
 
+/// An operand as its copy reads it. Where scales are folded in, one matrix that is broadcast makes a
+/// copy for each batch of those.
+fn source(tiled: &TiledPlan, problem: &Problem, side: Side) -> Matrix {
+    let mut matrix = *side.of([&problem.a, &problem.b]);
+    if let (CopyPlan::Expand(operand, _), Some(scales)) =
+        (tiled.copy(side), &problem.scales[side as usize])
+        && operand.scale.is_micro()
+    {
+        matrix.batches.count = matrix.batches.count.max(scales.batches.count);
+    }
+    matrix
+}
+
 fn copy_bytes(tiled: &TiledPlan, problem: &Problem, side: Side) -> u64 {
-    let copy = side.of([&problem.a, &problem.b]).copy(tiled.copy(side), 0);
+    let copy = source(tiled, problem, side).copy(tiled.copy(side), 0);
     copy.map_or(0, |copy| copy.bytes())
 }
 
@@ -140,13 +155,13 @@ impl Job<'_> {
 
         let mut problem = *self.problem;
         for (side, matrix) in Side::BOTH.into_iter().zip([&mut problem.a, &mut problem.b]) {
-            let kernel = tiled.copy(side);
-            let Some(copy) = matrix.copy(kernel, side.of([at_a, at_b])) else {
+            let (kernel, source) = (tiled.copy(side), source(tiled, self.problem, side));
+            let Some(copy) = source.copy(kernel, side.of([at_a, at_b])) else {
                 continue;
             };
             if !copy.is_empty() {
                 let scales = arguments::scales(plan, self.problem, side);
-                arguments::copy(plan, kernel, [matrix, &copy], scales, launches)?;
+                arguments::copy(plan, kernel, [&source, &copy], scales, launches)?;
             }
             *matrix = copy;
         }
