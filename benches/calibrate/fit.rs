@@ -6,7 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use gemm_dsl::hardware::Machine;
-use gemm_dsl::{Choice, CostModel, Plan, Shape};
+use gemm_dsl::{Choice, CostModel, Plan, Size};
 
 use crate::Result;
 
@@ -17,7 +17,7 @@ const TOSS_UP: f64 = 0.02;
 /// The times of the choices of one declaration at one shape.
 struct Race<'a> {
     plan: &'a Plan,
-    shape: Shape,
+    size: Size,
     times: Vec<(Choice, f64)>,
 }
 
@@ -74,7 +74,9 @@ fn run(measurements: &str, free: &[usize]) -> Result<()> {
     }
     let mut races = Vec::new();
     for ((spec, shape), rows) in rows {
-        let (plan, shape) = (&plans[spec], shape.parse()?);
+        let (shape, batches) = shape.split_once('*').unwrap_or((shape, "1"));
+        let (plan, shape, batches) = (&plans[spec], shape.parse()?, batches.parse()?);
+        let size = Size { shape, batches };
         let timed = |choice: Choice| {
             let key = (plan.kernels[choice.kernel()].name(), choice.splits());
             Some((
@@ -82,8 +84,8 @@ fn run(measurements: &str, free: &[usize]) -> Result<()> {
                 rows.iter().find(|row| (row.0, row.1) == (&key.0, key.1))?.2,
             ))
         };
-        let times: Vec<_> = plan.choices(shape, MACHINE).filter_map(timed).collect();
-        races.extend((!times.is_empty()).then_some(Race { plan, shape, times }));
+        let times: Vec<_> = plan.choices(size, MACHINE).filter_map(timed).collect();
+        races.extend((!times.is_empty()).then_some(Race { plan, size, times }));
     }
 
     if races.is_empty() {
@@ -140,7 +142,7 @@ impl Race<'_> {
 
     /// Each choice's estimate and its measured time.
     fn compare(&self, model: &CostModel) -> Vec<(f64, f64)> {
-        let estimate = |choice| self.plan.estimate(self.shape, choice, MACHINE, model);
+        let estimate = |choice| self.plan.estimate(self.size, choice, MACHINE, model);
         self.times
             .iter()
             .map(|&(choice, time)| (estimate(choice), time))
@@ -183,7 +185,7 @@ fn report<'a>(label: &str, races: impl IntoIterator<Item = &'a Race<'a>>, model:
         let (estimate, time) = chosen.expect("a race has entrants");
         errors.push((estimate / time - 1.0).abs());
         // With one way to run a shape there is no choice to get wrong.
-        if race.plan.choices(race.shape, MACHINE).count() > 1 {
+        if race.plan.choices(race.size, MACHINE).count() > 1 {
             regrets.push(time / race.fastest() - 1.0);
         }
     }

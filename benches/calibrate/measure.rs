@@ -24,6 +24,10 @@ pub struct Measure {
     /// What to time [default: bf16, on a spread of shapes]
     #[arg(value_name = "DECLARATION | MxNxK")]
     words: Vec<String>,
+    /// The batches or experts of declarations that have them. Groups are uneven, and share out M
+    #[arg(long, visible_alias = "experts", value_name = "COUNT", default_value_t = 8,
+        value_parser = value_parser!(u32).range(1..=1 << 16))]
+    batches: u32,
     /// The least length of a graph. Longer ones give steadier times
     #[arg(long, value_name = "MICROSECONDS", default_value_t = 300)]
     graph_us: u32,
@@ -97,7 +101,7 @@ impl Measure {
             let mut entrants = Vec::new();
             for entrant in kernels
                 .iter()
-                .flat_map(|kernel| Entrant::all(kernel, shape))
+                .flat_map(|kernel| Entrant::all(kernel, shape, self.batches))
             {
                 let kernel = format!("{}: {}", entrant.spec(), entrant.kernel_name());
                 if broken.contains(&kernel) {

@@ -7,14 +7,15 @@ use std::ops::Range;
 
 use gemm_check::{
     Batches, Case, DeviceMemory, Frame, Grid, HostMemory, InputScales, Inputs, Order,
-    ScalePlacement, Signature,
+    ScalePlacement, Signature, uneven_ends,
 };
-use gemm_dsl::{DType, Major, Operand, Scale, ScaleLayout, Shape, Side};
+use gemm_dsl::{Batch, DType, Major, Operand, Scale, ScaleLayout, Shape, Side, Size};
 use gemm_runtime::{Args, Buffer, Device, Plain, Spec};
 
 use crate::Result;
 
-const POOL_ELEMENTS: usize = 1 << 29;
+/// Room for 32 experts of 4096 by 7168.
+const POOL_ELEMENTS: usize = 1 << 30;
 const POOL_SCALES: usize = 1 << 26;
 /// A pool repeats the elements or scales of a square operand with this side.
 const SAMPLE_SIDE: u32 = 4096;
@@ -26,6 +27,8 @@ pub struct Pools {
     device: Device,
     inputs: HashMap<(DType, Scale), InputPools>,
     outputs: HashMap<DType, Pool>,
+    /// By M and the number of experts.
+    group_ends: HashMap<(u32, u32), Buffer<i32>>,
 }
 
 /// Quantised N(0,1) values: the power that a kernel draws, and so its clock, depends on the data.
@@ -47,14 +50,15 @@ impl Pools {
             device: device.clone(),
             inputs: HashMap::new(),
             outputs: HashMap::new(),
+            group_ends: HashMap::new(),
         }
     }
 
     /// Dense matrices, and scales in PyTorch's layouts. This allocates if a pool is new.
-    pub fn next_args(&mut self, spec: &Spec, shape: Shape) -> Result<Args<'_>> {
-        let signature = Signature::of(spec);
-        let (a_frame, a_grid) = self.next_input(signature, Side::A, shape)?;
-        let (b_frame, b_grid) = self.next_input(signature, Side::B, shape)?;
+    pub fn next_args(&mut self, spec: &Spec, size: Size) -> Result<Args<'_>> {
+        let (signature, Size { shape, batches }) = (Signature::of(spec), size);
+        let (a_frame, a_grid) = self.next_input(signature, Side::A, size)?;
+        let (b_frame, b_grid) = self.next_input(signature, Side::B, size)?;
         let out = match self.outputs.entry(signature.out) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -62,7 +66,8 @@ impl Pools {
                 entry.insert(Pool::new(zeros, POOL_ELEMENTS))
             }
         };
-        let out_frame = out.place(Frame::dense(shape.m as usize, shape.n as usize, Major::Row));
+        let out_frame = Frame::dense(shape.m as usize, shape.n as usize, Major::Row);
+        let out_frame = out.place(out_frame, matrices(signature, Side::A, size));
 
         let [a, b] = Side::BOTH.map(|side| &self.inputs[&kind(signature.operand(side))]);
         let mut args = Args::new(
@@ -82,6 +87,16 @@ impl Pools {
         if let Some(scale) = &b.global_scale {
             args = args.global_scale_b(scale.view()?);
         }
+        if signature.batch == Batch::Grouped {
+            let ends = match self.group_ends.entry((shape.m, batches)) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let ends = uneven_ends(shape.m, batches as usize, 0);
+                    entry.insert(Buffer::from_slice(&self.device, 1, ends.len(), &ends)?)
+                }
+            };
+            args = args.group_ends(ends.group_ends());
+        }
         Ok(args)
     }
 
@@ -90,18 +105,23 @@ impl Pools {
         &mut self,
         signature: Signature,
         side: Side,
-        shape: Shape,
+        size: Size,
     ) -> Result<(Frame, Option<Grid>)> {
+        let (shape, count) = (size.shape, matrices(signature, side, size));
         let (operand, rows) = (signature.operand(side), side.rows(shape));
         let pools = match self.inputs.entry(kind(operand)) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(InputPools::new(&self.device, signature, side)?),
         };
-        let frame = pools.elements.place(dense_frame(operand, rows, shape.k)?);
+        let frame = pools
+            .elements
+            .place(dense_frame(operand, rows, shape.k)?, count);
         let grid = pools.scales.as_mut().map(|pool| {
             let grid = pytorch_grid(operand, rows, shape.k);
+            let (start, batches) = pool.take(grid.end(), count);
             Grid {
-                start: pool.take(grid.end()),
+                start,
+                batches,
                 ..grid
             }
         });
@@ -165,22 +185,33 @@ impl Pool {
         Ok(Self::new(memory, len))
     }
 
-    fn place(&mut self, frame: Frame) -> Frame {
+    fn place(&mut self, frame: Frame, count: usize) -> Frame {
+        let (start, batches) = self.take(frame.end(), count);
         Frame {
-            start: self.take(frame.end()),
+            start,
+            batches,
             ..frame
         }
     }
 
-    /// The start of the next `len` elements.
-    fn take(&mut self, len: usize) -> usize {
+    /// The start of the next `count` runs of `stride` elements.
+    fn take(&mut self, stride: usize, count: usize) -> (usize, Batches) {
+        let len = stride.saturating_mul(count).min(self.len);
         let start = if self.cursor + len > self.len {
             0
         } else {
             self.cursor
         };
         self.cursor = (start + len).next_multiple_of(ALIGNMENT);
-        start
+        (start, Batches { count, stride })
+    }
+}
+
+/// How many matrices an argument has, if it goes with the rows of this side.
+fn matrices(signature: Signature, side: Side, size: Size) -> usize {
+    match (signature.batch, side) {
+        (Batch::Grouped, Side::A) => 1,
+        _ => size.batches as usize,
     }
 }
 

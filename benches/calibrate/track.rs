@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
 use gemm_check::Signature;
-use gemm_dsl::{Choice, Shape};
+use gemm_dsl::{Batch, Choice, Shape, Size};
 use gemm_runtime::{Buffer, Device, Kernel, Spec, cudarc};
 
 use crate::Result;
@@ -21,16 +21,20 @@ const HOPELESS: f64 = 1.6;
 #[derive(Clone, Copy)]
 pub struct Entrant<'a> {
     kernel: &'a Kernel,
-    shape: Shape,
+    size: Size,
     choice: Choice,
 }
 
 impl<'a> Entrant<'a> {
-    pub fn all(kernel: &'a Kernel, shape: Shape) -> impl Iterator<Item = Self> {
-        let choices = kernel.choices(shape).into_iter();
+    pub fn all(kernel: &'a Kernel, shape: Shape, batches: u32) -> impl Iterator<Item = Self> {
+        let size = match kernel.spec().plan().spec.batch {
+            Batch::Single => shape.into(),
+            Batch::Strided | Batch::Grouped => Size { shape, batches },
+        };
+        let choices = kernel.choices(size).into_iter();
         choices.map(move |choice| Self {
             kernel,
-            shape,
+            size,
             choice,
         })
     }
@@ -52,8 +56,13 @@ impl<'a> Entrant<'a> {
 
 impl fmt::Display for Entrant<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (spec, shape, splits) = (self.spec(), self.shape, self.choice.splits());
-        write!(f, "{spec}\t{shape}\t{}\t{splits}", self.kernel_name())
+        let (spec, Size { shape, batches }, splits) =
+            (self.spec(), self.size, self.choice.splits());
+        write!(f, "{spec}\t{shape}")?;
+        if batches != 1 {
+            write!(f, "*{batches}")?;
+        }
+        write!(f, "\t{}\t{splits}", self.kernel_name())
     }
 }
 
@@ -161,11 +170,11 @@ impl Track {
         &mut self,
         Entrant {
             kernel,
-            shape,
+            size,
             choice,
         }: Entrant,
     ) -> Result<()> {
-        let args = self.pools.next_args(kernel.spec(), shape)?;
+        let args = self.pools.next_args(kernel.spec(), size)?;
         Ok(kernel.launch_choice(&self.device, args, &mut self.workspace, choice)?)
     }
 }
