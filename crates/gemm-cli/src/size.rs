@@ -129,7 +129,7 @@ impl Problem {
     }
 
     pub fn total_rows(self) -> f64 {
-        self.rows().into_iter().map(f64::from).sum()
+        self.rows().into_iter().map(u64::from).sum::<u64>() as f64
     }
 
     pub fn multiplications(self) -> f64 {
