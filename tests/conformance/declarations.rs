@@ -91,6 +91,9 @@ fn stacking() -> impl Strategy<Value = Stacking> {
     ]
 }
 
+/// Whatever M is, some of these groups are empty, and the last end falls short of it or passes it.
+const ODD_ENDS: &[&[i32]] = &[&[0, 1, 1, 66, 9, 131], &[7, -1, 200, 201]];
+
 fn case(subject: &Subject) -> impl Strategy<Value = Case> {
     let slack =
         || (0..10_usize, 0..10_usize).prop_map(|(offset, padding)| Placement { offset, padding });
@@ -104,6 +107,8 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
     };
     let side = move || prop_oneof![1..20_u32, 1..longest];
     let vectors = select(&[Vectors::Contiguous, Vectors::Strided, Vectors::Table][..]);
+    let ends = proptest::option::of(select(ODD_ENDS))
+        .prop_map(|ends| ends.filter(|_| declared.batch == Batch::Grouped));
     let parts = (
         (
             side(),
@@ -113,16 +118,22 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
         [placement(), placement(), placement(), placement()],
         any::<u64>(),
         [scale_placement(), scale_placement()],
-        (1..=most_batches, Argument::ALL.map(|_| stacking()), vectors),
+        (
+            1..=most_batches,
+            Argument::ALL.map(|_| stacking()),
+            vectors,
+            ends,
+        ),
     );
     parts.prop_map(
-        |((m, n, k), placements, seed, [scale_a, scale_b], (batches, stackings, vectors))| {
+        |((m, n, k), placements, seed, [scale_a, scale_b], (batches, stackings, vectors, ends))| {
             let mut case = Case::new(subject.whole_bytes(shape(m, n, k)))
                 .seed(seed)
                 .scale_a(scale_a)
                 .scale_b(scale_b)
                 .batches(batches)
                 .vectors(vectors);
+            case = ends.map_or(case, |ends| case.group_ends(ends));
             for (place, placement) in [Case::a, Case::b, Case::out, Case::inputs]
                 .into_iter()
                 .zip(placements)
