@@ -135,7 +135,7 @@ pub fn kernel(
 
             #loaders
 
-            /// Queues `out = a · b` on the device's stream. If this is refused, nothing is written.
+            /// Queues `out = epilogue(a · b)` on the device's stream. If this is refused, nothing is written.
             ///
             /// If the shape needs a workspace, this takes stream-ordered memory for it.
             pub fn launch(&self, device: &#runtime::Device, args: #args<'_>) -> #runtime::Result<()> {

@@ -61,6 +61,33 @@ fn stacked_batches_with_a_scale_each() {
     assert_eq!(y.to_vec().unwrap(), expected);
 }
 
+/// Such batches all start in one place, as if one matrix were broadcast.
+#[test]
+fn batches_with_no_rows_size_the_workspace_of_those_with_some() {
+    let device = device();
+    let heads = Heads::load_lazy(&device).unwrap();
+    let scale = buffer(&device, [1, 1], |_, _| 1.0);
+    // An odd K sends the operands through the workspace.
+    let w = buffer(&device, [N, K + 1], pattern(1));
+    let sizes = |m| {
+        let x = Buffer::zeros(&device, BATCHES * m, K + 1).unwrap();
+        let mut y = poisoned(&device, BATCHES * m, N);
+        let args = HeadsArgs {
+            a: x.view().batched(BATCHES).unwrap(),
+            b: w.view().t(),
+            scale_a: scale.scales(),
+            scale_b: scale.scales(),
+            out: y.view_mut().batched(BATCHES).unwrap(),
+        };
+        [
+            heads.workspace_bytes(&args),
+            heads.max_workspace_bytes(&args, M),
+        ]
+        .map(Result::unwrap)
+    };
+    assert_eq!(sizes(0), [0, sizes(M)[0]]);
+}
+
 #[test]
 fn experts_with_a_row_of_scales_and_of_bias_each() {
     let device = device();

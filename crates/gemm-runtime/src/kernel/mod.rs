@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use gemm_dsl::epilogue::Epilogue;
-use gemm_dsl::{Choice, InputValue, InputWords, Launches, Major, Shape, Size};
+use gemm_dsl::{Batch, Batches, Choice, InputValue, InputWords, Launches, Major, Shape, Size};
 pub use load::load_embedded;
 
 use crate::args::{Operands, inputs, place};
@@ -59,7 +59,7 @@ impl Kernel {
         &self.0.spec
     }
 
-    /// Queues `out = a · b` on the device's stream. If this is refused, nothing is written.
+    /// Queues `out = epilogue(a · b)` on the device's stream. If this is refused, nothing is written.
     ///
     /// If the shape needs a workspace, this takes stream-ordered memory for it.
     pub fn launch(&self, device: &Device, args: Args<'_>) -> Result<()> {
@@ -251,6 +251,11 @@ pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>, max_m: usize
     let (plan, machine) = (kernel.0.spec.plan(), kernel.0.selection.machine);
     let mut problem = operands.problem(&plan.spec)?;
     let m = max_m.min(Shape::MAX_DIMENSION as usize) as u32;
+    // Batches with no rows look broadcast. Their stride follows M, so it may be as odd as the pitch.
+    if plan.spec.batch == Batch::Strided && (problem.shape.m == 0 || problem.a.batches.count > 1) {
+        let stride = problem.a.batches.stride_bytes | problem.a.pitch_bytes;
+        problem.a.batches = Batches::new(problem.batches, stride.max(1));
+    }
     problem.shape.m = m;
     match plan.spec.layout.a {
         Major::Row => problem.a.lines = m,
