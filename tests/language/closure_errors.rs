@@ -38,6 +38,11 @@ fn each_mistake_gets_one_error_at_its_tokens() {
         ["|acc| acc.powi(2)", "powi", "unknown function"],
         ["|acc| max(acc)", "max", "takes 2 arguments, and has 1"],
         ["|acc| acc.relu(1)", "relu", "takes 0 arguments, and has 1"],
+        [
+            "|_, s: scalar, out| out.scaled(s)",
+            "scaled",
+            "factor first",
+        ],
         ["|acc| 0 < acc < 1", "0 < acc", "gives a bool"],
         ["|acc| if acc > 0 { acc }", "if", "has no `else`"],
         ["|acc| { acc * 2; }", ";", "is thrown away"],
@@ -102,6 +107,7 @@ fn each_mistake_gets_one_error_at_its_tokens() {
 #[test]
 fn the_suggested_fix_compiles_in_place_of_the_guilty_tokens() {
     let cases = [
+        ["2.0 * gelu(acc)", "|acc| 2.0 * gelu(acc)"],
         ["ReLU", "|acc| relu(acc)"],
         ["|acc, bias: scalar| acc + bais", "bias"],
         ["|acc, r#type: scalar| acc + typ", "r#type"],
@@ -113,6 +119,7 @@ fn the_suggested_fix_compiles_in_place_of_the_guilty_tokens() {
         ["|acc| acc > 0", "if acc > 0 { 1.0 } else { 0.0 }"],
         ["|acc| if !acc { 1 } else { 2 }", "(acc != 0.0)"],
         ["|acc| -> f16 { acc }", "f32"],
+        ["|acc| injected", "injected(1)"],
         ["|acc| injected(0)", "injected(1)"],
         ["|acc| injected(4097)", "injected(1)"],
         ["|acc, x| acc + x", "x: per_col<bf16>"],

@@ -14,7 +14,7 @@ use super::Diagnostic;
 use super::names::{self, FUNCTIONS};
 use super::phrase::Phrase;
 use crate::epilogue::{Body, Epilogue};
-use crate::text::thousands;
+use crate::text::{excerpt, thousands};
 use parameters::Parameters;
 
 pub fn epilogue(value: Phrase) -> Result<Option<Epilogue>, Vec<Diagnostic>> {
@@ -67,6 +67,10 @@ fn halves(closure: Phrase) -> Result<(Phrase, Phrase), Diagnostic> {
         let function = closure.name().and_then(|name| FUNCTIONS.find(&name));
         let help = match function.filter(|it| it.arity() == 1) {
             Some(function) => format!("write `|acc| {}(acc)`", FUNCTIONS.name(function)),
+            None if tokens.iter().any(|token| token.text == "acc") => {
+                let body = excerpt(&closure.source[closure.span()]);
+                format!("write `|acc| {body}`, with any inputs after `acc`")
+            }
             None => "write one such as `|acc, bias: per_col<bf16>| gelu(acc + bias)`".to_owned(),
         };
         return Err(closure.expected("a closure or `none`", help));

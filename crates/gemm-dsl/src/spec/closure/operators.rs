@@ -246,6 +246,14 @@ impl<'a> Reader<'a> {
             }
             Err(error) => return self.note(error),
         };
+        // It reads as "out, scaled by beta", but would let a NaN in the old output through.
+        if function == Operation::Scaled
+            && let Some(Located { at, .. }) = receiver
+            && matches!(at.tokens, [only] if only.text == "out")
+        {
+            let message = "`scaled` takes the factor first, and here that would be `out`";
+            return self.note(name.error(message, "write `scaled(beta, out)`"));
+        }
         if arguments.len() == function.arity() {
             return self.apply(function, &arguments);
         }

@@ -314,6 +314,9 @@ impl<'a> Reader<'a> {
             .filter(|it| it.0 == name || it.0.len() > 1 && it.0.eq_ignore_ascii_case(name));
         let help = match words::nearest(name, variables.chain(constants)) {
             _ if name == "out" => "add `out` to the parameters".to_owned(),
+            _ if name == "injected" => {
+                "write `injected(1)`, with the number of programs".to_owned()
+            }
             Some(near) => format!("did you mean `{}`?", excerpt(near)),
             None => format!(
                 "a kernel captures nothing: add `{}: scalar` to the parameters, or write the number",
