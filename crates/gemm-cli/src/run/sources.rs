@@ -239,13 +239,14 @@ impl Sources {
                     unused.push(name);
                 }
             }
-            let has_bias = parts.is_some_and(|it| it.bias.is_some_and(|bias| is_used(bias.name)));
-            if has_bias && checkpoint.has_tensor(BIAS) {
-                unused.push(BIAS);
-            }
             let unused = unused.into_iter().filter(|name| !is_used(name));
-            notes.extend(unused.map(|name| format!("note: `{name}` is not applied")));
+            notes.extend(unused.map(not_applied));
         }
+        let is_read =
+            |name: &str| is_used(name) || found.group_ends.is_some_and(|it| it.name == name);
+        let strays = [BIAS, GROUP_ENDS].into_iter();
+        let strays = strays.filter(|name| checkpoint.has_tensor(name) && !is_read(name));
+        notes.extend(strays.map(not_applied));
         Ok(())
     }
 
@@ -320,6 +321,10 @@ impl Sources {
         let elements = elements.into();
         Ok(Tensors { elements, scales })
     }
+}
+
+fn not_applied(name: &str) -> String {
+    format!("note: `{name}` is not applied")
 }
 
 fn unwanted(spec: &Spec, side: Side, role: &str) -> String {

@@ -167,3 +167,26 @@ fn a_layer_gives_its_bias_to_an_input_of_that_name() {
     });
     assert_eq!(output(&sandbox).1, expected);
 }
+
+#[test]
+fn a_bias_or_ends_that_the_declaration_leaves_out_are_reported() {
+    let sandbox = sandbox(&operands_with([
+        ("bias", Tensor::new(F32, &[N], &ramp([1, N]))),
+        (
+            "group_ends",
+            Tensor::raw(I64, &[1], 2_i64.to_le_bytes().into()),
+        ),
+    ]));
+    let report = sandbox.succeeds(&args(&declare("none"), &[]));
+    for name in ["bias", "group_ends"] {
+        assert!(
+            report.contains(&format!("`{name}` is not applied")),
+            "{report}"
+        );
+    }
+    assert_eq!(output(&sandbox).1, product());
+
+    let both = declare("|acc, bias: per_col<f32>| acc + bias, batch: grouped");
+    let report = sandbox.succeeds(&args(&both, &[]));
+    assert!(!report.contains("not applied"), "{report}");
+}
