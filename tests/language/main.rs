@@ -275,3 +275,42 @@ fn mangled_text_is_refused_or_read_but_never_panics() {
     }
     assert!(refused > 1000);
 }
+
+#[test]
+fn a_fragment_in_a_closure_stays_in_one_piece() {
+    macro_rules! declare {
+        ($name:ident, $kind:ty, $factor:expr, $base:literal, $function:path, $update:stmt, $y:ident) => {
+            gemm_kernel! {
+                struct $name {
+                    precision: bf16,
+                    tile: 64x64x64,
+                    reduction: none,
+                    epilogue: |acc, x: $kind| {
+                        let mut $y = $function(acc * $factor, $base.abs());
+                        $update;
+                        $y - x
+                    },
+                }
+            }
+        };
+    }
+    declare!(
+        Fragments,
+        per_col<bf16>,
+        1.0 + 2.0,
+        -4.0,
+        f32::max,
+        y += 0.5,
+        y
+    );
+    let closure = "|acc, x: per_col<bf16>| max(acc * (1.0 + 2.0), abs(-4.0)) + 0.5 - x";
+    let spec: Spec =
+        format!("precision: bf16, tile: 64x64x64, reduction: none, epilogue: {closure}")
+            .parse()
+            .unwrap();
+    let code = |ptx: &str| ptx.split_once('\n').unwrap().1.to_owned();
+    assert_eq!(
+        code(Fragments::modules()[0].ptx()),
+        code(spec.modules().unwrap()[0].ptx())
+    );
+}
