@@ -4,26 +4,18 @@
 //! few rows, and loads a vector along them itself. It has many columns, which it shares with seven
 //! other lanes: so each lane loads an eighth of a vector along them, and shuffles hand that round.
 
-use std::cell::OnceCell;
-use std::collections::BTreeMap;
-use std::ops::Range;
-
 use super::accumulate::Accumulators;
 use super::evaluate::evaluate;
-use super::inputs::Source;
+use super::inputs::{Source, Words};
 use super::place::{Origin, Place};
-use super::{element, pack};
+use super::matrix_load::{MatrixLoader, Pending};
 use crate::epilogue::InputKind;
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
-use crate::plan::TiledPlan;
-use crate::ptx::{Cmp, Global, Ptx, Reg};
+use crate::plan::{StorePlan, TiledPlan};
+use crate::ptx::{Ptx, Reg};
 
 /// The runs of 8 columns whose values of a vector one register holds, across a warp.
 const EIGHTS_A_REGISTER: u32 = WARP_THREADS / 4;
-
-/// A thread's values of an input in a run of 8 columns of one row: two adjacent ones, or one for a
-/// gated pair. Those narrower than f32 may share a word.
-type Words = Vec<Reg<u32>>;
 
 /// What a thread has of an input when the sums are finished.
 enum Held {
@@ -32,12 +24,14 @@ enum Held {
     Down(Vec<Reg<u32>>),
     /// This lane's share.
     Across(Vec<Words>),
-    /// Nothing yet.
-    Matrix,
+    /// All of it, if there are registers for that, or else nothing yet.
+    Matrix(Option<Pending>),
 }
 
 pub struct Applier<'a> {
     plan: &'a TiledPlan,
+    /// The runs of 8 columns whose matrices it loads together.
+    eights_at_once: u32,
     place: Place,
     lane: Reg<u32>,
     /// Where the thread's first sum lies in the product.
@@ -46,11 +40,11 @@ pub struct Applier<'a> {
 }
 
 impl<'a> Applier<'a> {
-    /// Starts to load all inputs but the matrices. `corner` is where the thread's first sum lies in
+    /// Starts to load the inputs. `corner` is where the thread's first sum lies in
     /// the tile.
     pub fn new(
         ptx: &Ptx,
-        plan: &'a TiledPlan,
+        (plan, store): (&'a TiledPlan, &StorePlan),
         place: Place,
         corner: Origin,
         lane: Reg<u32>,
@@ -59,9 +53,7 @@ impl<'a> Applier<'a> {
             row: ptx.add(place.origin.row, corner.row),
             column: ptx.add(place.origin.column, corner.column),
         };
-        let mut this = Self {
-            plan,
-            place,
+        let mut this = Self { plan, eights_at_once: store.eights_at_once, place,
             lane,
             first,
             inputs: Vec::new(),
@@ -73,7 +65,7 @@ impl<'a> Applier<'a> {
         this
     }
 
-    pub fn apply(&self, ptx: &Ptx, accumulators: &Accumulators, eights_at_once: u32) {
+    pub fn apply(&self, ptx: &Ptx, accumulators: &Accumulators) {
         let (eights, pairing) = (
             self.plan.warps.width / 8,
             self.plan.output.pairing() as usize,
@@ -81,29 +73,30 @@ impl<'a> Applier<'a> {
         let widen = |(source, held): &(Source, Held)| match held {
             &Held::Everywhere(bits) => vec![source.widen(ptx, bits)],
             Held::Down(rows) => rows.iter().map(|&bits| source.widen(ptx, bits)).collect(),
-            Held::Across(_) | Held::Matrix => Vec::new(),
+            Held::Across(_) | Held::Matrix(_) => Vec::new(),
         };
         let widened: Vec<_> = self.inputs.iter().map(widen).collect();
-        for first in (0..eights).step_by(eights_at_once as usize) {
-            let run = first..eights.min(first + eights_at_once);
+        for first in (0..eights).step_by(self.eights_at_once as usize) {
+            let run = first..eights.min(first + self.eights_at_once);
             let load = |(source, held): &(Source, Held)| match held {
-                Held::Matrix => self.load_matrix(ptx, source, run.clone()),
+                Held::Matrix(Some(pending)) => self.loader(source).finish(ptx, pending),
+ Held::Matrix(None) => { let loader = self.loader(source); loader.finish(ptx, &loader.start(ptx, run.clone())) }
                 _ => Vec::new(),
             };
             let matrices: Vec<_> = self.inputs.iter().map(load).collect();
             for eight in run.clone() {
                 let fetch = |(source, held): &(Source, Held)| match held {
-                    Held::Across(share) => values(ptx, source, &self.fetch(ptx, share, eight)),
+                    Held::Across(share) => source.unpack(ptx, &self.fetch(ptx, share, eight)),
                     _ => Vec::new(),
                 };
                 let across: Vec<_> = self.inputs.iter().map(fetch).collect();
-                for (index, row) in self.rows().enumerate() {
+                for (index, row) in self.plan.warps.thread_rows().enumerate() {
                     let of_input = |(at, (source, held)): (usize, &(Source, Held))| match held {
                         Held::Everywhere(_) => widened[at].clone(),
                         Held::Down(_) => vec![widened[at][index]],
                         Held::Across(_) => across[at].clone(),
-                        Held::Matrix => {
-                            values(ptx, source, &matrices[at][index][(eight - first) as usize])
+                        Held::Matrix(_) => {
+                            source.unpack(ptx, &matrices[at][index][(eight - first) as usize])
                         }
                     };
                     let inputs: Vec<_> = self.inputs.iter().enumerate().map(of_input).collect();
@@ -129,8 +122,8 @@ impl<'a> Applier<'a> {
         }
     }
 
-    fn rows(&self) -> impl Iterator<Item = u32> + use<> {
-        (0..self.plan.warps.slabs).flat_map(|slab| [0, 8].map(|row| slab * MMA_ROWS + row))
+    fn loader<'s>(&'s self, source: &'s Source) -> MatrixLoader<'s> {
+        MatrixLoader { plan: self.plan, source, lane: self.lane, tile_column: self.place.origin.column, first: self.first }
     }
 
     fn hold(&self, ptx: &Ptx, source: &Source) -> Held {
@@ -146,9 +139,9 @@ impl<'a> Applier<'a> {
             (InputKind::Scalar | InputKind::DeviceScalar, _) => {
                 Held::Everywhere(source.scalar(ptx))
             }
-            (InputKind::Matrix | InputKind::Out, _) => Held::Matrix,
+            (InputKind::Matrix | InputKind::Out, _) => Held::Matrix(self.plan.loads_matrices_ahead().then(|| self.loader(source).start(ptx, 0..self.eights_at_once))),
             (InputKind::PerRow, false) | (InputKind::PerCol, true) => Held::Down(
-                self.rows()
+                self.plan.warps.thread_rows()
                     .map(|row| load(along(self.first), row))
                     .collect(),
             ),
@@ -163,7 +156,7 @@ impl<'a> Applier<'a> {
                     let bits: Vec<_> = (0..count)
                         .map(|index| load(first, register * WARP_THREADS * count + index))
                         .collect();
-                    packed(ptx, source, bits)
+                    source.pack(ptx, bits)
                 };
                 Held::Across(
                     (0..(self.plan.warps.width / 8).div_ceil(EIGHTS_A_REGISTER))
@@ -183,90 +176,4 @@ impl<'a> Applier<'a> {
             .collect()
     }
 
-    /// By row, and then by run of 8 columns. Adjacent values take one load, if all are aligned and inside.
-    fn load_matrix(&self, ptx: &Ptx, source: &Source, eights: Range<u32>) -> Vec<Vec<Words>> {
-        let (size, count) = (source.bytes(), 2 / source.pairing);
-        let column = ptx.div_by(self.first.column, source.pairing);
-        let columns = ptx.sub(ptx.max(source.columns(ptx), column), column);
-        let line = |row| {
-            ptx.mad_wide(
-                column,
-                size,
-                source.line(ptx, ptx.offset(self.first.row, row)),
-            )
-        };
-        let each = |load: &mut dyn FnMut(u32, u32) -> Words| -> Vec<Vec<Words>> {
-            let of_row = |row| {
-                eights
-                    .clone()
-                    .map(|eight| load(row, 8 * eight / source.pairing))
-                    .collect()
-            };
-            self.rows().map(of_row).collect()
-        };
-        let one_by_one = || {
-            let mut lines = BTreeMap::new();
-            each(&mut |row, first| {
-                let mut load = |index| {
-                    let (row, column) = if self.plan.is_swapped {
-                        (first + index, row)
-                    } else {
-                        (row, first + index)
-                    };
-                    let from = Global(
-                        *lines.entry(row).or_insert_with(|| line(row)),
-                        column * size,
-                    );
-                    ptx.load_bytes_if(ptx.test(columns, Cmp::Ge, column + 1), from, size)
-                };
-                packed(ptx, source, (0..count).map(&mut load).collect())
-            })
-        };
-        if self.plan.is_swapped || count == 1 {
-            return one_by_one();
-        }
-        let end = ptx.add(self.place.origin.column, 8 * eights.end);
-        let is_clear = ptx.and(
-            source.is_aligned(ptx, 2 * size),
-            ptx.test(source.columns(ptx), Cmp::Ge, end),
-        );
-        let in_pairs = || {
-            let mut lines = BTreeMap::new();
-            each(&mut |row, first| {
-                let from = Global(*lines.entry(row).or_insert_with(|| line(row)), first * size);
-                match size {
-                    4 => ptx.load::<_, u32, 2>(from).to_vec(),
-                    _ => vec![ptx.load_bytes(from, 2 * size)],
-                }
-            })
-        };
-        let words = OnceCell::new();
-        let flat = |words: &[Vec<Words>]| words.concat().concat();
-        ptx.if_else(
-            "near_edge",
-            is_clear,
-            || drop(words.set(in_pairs())),
-            || {
-                let variables = words.get().map(|words| flat(words)).unwrap_or_default();
-                variables
-                    .into_iter()
-                    .zip(flat(&one_by_one()))
-                    .for_each(|(variable, word)| ptx.set(variable, word));
-            },
-        );
-        words.into_inner().unwrap_or_default()
-    }
-}
-
-fn packed(ptx: &Ptx, source: &Source, bits: Vec<Reg<u32>>) -> Words {
-    if source.bytes() < 4 {
-        vec![pack(ptx, &bits, source.bytes())]
-    } else {
-        bits
-    }
-}
-
-fn values(ptx: &Ptx, source: &Source, words: &[Reg<u32>]) -> Vec<Reg<f32>> {
-    let value = |index| source.widen(ptx, element(ptx, words, index, source.bytes()));
-    (0..2 / source.pairing).map(value).collect()
 }

@@ -21,6 +21,8 @@ pub struct Groups {
     /// The rows of a tile, unless they are a parameter.
     pub tile_rows: Option<u32>,
     pub alignment: u32,
+    /// Whether all lanes of a warp ask about one tile together.
+    pub is_for_warps: bool,
 }
 
 /// The rows of one expert.
@@ -50,7 +52,8 @@ impl Groups {
     /// The tiles of all groups.
     pub fn tile_count(&self, ptx: &Ptx) -> Reg<u32> {
         let Shared(base, offset) = self.table;
-        ptx.load::<_, u32, 1>(Shared(base, offset + GROUP_BLOCKS * ENTRY_BYTES))[0]
+        let [count] = ptx.load(Shared(base, offset + GROUP_BLOCKS * ENTRY_BYTES));
+        self.uniform(ptx, count)
     }
 
     /// The group that has a row of tiles, which must exist.
@@ -68,7 +71,11 @@ impl Groups {
                 block,
             );
         }
-        let [tiles_before, start] = ptx.load(Shared(ptx.mad(block, ENTRY_BYTES, base), offset));
+        let entry = ptx.load(Shared(ptx.mad(block, ENTRY_BYTES, base), offset));
+        let ([tiles_before, start], block) = (
+            entry.map(|word| self.uniform(ptx, word)),
+            self.uniform(ptx, block),
+        );
         let group = Group {
             expert: ptx.variable("expert", ptx.mul(block, block_size(ptx))),
             start,
@@ -76,8 +83,12 @@ impl Groups {
             tiles_before,
             tiles: ptx.variable("group_tiles", 0),
         };
-        ptx.repeat("next_expert", Branch::Uniform, || {
-            ptx.set(group.end, ptx.max(start, end_of(ptx, group.expert)));
+        let branch = if self.is_for_warps { Branch::Uniform } else { Branch::Divergent };
+ ptx.repeat("next_expert", branch, || {
+            ptx.set(
+                group.end,
+                ptx.max(start, self.uniform(ptx, end_of(ptx, group.expert))),
+            );
             ptx.set(group.tiles, self.tiles(ptx, start, group.end));
             let (after, next) = (ptx.add(tiles_before, group.tiles), ptx.add(group.expert, 1));
             let is_later = ptx.and(
@@ -99,6 +110,16 @@ impl Groups {
         match self.alignment {
             1 => start,
             alignment => ptx.and(start, !(alignment - 1)),
+        }
+    }
+
+    /// If a branch depends on a load, ptxas keeps all that follows out of the uniform registers, and then
+    /// spends instructions between the wgmmas on their descriptors.
+    fn uniform(&self, ptx: &Ptx, value: Reg<u32>) -> Reg<u32> {
+        if self.is_for_warps {
+            ptx.broadcast(value)
+        } else {
+            value
         }
     }
 

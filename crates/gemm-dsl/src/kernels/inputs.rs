@@ -1,12 +1,16 @@
 //! Where the values of an epilogue's inputs lie.
 
 use super::place::{Origin, Owner, Place};
-use super::{advanced, decode, in_batch, param};
+use super::{advanced, decode, element, in_batch, pack, param};
 use crate::epilogue::{Input, InputKind};
 use crate::plan::{InputParam, OutputPlan, Param, TiledPlan};
 use crate::ptx::{Cmp, Global, Ptx, Reg};
 
 const CACHE_LINE_BYTES: u32 = 128;
+
+/// A thread's values of an input in a run of 8 columns of one row: two adjacent ones, or one for a
+/// gated pair. Those narrower than f32 share a word.
+pub type Words = Vec<Reg<u32>>;
 
 /// One input, in one batch. Its columns are its own: half of the product's, if it goes with a gated
 /// pair's result.
@@ -111,6 +115,15 @@ impl<'a> Source<'a> {
         decode::scale(ptx, self.input.dtype, bits)
     }
 
+    pub fn pack(&self, ptx: &Ptx, values: Vec<Reg<u32>>) -> Words {
+        if self.bytes() < 4 { vec![pack(ptx, &values, self.bytes())] } else { values }
+    }
+
+    pub fn unpack(&self, ptx: &Ptx, words: &[Reg<u32>]) -> Vec<Reg<f32>> {
+        let value = |index| self.widen(ptx, element(ptx, words, index, self.bytes()));
+        (0..2 / self.pairing).map(value).collect()
+    }
+
     fn first(&self, ptx: &Ptx) -> Reg<u64> {
         let address = ptx.param(&InputParam::Value.name(self.index));
         in_batch(
@@ -139,18 +152,10 @@ pub fn prefetch(ptx: &Ptx, plan: &TiledPlan, Place { origin, owner, .. }: Place,
         let first_column = ptx.div_by(origin.column, source.pairing);
         for first in (0..rows * across).step_by(plan.consumer_threads() as usize) {
             let index = ptx.offset(thread, first);
-            let in_row = ptx.min(
-                ptx.mul(ptx.rem_by(index, across), step),
-                plan.tile.n / source.pairing - 1,
-            );
-            let at = Origin {
-                row: ptx.add(origin.row, ptx.div_by(index, across)),
-                column: ptx.add(first_column, in_row),
-            };
+            let in_row = ptx.min(ptx.mul(ptx.rem_by(index, across), step), plan.tile.n / source.pairing - 1);
+            let at = Origin { row: ptx.add(origin.row, ptx.div_by(index, across)), column: ptx.add(first_column, in_row) };
             let address = source.address(ptx, at);
-            ptx.when(ptx.test(index, Cmp::Lt, rows * across), || {
-                ptx.prefetch(Global(address, 0))
-            });
+            ptx.when(ptx.test(index, Cmp::Lt, rows * across), || ptx.prefetch(Global(address, 0)));
         }
     }
 }

@@ -3,6 +3,7 @@
 mod accumulate;
 mod apply;
 mod combine;
+mod consume;
 mod cooperate;
 mod decode;
 mod evaluate;
@@ -13,6 +14,7 @@ mod fragments;
 mod groups;
 mod inputs;
 mod load;
+mod matrix_load;
 mod multiply;
 mod place;
 mod reduce;

@@ -22,6 +22,7 @@ pub fn emit(ptx: &Ptx, plan: &ReducePlan) {
         table: Shared(ptx.shared_base(), 0),
         tile_rows: None,
         alignment: output.group_alignment,
+        is_for_warps: true,
     };
     let tiling = Tiling {
         batch: output.batch,

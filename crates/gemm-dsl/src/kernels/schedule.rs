@@ -3,6 +3,7 @@
 use super::place::{Origin, Place, Tiling};
 use super::thread::Rank;
 use super::{divide, param};
+use crate::hardware::WARP_THREADS;
 use crate::plan::{Param, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Special};
 
@@ -20,6 +21,8 @@ pub struct Work<'a> {
     schedule: Schedule<'a>,
     pub item: Reg<u32>,
     tile: Reg<u32>,
+    /// Where it lies, as one lane knows, and that lane.
+    planned: Option<(Place, Reg<u32>)>,
     begin: Reg<u32>,
     end: Reg<u32>,
     /// The K block that comes next.
@@ -40,12 +43,13 @@ impl Schedule<'_> {
     pub fn for_each_item(self, ptx: &Ptx, branch: Branch, body: impl FnOnce(&Work)) {
         let in_groups = |ctas| ptx.div_by(ptx.special(ctas), self.plan.sharing_ctas());
         let item = ptx.named("item", in_groups(Special::Cta));
-        let run = |[tile, begin, end]: [Reg<u32>; 3]| {
+        if self.plan.plans_ahead() {
+ return self.for_each_planned_tile(ptx, item, in_groups(Special::CtaCount), body);
+}
+let run = |[tile, begin, end]: [Reg<u32>; 3]| {
             let work = Work {
                 schedule: self,
-                item,
-                tile,
-                begin,
+                item, tile, planned: None, begin,
                 end,
                 block: ptx.variable("block", begin),
             };
@@ -69,6 +73,42 @@ impl Schedule<'_> {
             ptx.increase(item, in_groups(Special::CtaCount));
             ptx.test(item, Cmp::Lt, param(ptx, Param::Items))
         });
+    }
+
+    /// Finding a tile's group takes about a microsecond, for which the tensor cores would wait. So the
+    /// lanes of a warp, which must all be here, find 32 tiles at once.
+    fn for_each_planned_tile(self, ptx: &Ptx, tile: Reg<u32>, step: Reg<u32>, body: impl FnOnce(&Work)) {
+        let (count, turn) = (self.tiling.groups.tile_count(ptx), ptx.variable("turn", 0));
+        let mut places = Place::variables(ptx, &self.plan.output, 0);
+        places.tiles_m = ptx.variable("tiles_down", 0);
+        ptx.while_loop("next_item", Branch::Uniform, || ptx.test(tile, Cmp::Lt, count), || {
+            ptx.if_then("planned", Branch::Uniform, ptx.test(ptx.rem_by(turn, WARP_THREADS), Cmp::Eq, 0), || {
+                let lane = ptx.rem_by(ptx.special(Special::Thread), WARP_THREADS);
+                let place = self.for_lanes().locate(ptx, ptx.min(ptx.mad(lane, step, tile), ptx.sub(count, 1)));
+                places.set(ptx, &place);
+                ptx.set(places.tiles_m, place.tiles_m);
+                ptx.sync_warp();
+            });
+            let (begin, end) = (ptx.copy(0), param(ptx, Param::Blocks));
+            let (planned, block) = (Some((places, turn)), ptx.variable("block", begin));
+            body(&Work { schedule: self, item: tile, tile, planned, begin, end, block });
+            ptx.increase(tile, step);
+            ptx.increase(turn, 1);
+        });
+    }
+
+    /// For a lone thread, or for lanes that each have a tile of their own.
+    pub fn for_lanes(mut self) -> Self {
+        self.tiling.groups.is_for_warps = false;
+        self
+    }
+
+    fn locate(self, ptx: &Ptx, tile: Reg<u32>) -> Place {
+        let Self { plan, rank, tiling } = self;
+        tiling.locate(ptx, tile, |Origin { row, column }| Origin {
+            row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
+            column: ptx.mul(ptx.mad(column, plan.cluster_n, rank.n), self.tile_columns(ptx)),
+        })
     }
 }
 
@@ -134,18 +174,14 @@ fn streamed(ptx: &Ptx, tiling: Tiling, item: Reg<u32>) -> (Reg<bool>, [Reg<u32>;
 impl Work<'_> {
     /// Where this CTA's tile starts in the product.
     pub fn place(&self, ptx: &Ptx) -> Place {
-        let Schedule { plan, rank, tiling } = self.schedule;
-        tiling.locate(ptx, self.tile, |Origin { row, column }| Origin {
-            row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
-            column: ptx.mul(
-                ptx.mad(column, plan.cluster_n, rank.n),
-                self.schedule.tile_columns(ptx),
-            ),
-        })
-    }
+        match self.planned {
+ Some((places, lane)) => places.of_lane(ptx, lane),
+ None => self.schedule.locate(ptx, self.tile),
+}
+}
 
-    /// How many K blocks come before the last `count`.
-    pub fn blocks_before_last(&self, ptx: &Ptx, count: u32) -> Reg<u32> {
+/// How many K blocks come before the last `count`.
+    pub fn blocks_before_last(&self, ptx: &Ptx, count: Reg<u32>) -> Reg<u32> {
         ptx.sub(ptx.max(ptx.sub(self.end, self.block), count), count)
     }
 

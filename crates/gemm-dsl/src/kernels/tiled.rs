@@ -3,30 +3,18 @@
 //! The skinny kernel is the wide one with the operands of its wgmmas swapped, so that few rows of
 //! `a` waste little of the tensor cores, and each CTA streams its own columns of `b`.
 
-use super::apply::Applier;
-use super::cooperate::Partial;
-use super::factors::FactorSource;
+use super::consume::consume;
 use super::groups::Groups;
-use super::inputs;
 use super::load::{Loader, Sharers, Strip};
-use super::multiply::Multiplier;
 use super::param;
 use super::place::{Place, Tiling};
 use super::ring::Ring;
 use super::scale_load::load_scales;
-use super::schedule::Schedule;
-use super::store::Output;
-use super::sum::Summation;
-use super::thread::{Rank, Thread, sync_consumers};
-use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS};
-use crate::plan::{Chunk, Param, Scheme, TiledPlan};
+use super::schedule::{Schedule, Work};
+use super::thread::{GROUP_WARPS, Rank, Thread};
+use crate::plan::{Param, TiledPlan};
 use crate::ptx::{Branch, Cmp, ParamKind, Ptx, Reg, Shared};
 use crate::{Batch, Side};
-
-const GROUP_WARPS: u32 = WARPGROUP_THREADS / WARP_THREADS;
-/// A tile's matrix inputs are requested this many K blocks before its end: in time to arrive, and too
-/// late to be evicted.
-const INPUT_LEAD: u32 = 6;
 
 pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
     ptx.comment("Set up. None of this depends on the kernel before, so it may overlap it.");
@@ -35,6 +23,7 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
         table: Shared(thread.shared, plan.shared.group_table),
         tile_rows: Some(plan.cluster_tile()[0]),
         alignment: plan.output.group_alignment,
+        is_for_warps: true,
     };
     // Each role finds its rank anew: ptxas spills what one role keeps for another.
     let schedule = || Schedule {
@@ -97,10 +86,11 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
         ptx.comment("Producer: one thread loads.");
         let is_first_warp = ptx.test(thread.warp, Cmp::Eq, consumer_warps);
         ptx.if_then("idle", Branch::Uniform, is_first_warp, || {
-            ptx.if_then("idle", Branch::Divergent, ptx.elect(), || {
-                produce(ptx, schedule(), ring)
-            });
-        });
+            match plan.plans_ahead() {
+ true => produce(ptx, schedule(), ring),
+ false => ptx.if_then("idle", Branch::Divergent, ptx.elect(), || produce(ptx, schedule().for_lanes(), ring)),
+}
+});
         ptx.exit();
     });
     ptx.comment("Consumers: each warpgroup sums its own part of the tile.");
@@ -108,6 +98,7 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
     consume(ptx, schedule(), ring);
 }
 
+/// One thread comes here, or else a whole warp, whose other lanes only help to find the tiles.
 fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     let Schedule { plan, rank, .. } = schedule;
     let same_rows = Sharers {
@@ -130,8 +121,11 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         plan.a.bytes(),
     );
     let ring = ring.producer(ptx);
-    schedule.for_each_item(ptx, Branch::Divergent, |work| {
-        let place = work.place(ptx);
+    let alone = |body: &dyn Fn()| match plan.plans_ahead() {
+ true => { ptx.if_then("loaded", Branch::Divergent, ptx.elect(), body); ptx.sync_warp(); }
+ false => body(),
+};
+let load_tile = |work: &Work, place| {
         let [(of_a, a_is_streamed), (of_b, b_is_streamed)] =
             Side::BOTH.map(|side| strip(ptx, place, side));
         // A box that several CTAs prefetch at once costs more time than it saves.
@@ -157,8 +151,12 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
                 a.load(ptx, vacancy, of_a, work.block, None);
             });
         });
-    });
-    ring.drain(ptx);
+    };
+schedule.for_each_item(ptx, Branch::Divergent, |work| {
+ let place = work.place(ptx);
+ alone(&|| load_tile(work, place));
+});
+alone(&|| ring.drain(ptx));
 }
 
 /// What a tile takes of an operand, and whether no other tile does: if all of the other operand's rows
@@ -183,141 +181,4 @@ fn strip(
     });
     let row = side.of([origin.row, origin.column]);
     (Strip { row, batch }, ptx.test(readers, Cmp::Eq, 1))
-}
-
-fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
-    let (plan, thread) = (schedule.plan, ring.thread);
-    let group = ptx.named("group", ptx.div_by(thread.warp, GROUP_WARPS));
-    let group_row = ptx.mul(group, plan.warps.slabs * MMA_ROWS);
-    let warp_row = ptx.mad(ptx.rem_by(thread.warp, GROUP_WARPS), Chunk::ROWS, group_row);
-    let output = plan.store.as_ref().map(|store| {
-        let staging = ptx.offset(thread.shared, plan.shared.staging);
-        let buffers = ptx.mad(thread.warp, store.buffers * Chunk::BUFFER_BYTES, staging);
-        Output::new(ptx, (store, &plan.output), thread, buffers, warp_row)
-    });
-    let multiplier = Multiplier::new(ptx, plan, thread, group, warp_row);
-    let ring = ring.consumer(ptx, schedule.rank.first_sharer);
-    if plan.narrows {
-        clear_unloaded_rows(ptx, schedule, thread);
-    }
-    ptx.wait_for_prerequisites();
-    let factors = FactorSource::new(ptx, plan, thread, warp_row);
-    let summation = Summation::new(ptx, plan, ring, multiplier, factors);
-    let accumulators = &summation.accumulators;
-
-    schedule.for_each_item(ptx, Branch::Uniform, |work| {
-        let prefetch_inputs = || {
-            ptx.comment("Bring the epilogue's inputs into L2.");
-            inputs::prefetch(ptx, plan, work.place(ptx), thread.index);
-        };
-        if plan.scheme == Scheme::Cluster && !plan.output.inputs().is_empty() {
-            prefetch_inputs();
-        }
-        let run = summation.begin(ptx, work);
-        if let Some(output) = &output {
-            for chunk in &output.deferred {
-                ptx.comment("Multiply a few K blocks, then store a chunk of the tile before.");
-                summation.add_blocks(ptx, &run, Some(param(ptx, Param::StoreSpacing)));
-                output.store(ptx, chunk);
-            }
-            if plan.output.has_matrices() {
-                summation.add_blocks(ptx, &run, Some(work.blocks_before_last(ptx, INPUT_LEAD)));
-                prefetch_inputs();
-            }
-        }
-        ptx.comment("Multiply the remaining K blocks.");
-        summation.add_blocks(ptx, &run, None);
-        let corner = || accumulators.corner(ptx, thread.lane, warp_row);
-        let inline = plan
-            .store
-            .as_ref()
-            .filter(|_| plan.output.epilogue.is_some());
-        let (place, applier) = summation.finish(ptx, run, |place| {
-            inline.map(|store| {
-                (
-                    Applier::new(ptx, plan, place, corner(), thread.lane),
-                    store.eights_at_once,
-                )
-            })
-        });
-
-        let partial = || Partial {
-            schedule,
-            thread,
-            accumulators,
-            corner: corner(),
-            place,
-        };
-        let store_whole = |output: &Output| {
-            if let Some((applier, eights_at_once)) = &applier {
-                ptx.comment("The epilogue.");
-                applier.apply(ptx, accumulators, *eights_at_once);
-            }
-            ptx.comment(
-                "Round the sums, and store the chunks that no registers are spare to hold.",
-            );
-            output.aim(ptx, place);
-            output.take(ptx, accumulators);
-        };
-        let write_piece = || {
-            ptx.comment("Leave the sums in the workspace, for the reduce kernel.");
-            partial().write_to_slot(ptx, work.slot(ptx));
-        };
-        match (&output, plan.scheme) {
-            (Some(output), Scheme::StreamK) => {
-                let is_whole = ptx.test(work.item, Cmp::Lt, param(ptx, Param::WholeTiles));
-                ptx.if_else(
-                    "piece",
-                    is_whole,
-                    || store_whole(output),
-                    || {
-                        output.aim_nowhere(ptx);
-                        write_piece();
-                    },
-                );
-            }
-            (Some(output), _) => store_whole(output),
-            (None, Scheme::Cluster) => partial().reduce_in_cluster(ptx),
-            (None, _) => write_piece(),
-        }
-    });
-    if let Some(output) = &output {
-        ptx.comment("Store what is held of the last tile.");
-        output.finish(ptx);
-    }
-}
-
-/// A narrowed tile leaves rows of each stage that no load writes and every wgmma reads.
-fn clear_unloaded_rows(ptx: &Ptx, schedule: Schedule, thread: Thread) {
-    const VECTOR_BYTES: u32 = 16;
-    let TiledPlan {
-        b, stages, shared, ..
-    } = schedule.plan;
-    ptx.comment("Clear the rows of b that this launch's narrower tile leaves out.");
-    let loaded_bytes = ptx.mul(schedule.tile_columns(ptx), b.swizzle_bytes);
-    let next = ptx.variable("cleared", ptx.mad(thread.index, VECTOR_BYTES, loaded_bytes));
-    let zeros = [ptx.copy(0_u32); 4];
-    ptx.while_loop(
-        "clear",
-        Branch::Divergent,
-        || ptx.test(next, Cmp::Lt, b.panel_bytes()),
-        || {
-            let address = ptx.add(thread.shared, next);
-            for stage in 0..*stages {
-                for panel in 0..b.panels {
-                    ptx.store(
-                        Shared(
-                            address,
-                            stage * shared.stage_bytes + b.offset + panel * b.panel_bytes(),
-                        ),
-                        &zeros,
-                    );
-                }
-            }
-            ptx.increase(next, schedule.plan.consumer_threads() * VECTOR_BYTES);
-        },
-    );
-    ptx.async_proxy_fence();
-    ptx.sync_warp();
-    sync_consumers(ptx, schedule.plan);
 }

@@ -202,7 +202,7 @@ impl OutputPlan {
                 (InputKind::PerRow, false) | (InputKind::PerCol, true) => (2 * warps.slabs, 0),
                 (InputKind::PerRow | InputKind::PerCol, _) => (2 * eights.div_ceil(8), 0),
                 (_, false) => (4 * warps.slabs + 2, 2 * warps.slabs * words),
-                (_, true) => (6, 4 * warps.slabs + 2),
+                (_, true) => (6, 4 * warps.slabs + 4),
             };
             (fixed, each) = (fixed + always, each + for_eight);
         }
@@ -211,6 +211,11 @@ impl OutputPlan {
         let most = (room.saturating_sub(FREE_SCRATCH))
             .checked_div(each)
             .unwrap_or(eights);
-        (most > 0).then(|| eights.div_ceil(eights.div_ceil(most)))
-    }
+        match most {
+ 0 => None,
+ // Matrices load fastest four runs at a time.
+ 4.. if most < eights => Some(most / 4 * 4),
+ _ => Some(most.min(eights)),
+}
+}
 }

@@ -110,6 +110,7 @@ pub struct TiledPlan {
     pub(crate) scheme: Scheme,
     pub(crate) splits: Option<u32>,
     pub(crate) stages: u32,
+    
     /// Whether the tile has so few rows that its sums leave through shared memory, and not by TMA.
     pub(crate) is_skinny: bool,
     /// Whether `b` gives the wgmmas their rows and `a` their columns, as in every skinny kernel.
@@ -197,7 +198,8 @@ impl TiledPlan {
             decodes: routes.contains(&Route::Decoded),
 
             steps: arithmetic.step.map(|step| tile.k.div_ceil(step)),
-            batch_registers: if spec.batch == Batch::Single { 0 } else { 4 },
+            batch_registers: match spec.batch {
+ Batch::Single => 0, Batch::Strided => 4, Batch::Grouped => 8 },
         })?;
 
         let could_store = !is_skinny && matches!(scheme, Scheme::Whole | Scheme::StreamK);
@@ -269,8 +271,7 @@ impl TiledPlan {
             cluster_n,
             scheme,
             splits,
-            stages,
-            is_skinny,
+            stages, is_skinny,
             is_swapped,
             narrows,
             a,
@@ -309,6 +310,17 @@ impl TiledPlan {
     /// `auto` goes through the workspace only where there are too few tiles to fill the GPU.
     pub(crate) fn serves_any_shape(&self, spec: &Spec) -> bool {
         spec.reduction.is_some() || !self.scheme.uses_workspace()
+    }
+
+    /// Whether each warp finds the places of many of its tiles at once.
+    pub(crate) fn plans_ahead(&self) -> bool {
+        self.output.batch == Batch::Grouped && self.scheme == Scheme::Whole
+    }
+
+    /// Whether a consumer has registers for all of the epilogue's matrices while its wgmmas run.
+    pub(crate) fn loads_matrices_ahead(&self) -> bool {
+        let has_room = |store: &StorePlan| 8 * store.eights_at_once == self.warps.width;
+        self.output.has_matrices() && self.step().is_none() && self.store.as_ref().is_some_and(has_room)
     }
 
     /// Whether it finishes any sums itself, and not all through the reduce kernel.

@@ -64,6 +64,11 @@ pub struct Warps {
 }
 
 impl Warps {
+    /// The rows of the wgmmas in which a thread has sums, counted from its first.
+    pub fn thread_rows(&self) -> impl Iterator<Item = u32> + use<> {
+        (0..self.slabs).flat_map(|slab| [0, 8].map(|row| slab * MMA_ROWS + row))
+    }
+
     pub fn new(needs: &Needs) -> Result<Self, Misfit> {
         let Needs {
             tile, column_side, ..

@@ -1,0 +1,197 @@
+//! A consumer's way through its tiles: sum each, and send it to the output or to those who add its pieces.
+
+use std::ops::Range;
+
+use super::apply::Applier;
+use super::cooperate::Partial;
+use super::factors::FactorSource;
+use super::multiply::Multiplier;
+use super::ring::Ring;
+use super::schedule::{Schedule, Work};
+use super::store::Output;
+use super::sum::{Run, Summation};
+use super::thread::{GROUP_WARPS, Thread, sync_consumers};
+use super::{inputs, param};
+use crate::hardware::MMA_ROWS;
+use crate::plan::{Chunk, Param, Scheme, TiledPlan};
+use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, Special};
+
+/// How many K blocks before a tile's end its matrix inputs are brought into L2: in time to arrive, and
+/// too late to be evicted. Clusters differ in it, since all at once they would hold up the operands.
+const PREFETCH_LEAD: Range<u32> = 4..28;
+/// Likewise, when they are loaded, if there are registers for them.
+const LOAD_LEAD: Range<u32> = 1..4;
+
+struct Consumer<'a> {
+    schedule: Schedule<'a>,
+    thread: Thread,
+    /// This warp's first row of the wgmmas.
+    warp_row: Reg<u32>,
+    summation: Summation<'a>,
+    output: Option<Output<'a>>,
+}
+
+pub fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
+    let (plan, thread) = (schedule.plan, ring.thread);
+    let group = ptx.named("group", ptx.div_by(thread.warp, GROUP_WARPS));
+    let group_row = ptx.mul(group, plan.warps.slabs * MMA_ROWS);
+    let warp_row = ptx.mad(ptx.rem_by(thread.warp, GROUP_WARPS), Chunk::ROWS, group_row);
+    let output = plan.store.as_ref().map(|store| {
+        let staging = ptx.offset(thread.shared, plan.shared.staging);
+        let buffers = ptx.mad(thread.warp, store.buffers * Chunk::BUFFER_BYTES, staging);
+        Output::new(ptx, (store, &plan.output), thread, buffers, warp_row)
+    });
+    let multiplier = Multiplier::new(ptx, plan, thread, group, warp_row);
+    let ring = ring.consumer(ptx, schedule.rank.first_sharer);
+    if plan.narrows {
+        clear_unloaded_rows(ptx, schedule, thread);
+    }
+    ptx.wait_for_prerequisites();
+    let factors = FactorSource::new(ptx, plan, thread, warp_row);
+    let summation = Summation::new(ptx, plan, ring, multiplier, factors);
+    let consumer = Consumer {
+        schedule,
+        thread,
+        warp_row,
+        summation,
+        output,
+    };
+
+    schedule.for_each_item(ptx, Branch::Uniform, |work| consumer.take(ptx, work));
+    if let Some(output) = &consumer.output {
+        ptx.comment("Store what is held of the last tile.");
+        output.finish(ptx);
+    }
+}
+
+impl<'a> Consumer<'a> {
+    fn take(&self, ptx: &'a Ptx, work: &Work) {
+        let (
+            Self {
+                schedule,
+                thread,
+                summation,
+                ..
+            },
+            plan,
+        ) = (self, self.schedule.plan);
+        if plan.scheme == Scheme::Cluster && !plan.output.inputs().is_empty() {
+            self.prefetch_inputs(ptx, work);
+        }
+        let accumulators = &summation.accumulators;
+        let corner = || accumulators.corner(ptx, thread.lane, self.warp_row);
+        let load_inputs = |place| {
+            let store = plan.store.as_ref().filter(|_| plan.output.epilogue.is_some())?;
+            Some(Applier::new(ptx, (plan, store), place, corner(), thread.lane))
+        };
+        let (run, mut applier) = (summation.begin(ptx, work), None);
+        if let Some(output) = &self.output {
+            self.store_last_tile(ptx, output, &run);
+            if plan.output.has_matrices() {
+                self.add_blocks_but(ptx, work, &run, PREFETCH_LEAD);
+                self.prefetch_inputs(ptx, work);
+            }
+            if plan.loads_matrices_ahead() {
+                self.add_blocks_but(ptx, work, &run, LOAD_LEAD);
+                applier = load_inputs(work.place(ptx));
+            }
+        }
+        ptx.comment("Multiply the remaining K blocks.");
+        summation.add_blocks(ptx, &run, None);
+        let (place, applier) = summation.finish(ptx, run, |place| applier.or_else(|| load_inputs(place)));
+
+        let partial = || Partial {
+            schedule: *schedule,
+            thread: *thread,
+            accumulators,
+            corner: corner(),
+            place,
+        };
+        let store_whole = |output: &Output| {
+            if let Some(applier) = &applier {
+ ptx.comment("The epilogue.");
+ applier.apply(ptx, accumulators);
+}
+ptx.comment("Round the sums, and store the chunks that no registers are spare to hold.");
+            output.aim(ptx, place);
+            output.take(ptx, accumulators);
+        };
+        let write_piece = || {
+            ptx.comment("Leave the sums in the workspace, for the reduce kernel.");
+            partial().write_to_slot(ptx, work.slot(ptx));
+        };
+        match (&self.output, plan.scheme) {
+            (Some(output), Scheme::StreamK) => {
+                let is_whole = ptx.test(work.item, Cmp::Lt, param(ptx, Param::WholeTiles));
+                ptx.if_else(
+                    "piece",
+                    is_whole,
+                    || store_whole(output),
+                    || {
+                        output.aim_nowhere(ptx);
+                        write_piece();
+                    },
+                );
+            }
+            (Some(output), _) => store_whole(output),
+            (None, Scheme::Cluster) => partial().reduce_in_cluster(ptx),
+            (None, _) => write_piece(),
+        }
+    }
+
+    fn store_last_tile(&self, ptx: &'a Ptx, output: &Output, run: &Run) {
+        for chunk in &output.deferred {
+            ptx.comment("Multiply a few K blocks, then store a chunk of the tile before.");
+            self.summation
+                .add_blocks(ptx, run, Some(param(ptx, Param::StoreSpacing)));
+            output.store(ptx, chunk);
+        }
+    }
+
+    /// Leaves one of these numbers of K blocks, or all if there are fewer.
+    fn add_blocks_but(&self, ptx: &'a Ptx, work: &Work, run: &Run, counts: Range<u32>) {
+        let cluster = ptx.div_by(ptx.special(Special::Cta), self.schedule.plan.sharing_ctas());
+        let left = ptx.add(ptx.rem_by(cluster, counts.len() as u32), counts.start);
+        self.summation.add_blocks(ptx, run, Some(work.blocks_before_last(ptx, left)));
+    }
+
+    fn prefetch_inputs(&self, ptx: &Ptx, work: &Work) {
+        ptx.comment("Bring the epilogue's inputs into L2.");
+        inputs::prefetch(ptx, self.schedule.plan, work.place(ptx), self.thread.index);
+    }
+}
+
+/// A narrowed tile leaves rows of each stage that no load writes and every wgmma reads.
+fn clear_unloaded_rows(ptx: &Ptx, schedule: Schedule, thread: Thread) {
+    const VECTOR_BYTES: u32 = 16;
+    let TiledPlan {
+        b, stages, shared, ..
+    } = schedule.plan;
+    ptx.comment("Clear the rows of b that this launch's narrower tile leaves out.");
+    let loaded_bytes = ptx.mul(schedule.tile_columns(ptx), b.swizzle_bytes);
+    let next = ptx.variable("cleared", ptx.mad(thread.index, VECTOR_BYTES, loaded_bytes));
+    let zeros = [ptx.copy(0_u32); 4];
+    ptx.while_loop(
+        "clear",
+        Branch::Divergent,
+        || ptx.test(next, Cmp::Lt, b.panel_bytes()),
+        || {
+            let address = ptx.add(thread.shared, next);
+            for stage in 0..*stages {
+                for panel in 0..b.panels {
+                    ptx.store(
+                        Shared(
+                            address,
+                            stage * shared.stage_bytes + b.offset + panel * b.panel_bytes(),
+                        ),
+                        &zeros,
+                    );
+                }
+            }
+            ptx.increase(next, schedule.plan.consumer_threads() * VECTOR_BYTES);
+        },
+    );
+    ptx.async_proxy_fence();
+    ptx.sync_warp();
+    sync_consumers(ptx, schedule.plan);
+}
