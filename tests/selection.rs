@@ -112,7 +112,7 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
     } else {
         batches
     };
-    let is_gated = plan.spec.epilogue.as_ref().is_some_and(|it| it.is_gated);
+    let is_gated = plan.spec.is_gated();
     let (types, layout) = (plan.spec.precision, plan.spec.layout);
     let matrix = |dtype: DType, major, rows: u32, cols: u32, count| {
         let dense = match major {

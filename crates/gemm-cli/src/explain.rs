@@ -1,6 +1,6 @@
 //! `gemm explain`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use gemm_dsl::Shape;
 
 use crate::declaration::Declaration;
@@ -34,13 +34,17 @@ impl Explain {
             .shape
             .map(|shape| self.batches.problem(&plan.spec, shape, 0)))
         .transpose()?;
+        let size = problem.map(Problem::size);
+        if let Some(fault) = size.and_then(|size| plan.size_fault(size)) {
+            bail!(fault);
+        }
         // The plan is the same for any programs, so random ones would say nothing.
         let programs = self
             .programs
             .are_given()
             .then(|| self.programs.required(&spec));
         let programs = programs.transpose()?;
-        print(plan.explain(problem.map(Problem::size)))?;
+        print(plan.explain(size))?;
         programs
             .iter()
             .flat_map(|it| it.lines())

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 use gemm_check::{Case, Placement, uneven_ends};
-use gemm_dsl::{Batch, Shape, Side, Size, Spec};
+use gemm_dsl::{Batch, Shape, Size, Spec};
 
 const DEFAULT_BATCHES: u32 = 4;
 /// The checker lists every batch on the host.
@@ -172,32 +172,10 @@ impl Problem {
     }
 }
 
-fn is_gated(spec: &Spec) -> bool {
-    spec.epilogue.as_ref().is_some_and(|it| it.is_gated)
-}
-
-pub fn output_columns(spec: &Spec, shape: Shape) -> u32 {
-    if is_gated(spec) { shape.n / 2 } else { shape.n }
-}
-
 /// Refuses a shape that none of the declaration's kernels can run.
 pub fn check_shape(spec: &Spec, shape: Shape) -> Result<()> {
-    for side in Side::BOTH {
-        let (operand, name) = (spec.operand(side), side.name());
-        let (dimension, len) = if operand.is_mn_major {
-            (side.of(["M", "N"]), side.rows(shape))
-        } else {
-            ("K", shape.k)
-        };
-        ensure!(
-            len.is_multiple_of(operand.dtype.packing()),
-            "`{name}` packs two values in a byte, so {dimension} must be even, and it is {len}"
-        );
+    if let Some(fault) = spec.shape_fault(shape) {
+        bail!(fault);
     }
-    let n = shape.n;
-    ensure!(
-        !is_gated(spec) || n.is_multiple_of(2),
-        "the epilogue takes columns in pairs, so N must be even, and it is {n}"
-    );
     Ok(())
 }

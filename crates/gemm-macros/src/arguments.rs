@@ -53,7 +53,7 @@ impl Arguments {
             .flat_map(|it| &it.inputs)
             .filter(|it| it.kind != InputKind::Out)
             .collect();
-        let is_gated = spec.epilogue.as_ref().is_some_and(|it| it.is_gated);
+        let is_gated = spec.is_gated();
         let out_columns = if is_gated { "N / 2" } else { "N" };
         let input_fields = inputs.iter().map(|input| {
             let (name, element, doc) = (field_name(input), element(input.dtype), input_doc(input, out_columns));

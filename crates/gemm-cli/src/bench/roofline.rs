@@ -4,7 +4,7 @@ use gemm_check::{Side, Signature};
 use gemm_dsl::hardware::Machine;
 use gemm_runtime::Spec;
 
-use crate::size::{Problem, output_columns};
+use crate::size::Problem;
 
 pub fn flops(problem: Problem) -> f64 {
     2.0 * problem.multiplications()
@@ -30,7 +30,7 @@ pub fn input_bytes(signature: Signature, problem: Problem) -> f64 {
 pub fn limiting_bytes(spec: &Spec, problem: Problem) -> Option<f64> {
     let (signature, columns) = (
         Signature::of(spec),
-        output_columns(&spec.plan().spec, problem.shape),
+        spec.plan().spec.output_columns(problem.shape.n),
     );
     let out_bytes = problem.total_rows() * f64::from(columns) * f64::from(signature.out.bytes());
     let bytes = input_bytes(signature, problem) + out_bytes;

@@ -11,7 +11,6 @@ use safetensors::tensor::TensorView;
 use super::batches::Leading;
 use super::matrix::Form;
 use crate::output::{print, write_files};
-use crate::size::output_columns;
 
 pub const OUT: &str = "out";
 
@@ -29,7 +28,7 @@ pub struct Destination<'a> {
 
 impl<'a> Destination<'a> {
     pub fn check(spec: &Spec, shape: Shape, old: Option<Stack<'a>>) -> Result<Self> {
-        let (dtype, size) = (spec.precision.out, [shape.m, output_columns(spec, shape)]);
+        let (dtype, size) = (spec.precision.out, [shape.m, spec.output_columns(shape.n)]);
         let read = |old: Stack<'a>| {
             let (stored, form) = (stored_type(dtype), Form::Grid(size));
             let refuse = |leading| {

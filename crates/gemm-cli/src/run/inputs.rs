@@ -7,7 +7,6 @@ use gemm_runtime::checkpoint::__private::Stack;
 
 use super::batches::Leading;
 use super::matrix::{Form, Matrix, convertible_types, converts};
-use crate::size::output_columns;
 
 /// The inputs of an epilogue, but for the old output.
 #[derive(Default)]
@@ -24,7 +23,7 @@ impl<'a> Inputs<'a> {
             let n = if input.is_split {
                 shape.n
             } else {
-                output_columns(spec, shape)
+                spec.output_columns(shape.n)
             };
             let (form, size, values) = match input.kind {
                 InputKind::Scalar => {

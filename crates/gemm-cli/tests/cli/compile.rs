@@ -120,4 +120,13 @@ fn explain_takes_batches_and_programs_and_fails_where_no_kernel_runs() {
         &["explain", "precision: e2m1", "--shape=8x8x33"],
         &["K must be even"],
     );
+    sandbox.fails(
+        &[
+            "explain",
+            "precision: bf16, batch: strided",
+            "--shape=2000000x2000000x8",
+            "--batches=1000",
+        ],
+        &["with 1000 batches makes more than 2^31"],
+    );
 }

@@ -7,8 +7,8 @@
 use super::accumulate::Accumulators;
 use super::evaluate::evaluate;
 use super::inputs::{Source, Words};
-use super::place::{Origin, Place};
 use super::matrix_load::{MatrixLoader, Pending};
+use super::place::{Origin, Place};
 use crate::epilogue::InputKind;
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 use crate::plan::{StorePlan, TiledPlan};
@@ -53,7 +53,10 @@ impl<'a> Applier<'a> {
             row: ptx.add(place.origin.row, corner.row),
             column: ptx.add(place.origin.column, corner.column),
         };
-        let mut this = Self { plan, eights_at_once: store.eights_at_once, place,
+        let mut this = Self {
+            plan,
+            eights_at_once: store.eights_at_once,
+            place,
             lane,
             first,
             inputs: Vec::new(),
@@ -80,7 +83,10 @@ impl<'a> Applier<'a> {
             let run = first..eights.min(first + self.eights_at_once);
             let load = |(source, held): &(Source, Held)| match held {
                 Held::Matrix(Some(pending)) => self.loader(source).finish(ptx, pending),
- Held::Matrix(None) => { let loader = self.loader(source); loader.finish(ptx, &loader.start(ptx, run.clone())) }
+                Held::Matrix(None) => {
+                    let loader = self.loader(source);
+                    loader.finish(ptx, &loader.start(ptx, run.clone()))
+                }
                 _ => Vec::new(),
             };
             let matrices: Vec<_> = self.inputs.iter().map(load).collect();
@@ -123,7 +129,13 @@ impl<'a> Applier<'a> {
     }
 
     fn loader<'s>(&'s self, source: &'s Source) -> MatrixLoader<'s> {
-        MatrixLoader { plan: self.plan, source, lane: self.lane, tile_column: self.place.origin.column, first: self.first }
+        MatrixLoader {
+            plan: self.plan,
+            source,
+            lane: self.lane,
+            tile_column: self.place.origin.column,
+            first: self.first,
+        }
     }
 
     fn hold(&self, ptx: &Ptx, source: &Source) -> Held {
@@ -139,9 +151,15 @@ impl<'a> Applier<'a> {
             (InputKind::Scalar | InputKind::DeviceScalar, _) => {
                 Held::Everywhere(source.scalar(ptx))
             }
-            (InputKind::Matrix | InputKind::Out, _) => Held::Matrix(self.plan.loads_matrices_ahead().then(|| self.loader(source).start(ptx, 0..self.eights_at_once))),
+            (InputKind::Matrix | InputKind::Out, _) => Held::Matrix(
+                self.plan
+                    .loads_matrices_ahead()
+                    .then(|| self.loader(source).start(ptx, 0..self.eights_at_once)),
+            ),
             (InputKind::PerRow, false) | (InputKind::PerCol, true) => Held::Down(
-                self.plan.warps.thread_rows()
+                self.plan
+                    .warps
+                    .thread_rows()
                     .map(|row| load(along(self.first), row))
                     .collect(),
             ),
@@ -175,5 +193,4 @@ impl<'a> Applier<'a> {
             .map(|&word| ptx.shuffle(word, lane))
             .collect()
     }
-
 }

@@ -81,8 +81,17 @@ impl<'a> Consumer<'a> {
         let accumulators = &summation.accumulators;
         let corner = || accumulators.corner(ptx, thread.lane, self.warp_row);
         let load_inputs = |place| {
-            let store = plan.store.as_ref().filter(|_| plan.output.epilogue.is_some())?;
-            Some(Applier::new(ptx, (plan, store), place, corner(), thread.lane))
+            let store = plan
+                .store
+                .as_ref()
+                .filter(|_| plan.output.epilogue.is_some())?;
+            Some(Applier::new(
+                ptx,
+                (plan, store),
+                place,
+                corner(),
+                thread.lane,
+            ))
         };
         let (run, mut applier) = (summation.begin(ptx, work), None);
         if let Some(output) = &self.output {
@@ -98,7 +107,8 @@ impl<'a> Consumer<'a> {
         }
         ptx.comment("Multiply the remaining K blocks.");
         summation.add_blocks(ptx, &run, None);
-        let (place, applier) = summation.finish(ptx, run, |place| applier.or_else(|| load_inputs(place)));
+        let (place, applier) =
+            summation.finish(ptx, run, |place| applier.or_else(|| load_inputs(place)));
 
         let partial = || Partial {
             schedule: *schedule,
@@ -109,10 +119,12 @@ impl<'a> Consumer<'a> {
         };
         let store_whole = |output: &Output| {
             if let Some(applier) = &applier {
- ptx.comment("The epilogue.");
- applier.apply(ptx, accumulators);
-}
-ptx.comment("Round the sums, and store the chunks that no registers are spare to hold.");
+                ptx.comment("The epilogue.");
+                applier.apply(ptx, accumulators);
+            }
+            ptx.comment(
+                "Round the sums, and store the chunks that no registers are spare to hold.",
+            );
             output.aim(ptx, place);
             output.take(ptx, accumulators);
         };
@@ -152,7 +164,8 @@ ptx.comment("Round the sums, and store the chunks that no registers are spare to
     fn add_blocks_but(&self, ptx: &'a Ptx, work: &Work, run: &Run, counts: Range<u32>) {
         let cluster = ptx.div_by(ptx.special(Special::Cta), self.schedule.plan.sharing_ctas());
         let left = ptx.add(ptx.rem_by(cluster, counts.len() as u32), counts.start);
-        self.summation.add_blocks(ptx, run, Some(work.blocks_before_last(ptx, left)));
+        self.summation
+            .add_blocks(ptx, run, Some(work.blocks_before_last(ptx, left)));
     }
 
     fn prefetch_inputs(&self, ptx: &Ptx, work: &Work) {

@@ -83,8 +83,12 @@ impl Groups {
             tiles_before,
             tiles: ptx.variable("group_tiles", 0),
         };
-        let branch = if self.is_for_warps { Branch::Uniform } else { Branch::Divergent };
- ptx.repeat("next_expert", branch, || {
+        let branch = if self.is_for_warps {
+            Branch::Uniform
+        } else {
+            Branch::Divergent
+        };
+        ptx.repeat("next_expert", branch, || {
             ptx.set(
                 group.end,
                 ptx.max(start, self.uniform(ptx, end_of(ptx, group.expert))),

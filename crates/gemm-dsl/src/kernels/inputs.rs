@@ -116,7 +116,11 @@ impl<'a> Source<'a> {
     }
 
     pub fn pack(&self, ptx: &Ptx, values: Vec<Reg<u32>>) -> Words {
-        if self.bytes() < 4 { vec![pack(ptx, &values, self.bytes())] } else { values }
+        if self.bytes() < 4 {
+            vec![pack(ptx, &values, self.bytes())]
+        } else {
+            values
+        }
     }
 
     pub fn unpack(&self, ptx: &Ptx, words: &[Reg<u32>]) -> Vec<Reg<f32>> {
@@ -152,10 +156,18 @@ pub fn prefetch(ptx: &Ptx, plan: &TiledPlan, Place { origin, owner, .. }: Place,
         let first_column = ptx.div_by(origin.column, source.pairing);
         for first in (0..rows * across).step_by(plan.consumer_threads() as usize) {
             let index = ptx.offset(thread, first);
-            let in_row = ptx.min(ptx.mul(ptx.rem_by(index, across), step), plan.tile.n / source.pairing - 1);
-            let at = Origin { row: ptx.add(origin.row, ptx.div_by(index, across)), column: ptx.add(first_column, in_row) };
+            let in_row = ptx.min(
+                ptx.mul(ptx.rem_by(index, across), step),
+                plan.tile.n / source.pairing - 1,
+            );
+            let at = Origin {
+                row: ptx.add(origin.row, ptx.div_by(index, across)),
+                column: ptx.add(first_column, in_row),
+            };
             let address = source.address(ptx, at);
-            ptx.when(ptx.test(index, Cmp::Lt, rows * across), || ptx.prefetch(Global(address, 0)));
+            ptx.when(ptx.test(index, Cmp::Lt, rows * across), || {
+                ptx.prefetch(Global(address, 0))
+            });
         }
     }
 }

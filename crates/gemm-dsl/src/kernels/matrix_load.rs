@@ -34,20 +34,33 @@ pub struct Pending {
 impl MatrixLoader<'_> {
     pub fn start(&self, ptx: &Ptx, eights: Range<u32>) -> Pending {
         if self.plan.is_swapped || self.source.pairing > 1 {
-            return Pending { loaded: self.one_by_one(ptx, eights), is_untraded: None };
+            return Pending {
+                loaded: self.one_by_one(ptx, eights),
+                is_untraded: None,
+            };
         }
-        let (size, end) = (self.source.bytes(), ptx.add(self.tile_column, 8 * eights.end));
-        let is_aligned = self.source.is_aligned(ptx, if size == 2 { 16 } else { 2 * size });
+        let (size, end) = (
+            self.source.bytes(),
+            ptx.add(self.tile_column, 8 * eights.end),
+        );
+        let is_aligned = self
+            .source
+            .is_aligned(ptx, if size == 2 { 16 } else { 2 * size });
         let is_clear = ptx.and(is_aligned, ptx.test(self.source.columns(ptx), Cmp::Ge, end));
         let loaded = OnceCell::new();
         let in_vectors = || drop(loaded.set(self.in_vectors(ptx, eights.clone())));
         ptx.if_else("near_edge", is_clear, in_vectors, || {
             let variables = loaded.get().into_iter().flatten().flatten().flatten();
-            for (&variable, word) in variables.zip(self.one_by_one(ptx, eights.clone()).concat().concat()) {
+            for (&variable, word) in
+                variables.zip(self.one_by_one(ptx, eights.clone()).concat().concat())
+            {
                 ptx.set(variable, word);
             }
         });
-        Pending { loaded: loaded.into_inner().unwrap_or_default(), is_untraded: (size == 2).then_some(is_clear) }
+        Pending {
+            loaded: loaded.into_inner().unwrap_or_default(),
+            is_untraded: (size == 2).then_some(is_clear),
+        }
     }
 
     pub fn finish(&self, ptx: &Ptx, pending: &Pending) -> Loaded {
@@ -65,13 +78,22 @@ impl MatrixLoader<'_> {
     /// 16-bit values each lane loads a whole run of 8, and the four that share a row then trade pairs.
     fn in_vectors(&self, ptx: &Ptx, eights: Range<u32>) -> Loaded {
         let size = self.source.bytes();
-        let traded = if size == 2 { eights.len() / QUAD * QUAD } else { 0 };
+        let traded = if size == 2 {
+            eights.len() / QUAD * QUAD
+        } else {
+            0
+        };
         let of_row = |row| {
             let own = self.line(ptx, row);
             // From this lane's pair of the first run, to the start of the run that it loads.
             let whole = ptx.mad_wide(ptx.and(self.lane, 3), 16 - 4, own);
-            let (fours, rest) = (eights.start..eights.start + traded as u32, eights.start + traded as u32..eights.end);
-            let vectors = fours.step_by(QUAD).flat_map(|eight| ptx.load::<_, u32, QUAD>(Global(whole, 16 * eight)));
+            let (fours, rest) = (
+                eights.start..eights.start + traded as u32,
+                eights.start + traded as u32..eights.end,
+            );
+            let vectors = fours
+                .step_by(QUAD)
+                .flat_map(|eight| ptx.load::<_, u32, QUAD>(Global(whole, 16 * eight)));
             let pairs = rest.map(|eight| match size {
                 4 => ptx.load::<_, u32, 2>(Global(own, 32 * eight)).to_vec(),
                 _ => vec![ptx.load_bytes(Global(own, 8 * size * eight), 2 * size)],
@@ -100,14 +122,27 @@ impl MatrixLoader<'_> {
         let columns = ptx.sub(ptx.max(source.columns(ptx), column), column);
         let mut lines = BTreeMap::new();
         let mut load = |mma_row, mma_column| {
-            let (row, column) = if self.plan.is_swapped { (mma_column, mma_row) } else { (mma_row, mma_column) };
+            let (row, column) = if self.plan.is_swapped {
+                (mma_column, mma_row)
+            } else {
+                (mma_row, mma_column)
+            };
             let line = *lines.entry(row).or_insert_with(|| self.line(ptx, row));
             let is_inside = ptx.test(columns, Cmp::Ge, column + 1);
-            ptx.load_bytes_if(is_inside, Global(line, column * source.bytes()), source.bytes())
+            ptx.load_bytes_if(
+                is_inside,
+                Global(line, column * source.bytes()),
+                source.bytes(),
+            )
         };
         let mut words = |row, eight| {
             let first = 8 * eight / source.pairing;
-            source.pack(ptx, (first..first + 2 / source.pairing).map(|column| load(row, column)).collect())
+            source.pack(
+                ptx,
+                (first..first + 2 / source.pairing)
+                    .map(|column| load(row, column))
+                    .collect(),
+            )
         };
         let of_row = |row| eights.clone().map(|eight| words(row, eight)).collect();
         self.plan.warps.thread_rows().map(of_row).collect()

@@ -91,10 +91,21 @@ impl Place {
     /// The place that another lane has.
     pub fn of_lane(&self, ptx: &Ptx, lane: Reg<u32>) -> Self {
         let fetch = |value| ptx.shuffle(value, lane);
-        let Self { origin, owner, tiles_m } = *self;
+        let Self {
+            origin,
+            owner,
+            tiles_m,
+        } = *self;
         Self {
-            origin: Origin { row: fetch(origin.row), column: fetch(origin.column) },
-            owner: Owner { batch: owner.batch.map(fetch), end: owner.end.map(fetch), start: owner.start.map(fetch) },
+            origin: Origin {
+                row: fetch(origin.row),
+                column: fetch(origin.column),
+            },
+            owner: Owner {
+                batch: owner.batch.map(fetch),
+                end: owner.end.map(fetch),
+                start: owner.start.map(fetch),
+            },
             tiles_m: fetch(tiles_m),
         }
     }

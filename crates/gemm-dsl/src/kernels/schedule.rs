@@ -44,12 +44,15 @@ impl Schedule<'_> {
         let in_groups = |ctas| ptx.div_by(ptx.special(ctas), self.plan.sharing_ctas());
         let item = ptx.named("item", in_groups(Special::Cta));
         if self.plan.plans_ahead() {
- return self.for_each_planned_tile(ptx, item, in_groups(Special::CtaCount), body);
-}
-let run = |[tile, begin, end]: [Reg<u32>; 3]| {
+            return self.for_each_planned_tile(ptx, item, in_groups(Special::CtaCount), body);
+        }
+        let run = |[tile, begin, end]: [Reg<u32>; 3]| {
             let work = Work {
                 schedule: self,
-                item, tile, planned: None, begin,
+                item,
+                tile,
+                planned: None,
+                begin,
                 end,
                 block: ptx.variable("block", begin),
             };
@@ -77,24 +80,50 @@ let run = |[tile, begin, end]: [Reg<u32>; 3]| {
 
     /// Finding a tile's group takes about a microsecond, for which the tensor cores would wait. So the
     /// lanes of a warp, which must all be here, find 32 tiles at once.
-    fn for_each_planned_tile(self, ptx: &Ptx, tile: Reg<u32>, step: Reg<u32>, body: impl FnOnce(&Work)) {
+    fn for_each_planned_tile(
+        self,
+        ptx: &Ptx,
+        tile: Reg<u32>,
+        step: Reg<u32>,
+        body: impl FnOnce(&Work),
+    ) {
         let (count, turn) = (self.tiling.groups.tile_count(ptx), ptx.variable("turn", 0));
         let mut places = Place::variables(ptx, &self.plan.output, 0);
         places.tiles_m = ptx.variable("tiles_down", 0);
-        ptx.while_loop("next_item", Branch::Uniform, || ptx.test(tile, Cmp::Lt, count), || {
-            ptx.if_then("planned", Branch::Uniform, ptx.test(ptx.rem_by(turn, WARP_THREADS), Cmp::Eq, 0), || {
-                let lane = ptx.rem_by(ptx.special(Special::Thread), WARP_THREADS);
-                let place = self.for_lanes().locate(ptx, ptx.min(ptx.mad(lane, step, tile), ptx.sub(count, 1)));
-                places.set(ptx, &place);
-                ptx.set(places.tiles_m, place.tiles_m);
-                ptx.sync_warp();
-            });
-            let (begin, end) = (ptx.copy(0), param(ptx, Param::Blocks));
-            let (planned, block) = (Some((places, turn)), ptx.variable("block", begin));
-            body(&Work { schedule: self, item: tile, tile, planned, begin, end, block });
-            ptx.increase(tile, step);
-            ptx.increase(turn, 1);
-        });
+        ptx.while_loop(
+            "next_item",
+            Branch::Uniform,
+            || ptx.test(tile, Cmp::Lt, count),
+            || {
+                ptx.if_then(
+                    "planned",
+                    Branch::Uniform,
+                    ptx.test(ptx.rem_by(turn, WARP_THREADS), Cmp::Eq, 0),
+                    || {
+                        let lane = ptx.rem_by(ptx.special(Special::Thread), WARP_THREADS);
+                        let place = self
+                            .for_lanes()
+                            .locate(ptx, ptx.min(ptx.mad(lane, step, tile), ptx.sub(count, 1)));
+                        places.set(ptx, &place);
+                        ptx.set(places.tiles_m, place.tiles_m);
+                        ptx.sync_warp();
+                    },
+                );
+                let (begin, end) = (ptx.copy(0), param(ptx, Param::Blocks));
+                let (planned, block) = (Some((places, turn)), ptx.variable("block", begin));
+                body(&Work {
+                    schedule: self,
+                    item: tile,
+                    tile,
+                    planned,
+                    begin,
+                    end,
+                    block,
+                });
+                ptx.increase(tile, step);
+                ptx.increase(turn, 1);
+            },
+        );
     }
 
     /// For a lone thread, or for lanes that each have a tile of their own.
@@ -107,7 +136,10 @@ let run = |[tile, begin, end]: [Reg<u32>; 3]| {
         let Self { plan, rank, tiling } = self;
         tiling.locate(ptx, tile, |Origin { row, column }| Origin {
             row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
-            column: ptx.mul(ptx.mad(column, plan.cluster_n, rank.n), self.tile_columns(ptx)),
+            column: ptx.mul(
+                ptx.mad(column, plan.cluster_n, rank.n),
+                self.tile_columns(ptx),
+            ),
         })
     }
 }
@@ -175,12 +207,12 @@ impl Work<'_> {
     /// Where this CTA's tile starts in the product.
     pub fn place(&self, ptx: &Ptx) -> Place {
         match self.planned {
- Some((places, lane)) => places.of_lane(ptx, lane),
- None => self.schedule.locate(ptx, self.tile),
-}
-}
+            Some((places, lane)) => places.of_lane(ptx, lane),
+            None => self.schedule.locate(ptx, self.tile),
+        }
+    }
 
-/// How many K blocks come before the last `count`.
+    /// How many K blocks come before the last `count`.
     pub fn blocks_before_last(&self, ptx: &Ptx, count: Reg<u32>) -> Reg<u32> {
         ptx.sub(ptx.max(ptx.sub(self.end, self.block), count), count)
     }

@@ -63,7 +63,8 @@ impl<'a> Summation<'a> {
         };
         if self.plan.step().is_some() {
             self.accumulators.clear(ptx);
-            run.place = (!self.plan.plans_ahead()).then(|| Place::variables(ptx, &self.plan.output, 0));
+            run.place =
+                (!self.plan.plans_ahead()).then(|| Place::variables(ptx, &self.plan.output, 0));
             let first = || {
                 self.ring.wait_until_full(ptx);
                 run.scales = self.preload(ptx, 0);

@@ -87,10 +87,12 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
         let is_first_warp = ptx.test(thread.warp, Cmp::Eq, consumer_warps);
         ptx.if_then("idle", Branch::Uniform, is_first_warp, || {
             match plan.plans_ahead() {
- true => produce(ptx, schedule(), ring),
- false => ptx.if_then("idle", Branch::Divergent, ptx.elect(), || produce(ptx, schedule().for_lanes(), ring)),
-}
-});
+                true => produce(ptx, schedule(), ring),
+                false => ptx.if_then("idle", Branch::Divergent, ptx.elect(), || {
+                    produce(ptx, schedule().for_lanes(), ring)
+                }),
+            }
+        });
         ptx.exit();
     });
     ptx.comment("Consumers: each warpgroup sums its own part of the tile.");
@@ -122,10 +124,13 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     );
     let ring = ring.producer(ptx);
     let alone = |body: &dyn Fn()| match plan.plans_ahead() {
- true => { ptx.if_then("loaded", Branch::Divergent, ptx.elect(), body); ptx.sync_warp(); }
- false => body(),
-};
-let load_tile = |work: &Work, place| {
+        true => {
+            ptx.if_then("loaded", Branch::Divergent, ptx.elect(), body);
+            ptx.sync_warp();
+        }
+        false => body(),
+    };
+    let load_tile = |work: &Work, place| {
         let [(of_a, a_is_streamed), (of_b, b_is_streamed)] =
             Side::BOTH.map(|side| strip(ptx, place, side));
         // A box that several CTAs prefetch at once costs more time than it saves.
@@ -152,11 +157,11 @@ let load_tile = |work: &Work, place| {
             });
         });
     };
-schedule.for_each_item(ptx, Branch::Divergent, |work| {
- let place = work.place(ptx);
- alone(&|| load_tile(work, place));
-});
-alone(&|| ring.drain(ptx));
+    schedule.for_each_item(ptx, Branch::Divergent, |work| {
+        let place = work.place(ptx);
+        alone(&|| load_tile(work, place));
+    });
+    alone(&|| ring.drain(ptx));
 }
 
 /// What a tile takes of an operand, and whether no other tile does: if all of the other operand's rows

@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use super::{Launch, Matrix, Problem, arguments};
 use crate::hardware::Machine;
 use crate::plan::{CopyPlan, Partition, Scheme, TiledPlan};
-use crate::{Choice, DType, KernelPlan, Major, Plan, Shape, Side};
+use crate::{Choice, DType, KernelPlan, Major, Plan, Side, Size};
 
 /// Each part of the workspace starts at a multiple of this, wherever the caller's memory does.
 const WORKSPACE_ALIGNMENT: u64 = 256;
@@ -13,9 +13,9 @@ const WORKSPACE_ALIGNMENT: u64 = 256;
 /// A problem with more pieces of work than a kernel can count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "a shape of {0} makes more than 2^31 pieces of work for this declaration; use a larger tile, or fewer splits"
+    "{0} makes more than 2^31 pieces of work for this declaration; use a larger tile, or fewer splits"
 )]
-pub struct TooLarge(pub Shape);
+pub struct TooLarge(pub Size);
 
 /// At most two copies, a clearing, the multiplication and a reduction. This is several kilobytes,
 /// so the caller provides it.
@@ -136,7 +136,7 @@ impl Job<'_> {
             return Ok(());
         }
         self.push_launches(workspace, inputs, launches)
-            .ok_or(TooLarge(self.problem.shape))
+            .ok_or(TooLarge(self.problem.size()))
     }
 
     fn push_launches<'w>(
@@ -148,8 +148,10 @@ impl Job<'_> {
         let (plan, partition, tiled) = (self.plan, &self.partition, self.plan.tiled(self.choice));
         let mut next = workspace;
         let [at_a, at_b, partials] = self.parts.map(|bytes| {
-            let start = next.next_multiple_of(WORKSPACE_ALIGNMENT);
-            next = start + bytes;
+            let start = next
+                .checked_next_multiple_of(WORKSPACE_ALIGNMENT)
+                .unwrap_or(next);
+            next = start.saturating_add(bytes);
             start
         });
 

@@ -12,6 +12,7 @@ mod partition;
 mod refusal;
 mod scales;
 mod select;
+mod shared;
 mod store;
 mod tiled;
 mod warps;
@@ -27,8 +28,9 @@ pub use params::{Param, ScaleParams};
 pub use partition::{Partition, Size};
 pub use scales::{ScalePlan, StagedScales};
 pub use select::Choice;
+pub use shared::{GROUP_BLOCKS, SharedMap};
 pub use store::{Chunk, StorePlan};
-pub use tiled::{GROUP_BLOCKS, Scheme, SharedMap, TiledPlan};
+pub use tiled::{Scheme, TiledPlan};
 pub use warps::Warps;
 
 use crate::ptx::ParamKind;

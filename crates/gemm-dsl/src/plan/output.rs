@@ -207,15 +207,38 @@ impl OutputPlan {
             (fixed, each) = (fixed + always, each + for_eight);
         }
         let room = (warps.idle + FREE_SCRATCH).checked_sub(fixed)?;
-        // ptxas overlaps the evaluations of several sums, which needs about as many registers again.
-        let most = (room.saturating_sub(FREE_SCRATCH))
+        // ptxas overlaps the evaluations of several sums, and the loads of several matrices.
+        let matrices = self
+            .inputs()
+            .iter()
+            .filter(|input| input.kind.is_matrix())
+            .count() as u32;
+        let complications = [
+            warps.slabs > 1,
+            matrices > 1,
+            expression.instructions() > 4,
+            is_swapped,
+            *is_gated,
+            expression.registers() > 3,
+            warps.mma_width < warps.width,
+        ];
+        let margin = FREE_SCRATCH
+            * (1 + matrices + 2 * complications.into_iter().map(u32::from).sum::<u32>());
+        let least = if matrices > 0 && room >= 3 * FREE_SCRATCH + each {
+            each
+        } else {
+            0
+        };
+        let most = room
+            .saturating_sub(margin)
+            .max(least)
             .checked_div(each)
             .unwrap_or(eights);
         match most {
- 0 => None,
- // Matrices load fastest four runs at a time.
- 4.. if most < eights => Some(most / 4 * 4),
- _ => Some(most.min(eights)),
-}
-}
+            0 => None,
+            // Matrices load fastest four runs at a time.
+            4.. if most < eights => Some(most / 4 * 4),
+            _ => Some(most.min(eights)),
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! How a shape is cut into items of work.
 
+use std::fmt;
+
 use super::{ReducePlan, Scheme, TiledPlan};
 use crate::hardware::Machine;
 use crate::{Batch, Shape};
@@ -21,6 +23,15 @@ pub struct Size {
     pub shape: Shape,
     /// The batches, or the experts.
     pub batches: u32,
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.batches {
+            1 => write!(f, "a shape of {}", self.shape),
+            batches => write!(f, "a shape of {} with {batches} batches", self.shape),
+        }
+    }
 }
 
 impl From<Shape> for Size {

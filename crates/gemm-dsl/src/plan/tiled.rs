@@ -2,10 +2,10 @@
 
 use super::warps::{Needs, Warps};
 use super::{
-    Arithmetic, Chunk, CopyPlan, OperandTile, OutputPlan, Param, Route, ScalePlan, StorePlan,
-    params,
+    Arithmetic, Chunk, CopyPlan, OperandTile, OutputPlan, Param, Route, ScalePlan, SharedMap,
+    StorePlan, params,
 };
-use crate::hardware::{MMA_ROWS, SHARED_BYTES, WARP_THREADS, WARPGROUP_THREADS};
+use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS};
 use crate::{Batch, Determinism, Precision, Resources, Side, Spec, Tile};
 
 /// A consumer frees a stage only once it has started on the next.
@@ -16,8 +16,6 @@ const MAX_AUTO_STAGES: u32 = 10;
 const ENOUGH_STAGES: u32 = 4;
 /// The period of the widest swizzle.
 const STAGE_ALIGNMENT: u32 = 1024;
-/// The runs of experts for which a grouped kernel notes where they start: one for each lane of a warp.
-pub const GROUP_BLOCKS: u32 = WARP_THREADS;
 
 /// How a kernel's sums reach the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,20 +80,6 @@ pub enum Misfit {
     },
 }
 
-/// Offsets in shared memory. The stages come first, and a cluster's partial sums later replace them.
-#[derive(Clone, Copy, Debug)]
-pub struct SharedMap {
-    pub stage_bytes: u32,
-    pub staging: u32,
-    /// The scales of the first stage, and the bytes to those of the next.
-    pub scales: u32,
-    pub scale_bytes: u32,
-    pub full_barriers: u32,
-    pub empty_barriers: u32,
-    pub group_table: u32,
-    pub total: u32,
-}
-
 /// A producer feeds a ring of stages, and the consumer warpgroups multiply from it.
 #[derive(Clone, Debug)]
 pub struct TiledPlan {
@@ -110,7 +94,7 @@ pub struct TiledPlan {
     pub(crate) scheme: Scheme,
     pub(crate) splits: Option<u32>,
     pub(crate) stages: u32,
-    
+
     /// Whether the tile has so few rows that its sums leave through shared memory, and not by TMA.
     pub(crate) is_skinny: bool,
     /// Whether `b` gives the wgmmas their rows and `a` their columns, as in every skinny kernel.
@@ -198,8 +182,8 @@ impl TiledPlan {
             decodes: routes.contains(&Route::Decoded),
 
             steps: arithmetic.step.map(|step| tile.k.div_ceil(step)),
-            batch_registers: match spec.batch {
- Batch::Single => 0, Batch::Strided => 4, Batch::Grouped => 8 },
+            output: &output,
+            scheme,
         })?;
 
         let could_store = !is_skinny && matches!(scheme, Scheme::Whole | Scheme::StreamK);
@@ -271,7 +255,8 @@ impl TiledPlan {
             cluster_n,
             scheme,
             splits,
-            stages, is_skinny,
+            stages,
+            is_skinny,
             is_swapped,
             narrows,
             a,
@@ -320,7 +305,9 @@ impl TiledPlan {
     /// Whether a consumer has registers for all of the epilogue's matrices while its wgmmas run.
     pub(crate) fn loads_matrices_ahead(&self) -> bool {
         let has_room = |store: &StorePlan| 8 * store.eights_at_once == self.warps.width;
-        self.output.has_matrices() && self.step().is_none() && self.store.as_ref().is_some_and(has_room)
+        self.output.has_matrices()
+            && self.step().is_none()
+            && self.store.as_ref().is_some_and(has_room)
     }
 
     /// Whether it finishes any sums itself, and not all through the reduce kernel.
@@ -400,44 +387,4 @@ impl TiledPlan {
 /// The padding spreads a warp's stores over the banks.
 fn shared_pitch(tile: Tile, is_swapped: bool) -> u32 {
     4 * (tile.n + if is_swapped { 4 } else { 8 })
-}
-
-impl SharedMap {
-    pub const BARRIER_BYTES: u32 = 8;
-
-    /// Each block of experts has its first row of tiles and its first row, and a count of all tiles follows.
-    pub const GROUP_ENTRY_BYTES: u32 = 8;
-
-    pub fn group_table_bytes(batch: Batch) -> u32 {
-        u32::from(batch == Batch::Grouped) * (GROUP_BLOCKS + 1) * Self::GROUP_ENTRY_BYTES
-    }
-
-    /// The map, or else the bytes that it would need.
-    fn new(
-        [stage_bytes, scale_bytes]: [u32; 2],
-        stages: u32,
-        sums_bytes: u32,
-        buffers: u32,
-        table_bytes: u32,
-    ) -> Result<Self, u64> {
-        let staging = (u64::from(stages) * u64::from(stage_bytes)).max(sums_bytes.into());
-        let scales = staging + u64::from(buffers * Chunk::BUFFER_BYTES);
-        let full_barriers = scales + u64::from(stages) * u64::from(scale_bytes);
-        let barriers = u64::from(stages) * u64::from(Self::BARRIER_BYTES);
-        let group_table = full_barriers + 2 * barriers;
-        let total = group_table + u64::from(table_bytes);
-        if total > SHARED_BYTES.into() {
-            return Err(total);
-        }
-        Ok(Self {
-            stage_bytes,
-            staging: staging as u32,
-            scales: scales as u32,
-            scale_bytes,
-            full_barriers: full_barriers as u32,
-            empty_barriers: (full_barriers + barriers) as u32,
-            group_table: group_table as u32,
-            total: total as u32,
-        })
-    }
 }

@@ -1,9 +1,9 @@
 //! How a CTA's threads and registers are shared out.
 
 use super::tiled::Misfit;
-use super::{OperandTile, ScalePlan, ScaleRole, TiledPlan};
+use super::{OperandTile, OutputPlan, ScalePlan, ScaleRole, Scheme, TiledPlan};
 use crate::hardware::{MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry};
-use crate::{Side, Tile};
+use crate::{Batch, Side, Tile};
 
 /// What a consumer needs beside its sums and deferred chunks, for ptxas not to spill.
 const CONSUMER_SCRATCH: u32 = 32;
@@ -37,8 +37,8 @@ pub struct Needs<'a> {
     pub decodes: bool,
     /// The steps of a K block, if sums are promoted.
     pub steps: Option<u32>,
-    /// What a consumer keeps of a tile's batch or group.
-    pub batch_registers: u32,
+    pub output: &'a OutputPlan,
+    pub scheme: Scheme,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +79,8 @@ impl Warps {
         let slabs = all_slabs / consumers;
 
         let sums = slabs * width / 2;
-        let limit = registers.consumer - CONSUMER_SCRATCH - decoder_registers(needs);
+        let limit =
+            registers.consumer - CONSUMER_SCRATCH - decoder_registers(needs) - final_margin(needs);
         // A thread has a quarter of the columns.
         let of_columns = needs
             .scales
@@ -99,11 +100,19 @@ impl Warps {
             needed(mma_width) <= limit && mma_width / 2 + CONSUMER_SCRATCH <= registers.at_entry
         };
         let widths = mma_widths(needs, width);
-        let mma_width = widths.iter().copied().find(fits).ok_or(Misfit::Registers {
-            tile,
-            needed: needed(widths[widths.len() - 1]),
-            limit,
-        })?;
+        let fitting = || widths.iter().copied().filter(fits);
+        let is_roomy = |&mma_width: &u32| {
+            needs.steps.is_none() || needed(mma_width) + output_margin(needs) <= limit
+        };
+        let mma_width =
+            fitting()
+                .find(is_roomy)
+                .or(fitting().next_back())
+                .ok_or(Misfit::Registers {
+                    tile,
+                    needed: needed(widths[widths.len() - 1]),
+                    limit,
+                })?;
 
         // It holds the scales of this step and of the next, and then their products.
         let (spare, held) = (
@@ -133,8 +142,8 @@ impl Warps {
             steps_at_once,
             registers,
             preloads_scales,
-            spare: (spare - (steps_at_once - 1) * each).saturating_sub(needs.batch_registers),
-            idle: (limit - sums).saturating_sub(needs.batch_registers),
+            spare: (spare - (steps_at_once - 1) * each).saturating_sub(batch_registers(needs)),
+            idle: (limit - sums).saturating_sub(batch_registers(needs)),
         })
     }
 }
@@ -148,6 +157,33 @@ fn promotion_margin(needs: &Needs, steps: u32, width: u32, column_scales: u32) -
     let reasons = (steps - 1).min(3) + u32::from(!width.is_multiple_of(64));
     let has_many_scales = reasons > 0 && column_scales > MOST_PRELOADED;
     8 * (reasons + u32::from(has_many_scales))
+}
+
+/// What a consumer keeps of a tile's batch or group.
+fn batch_registers(needs: &Needs) -> u32 {
+    match needs.output.batch {
+        Batch::Single => 0,
+        Batch::Strided => 4,
+        Batch::Grouped => 8,
+    }
+}
+
+/// What ptxas was seen to keep through the K loop for a batch or an epilogue.
+fn output_margin(needs: &Needs) -> u32 {
+    let output = needs.output;
+    let looks_up = output.batch == Batch::Grouped && needs.scheme != Scheme::Whole;
+    8 * (u32::from(output.batch != Batch::Single || output.epilogue.is_some())
+        + u32::from(looks_up))
+}
+
+/// That must also fit beside the final scales, where no promotion has left registers free for those.
+fn final_margin(needs: &Needs) -> u32 {
+    let has_final_scales = needs.scales.with_role(ScaleRole::Final).next().is_some();
+    if has_final_scales && needs.steps.is_none() && !needs.decodes {
+        2 * output_margin(needs).min(8)
+    } else {
+        0
+    }
 }
 
 /// A consumer that decodes holds two groups of fragments, and the bytes of a third. Three groups a
@@ -199,9 +235,10 @@ fn budget(needs: &Needs, all_slabs: u32, width: u32) -> (u32, u32, RegisterBudge
     // ptxas keeps the coordinates of every box in registers.
     let boxes: u32 = needs.operands.iter().map(|operand| operand.boxes()).sum();
     let has_room = all_slabs * width / 4 + CONSUMER_SCRATCH <= 232;
+    let is_busy = boxes > FEW_BOXES || needs.output.batch == Batch::Grouped;
     let (consumers, producer, consumer) = match all_slabs {
         3 => (3, 32, 160),
-        _ if needs.scales.warps > 0 || (boxes > FEW_BOXES && has_room) => (2, 40, 232),
+        _ if needs.scales.warps > 0 || (is_busy && has_room) => (2, 40, 232),
         _ => (2, 24, 240),
     };
     // Registers move only between whole warpgroups.

@@ -74,6 +74,33 @@ impl Spec {
         }
     }
 
+    /// Whether two columns of the product make one of the output.
+    pub fn is_gated(&self) -> bool {
+        self.epilogue.as_ref().is_some_and(|it| it.is_gated)
+    }
+
+    /// The output's columns, for `n` of the product.
+    pub fn output_columns(&self, n: u32) -> u32 {
+        if self.is_gated() { n / 2 } else { n }
+    }
+
+    /// Why no matrices can have this shape, if none can.
+    pub fn shape_fault(&self, shape: Shape) -> Option<String> {
+        let unpacked = Side::BOTH.into_iter().find_map(|side| {
+            let (operand, name) = (self.operand(side), side.name());
+            let (dimension, len) = if operand.is_mn_major { (side.of(["M", "N"]), side.rows(shape)) } else { ("K", shape.k) };
+            (!len.is_multiple_of(operand.dtype.packing()))
+                .then(|| format!("`{name}` packs two values in a byte, so {dimension} must be even, and it is {len}"))
+        });
+        let unpaired = || {
+            format!(
+                "the epilogue takes columns in pairs, so N must be even, and it is {}",
+                shape.n
+            )
+        };
+        unpacked.or_else(|| (self.is_gated() && !shape.n.is_multiple_of(2)).then(unpaired))
+    }
+
     /// The value of a key as a user would write it, unless it is the default.
     pub(crate) fn stated(&self, key: Key) -> Option<String> {
         match key {

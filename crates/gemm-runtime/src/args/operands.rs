@@ -39,7 +39,7 @@ impl Operands<'_> {
                 format!("{k}xN, since `a` is {}", size(a)),
             ));
         }
-        let is_gated = spec.epilogue.as_ref().is_some_and(|it| it.is_gated);
+        let is_gated = spec.is_gated();
         if is_gated && !n.is_multiple_of(2) {
             return Err(mismatch(
                 "b",

@@ -317,7 +317,17 @@ fn input_type(phrase: Phrase) -> Result<(InputKind, DType), Diagnostic> {
         Some((element, [inside @ .., last])) if last.text == ">" => element.part(0..inside.len()),
         _ => return Err(phrase.expected("a kind of input and its element type", help())),
     };
-    match TYPES.parse(element)? {
+    let or_help = |error: Diagnostic| {
+        if error.help.starts_with("use") {
+            Diagnostic {
+                help: help(),
+                ..error
+            }
+        } else {
+            error
+        }
+    };
+    match TYPES.parse(element).map_err(or_help)? {
         dtype if dtype == DType::E2m1 || kind == InputKind::Scalar && dtype != DType::F32 => {
             Err(phrase.error(format!("a `{name}` input cannot be {dtype}"), help()))
         }

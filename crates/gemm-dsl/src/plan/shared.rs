@@ -1,0 +1,62 @@
+//! The map of a CTA's shared memory.
+
+use super::Chunk;
+use crate::Batch;
+use crate::hardware::{SHARED_BYTES, WARP_THREADS};
+
+/// The runs of experts for which a grouped kernel notes where they start: one for each lane of a warp.
+pub const GROUP_BLOCKS: u32 = WARP_THREADS;
+
+/// Offsets in shared memory. The stages come first, and a cluster's partial sums later replace them.
+#[derive(Clone, Copy, Debug)]
+pub struct SharedMap {
+    pub stage_bytes: u32,
+    pub staging: u32,
+    /// The scales of the first stage, and the bytes to those of the next.
+    pub scales: u32,
+    pub scale_bytes: u32,
+    pub full_barriers: u32,
+    pub empty_barriers: u32,
+    pub group_table: u32,
+    pub total: u32,
+}
+
+impl SharedMap {
+    pub const BARRIER_BYTES: u32 = 8;
+
+    /// Each block of experts has its first row of tiles and its first row, and a count of all tiles follows.
+    pub const GROUP_ENTRY_BYTES: u32 = 8;
+
+    pub fn group_table_bytes(batch: Batch) -> u32 {
+        u32::from(batch == Batch::Grouped) * (GROUP_BLOCKS + 1) * Self::GROUP_ENTRY_BYTES
+    }
+
+    /// The map, or else the bytes that it would need.
+    pub(super) fn new(
+        [stage_bytes, scale_bytes]: [u32; 2],
+        stages: u32,
+        sums_bytes: u32,
+        buffers: u32,
+        table_bytes: u32,
+    ) -> Result<Self, u64> {
+        let staging = (u64::from(stages) * u64::from(stage_bytes)).max(sums_bytes.into());
+        let scales = staging + u64::from(buffers * Chunk::BUFFER_BYTES);
+        let full_barriers = scales + u64::from(stages) * u64::from(scale_bytes);
+        let barriers = u64::from(stages) * u64::from(Self::BARRIER_BYTES);
+        let group_table = full_barriers + 2 * barriers;
+        let total = group_table + u64::from(table_bytes);
+        if total > SHARED_BYTES.into() {
+            return Err(total);
+        }
+        Ok(Self {
+            stage_bytes,
+            staging: staging as u32,
+            scales: scales as u32,
+            scale_bytes,
+            full_barriers: full_barriers as u32,
+            empty_barriers: (full_barriers + barriers) as u32,
+            group_table: group_table as u32,
+            total: total as u32,
+        })
+    }
+}
