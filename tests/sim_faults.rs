@@ -191,7 +191,7 @@ fn the_unbroken_kernels_pass() {
 fn a_store_without_its_bounds_check() {
     // Until its first tile is summed, a warp aims past the output, and the check skips the store.
     // TMA would clip that store anyway, but it cannot clip one that starts before the output.
-    let aimed_before = kernel().replace("%tile_row, 0x7fffffff", "%out_row, -16");
+    let aimed_before = kernel().replace("%tile_row, 0x7fffffff", "%tile_row, -16");
     aimed_before.run(0).unwrap();
     aimed_before
         .remove("bra.uni $stored")
