@@ -124,6 +124,11 @@ impl HostMemory {
         each_variant!(self, elements => { is_poison(&elements[index]) })
     }
 
+    /// Counts from the start of `range`.
+    pub(crate) fn first_poison(&self, range: Range<usize>) -> Option<usize> {
+        each_variant!(self, elements => { elements[range].iter().position(is_poison) })
+    }
+
     /// Replaces an element with a value that its type has, or one next to it.
     ///
     /// # Panics

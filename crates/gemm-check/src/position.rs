@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use crate::batches::groups;
 use crate::error::CheckError;
 use crate::input::Inputs;
 use crate::matrix::Matrix;
+use crate::memory::HostMemory;
 use crate::tolerance::Sum;
 
 /// An element of an output.
@@ -71,6 +74,17 @@ impl Inputs {
         self.out.batch(at.batch).index(at.row, at.col)
     }
 
+    /// The first element of each product that is still poison in `out`, if there is one.
+    pub(crate) fn unwritten(&self, out: &HostMemory) -> Result<Vec<Position>, CheckError> {
+        let first = |Product { batch, rows, .. }| {
+            rows.into_par_iter().find_map_first(|row| {
+                let col = out.first_poison(self.out.batch(batch).line(row))?;
+                Some(Position { batch, row, col })
+            })
+        };
+        Ok(self.products()?.into_iter().filter_map(first).collect())
+    }
+
     /// At least `count` elements that a launch writes, if it writes any. They run from edge to edge
     /// of every batch or group, and some may be the same.
     pub fn sample(&self, count: usize) -> Result<Vec<Position>, CheckError> {
@@ -91,5 +105,28 @@ impl Inputs {
             })
         };
         Ok(products.into_iter().flat_map(spots).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Case, Shape};
+
+    #[test]
+    fn one_unwritten_element_is_found_and_padding_is_not() {
+        let spec = "precision: bf16, batch: strided".parse().unwrap();
+        let case = Case::new(Shape { m: 3, n: 5, k: 2 }).batches(2);
+        let inputs = Inputs::of(&spec, &case).unwrap();
+        let mut out = inputs.blank_output().unwrap();
+        let at = |index: usize| Position {
+            batch: index / 15,
+            row: index / 5 % 3,
+            col: index % 5,
+        };
+        for index in (0..30).filter(|&index| index != 23) {
+            out.set(inputs.out_index(at(index)), 1.0);
+        }
+        assert_eq!(inputs.unwritten(&out).unwrap(), [at(23)]);
     }
 }

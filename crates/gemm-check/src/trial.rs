@@ -78,12 +78,14 @@ impl Trial {
         self.judge(runs.collect(), self.tolerance(kernel), reference)
     }
 
-    /// Checks about `count` elements of every part of the output, and everything around it.
+    /// Checks about `count` elements of every part of the output, that all others were written, and
+    /// everything around it.
     pub fn check_sample(&self, kernel: &Kernel, count: usize) -> Result<Outcome, CheckError> {
         let out = self.output(kernel)?;
+        let positions = [self.host.sample(count)?, self.host.unwritten(&out)?].concat();
         let sample = self
             .host
-            .expect_within(self.tolerance(kernel), &self.host.sample(count)?)?;
+            .expect_within(self.tolerance(kernel), &positions)?;
         sample.judge_memory(&out, self.hash(&out)?)
     }
 
