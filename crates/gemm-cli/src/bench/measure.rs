@@ -5,7 +5,8 @@ use gemm_check::{Data, Trial};
 use gemm_dsl::Batch;
 use gemm_runtime::{Device, Kernel, Spec};
 
-use super::race::{Contender, Rounds, race};
+use super::method::Method;
+use super::race::{Contender, alone, race};
 use super::roofline::limiting_bytes;
 use super::timing::{DenseTiming, Measurement, Peer, PeerTiming, Timing};
 use super::work::{SEED, Work};
@@ -14,23 +15,12 @@ use crate::check::DATA;
 use crate::cuda::{Capability, CublasLt, Matmul, Recipe, capturable_device};
 use crate::output::{cause, note};
 use crate::programs::Programs;
-use crate::size::{Batches, Problem};
+use crate::size::Problem;
 
-/// Batches with more weights than this are checked on a sample, since the full reference widens
-/// every weight to f64.
-const MAX_FULLY_CHECKED_WEIGHTS: f64 = 1e8;
 const SAMPLED_ELEMENTS: usize = 8192;
 /// Up to this M a launch is so short that its overlap with the one before is much of its speed.
 const MAX_DECODE_ROWS: u32 = 64;
 const PEER_ALGORITHMS: u8 = 8;
-const PEER_TRIALS: Rounds = Rounds {
-    warm_up: 1,
-    timed: 5,
-};
-const FINAL: Rounds = Rounds {
-    warm_up: 6,
-    timed: 24,
-};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Checking {
@@ -43,6 +33,7 @@ pub struct Track {
     pub device: Device,
     pub cublas: CublasLt,
     pub capability: Capability,
+    method: Method,
 }
 
 /// The contenders of one race, and the memory that their graphs use.
@@ -75,6 +66,10 @@ struct Peers {
 
 impl Track {
     pub fn open() -> Result<Self> {
+        Self::with_method(Method::FULL)
+    }
+
+    pub fn with_method(method: Method) -> Result<Self> {
         let device = capturable_device().context("`gemm bench` needs a GPU")?;
         let stream = device.stream().context("the device has no stream")?;
         let (major, minor) = stream.context().compute_capability()?;
@@ -82,6 +77,7 @@ impl Track {
             cublas: CublasLt::new(stream)?,
             capability: Capability(major, minor),
             device,
+            method,
         })
     }
 
@@ -110,11 +106,12 @@ impl Track {
         let mut field = Field::default();
         let enter = |entry: Result<_>| self.enter(&mut field, entry?, checking);
         let lanes = Vec::from_iter(standing.into_iter().map(enter));
-        let times_us = race(
-            self.cublas.stream(),
-            &Vec::from_iter(&field.contenders),
-            FINAL,
-        )?;
+        let (stream, contenders) = (self.cublas.stream(), Vec::from_iter(&field.contenders));
+        let times_us = if self.method.is_alone {
+            alone(stream, &contenders)?
+        } else {
+            race(stream, &contenders, self.method.final_race)?
+        };
         let measure = |(lanes, &entry): (Result<Lanes>, _)| {
             Ok(lanes?.measurement(entry, self.capability, &times_us))
         };
@@ -137,12 +134,13 @@ impl Track {
                 .map(|(place, entry)| (place, entry.0))
                 .unzip();
             let problem = work.problems[0];
+            let is_sampled = self.method.samples(problem);
             // The graph's own result is a sample on normal data.
-            if kernels.is_empty() || (is_sampled(problem) && data == Data::Normal) {
+            if kernels.is_empty() || (is_sampled && data == Data::Normal) {
                 continue;
             }
             let trial = Trial::of(&self.device, work.inputs(problem, data, 0)?)?;
-            let verdicts = if is_sampled(problem) {
+            let verdicts = if is_sampled {
                 let check = |kernel: &&Kernel| trial.check_sample(kernel, SAMPLED_ELEMENTS);
                 kernels.iter().map(check).collect()
             } else {
@@ -280,7 +278,7 @@ impl Track {
         let times_us = race(
             self.cublas.stream(),
             &Vec::from_iter(&candidates),
-            PEER_TRIALS,
+            self.method.peer_trials,
         )?;
         let fastest = (0..candidates.len()).min_by(|&x, &y| times_us[x].total_cmp(&times_us[y]));
         let tuned = fastest
@@ -295,7 +293,12 @@ impl Track {
         let known = field.workloads.iter().position(|(known, _)| known == work);
         let index = known.unwrap_or(field.workloads.len());
         if known.is_none() {
-            let workload = Workload::new(&self.device, self.cublas.stream(), work)?;
+            let workload = Workload::new(
+                &self.device,
+                self.cublas.stream(),
+                work,
+                self.method.graph_us,
+            )?;
             field.workloads.push((work.clone(), workload));
         }
         Ok(&mut field.workloads[index].1)
@@ -338,10 +341,4 @@ impl Lanes {
             peer: self.peer.map(peer_timing).map_err(|error| cause(&error)),
         }
     }
-}
-
-fn is_sampled(problem: Problem) -> bool {
-    let sides = [problem.size().batches, problem.shape.n, problem.shape.k];
-    let weights: f64 = sides.map(f64::from).iter().product();
-    problem.batches != Batches::Single && weights > MAX_FULLY_CHECKED_WEIGHTS
 }

@@ -1,6 +1,8 @@
 //! `gemm bench`.
 
+mod layers;
 pub mod measure;
+mod method;
 mod race;
 mod report;
 pub mod roofline;
@@ -19,9 +21,11 @@ use gemm_dsl::Shape;
 use gemm_runtime::Kernel;
 use rayon::prelude::*;
 
+use self::layers::Layer;
 use self::measure::{Checking, Entry, Track};
+use self::method::Method;
 use self::report::{Row, table_heading};
-use self::suite::Floor;
+use self::suite::{Marks, Target};
 use self::timing::Measurement;
 use self::work::SEED;
 use crate::arch::ArchOption;
@@ -59,6 +63,9 @@ pub struct Bench {
     /// Time without checking the results first
     #[arg(long)]
     no_check: bool,
+    /// Time each contender alone, for a second at a time, so that the GPU is at its power limit
+    #[arg(long)]
+    alone: bool,
 }
 
 /// The declarations that race at one shape.
@@ -66,7 +73,8 @@ struct Heat<'a> {
     declarations: Vec<&'a str>,
     shape: Shape,
     batches: BatchOptions,
-    floor: Option<Floor>,
+    marks: Marks,
+    layer: Option<Layer>,
 }
 
 /// Each declaration's kernel, or why it has none.
@@ -96,7 +104,9 @@ impl Bench {
                 .check_use(specs.values().flatten().map(|spec| &spec.builds().spec))?;
         }
 
-        let track = Track::open()?;
+        let mut method = self.suite.as_deref().map_or(Method::FULL, suite::method);
+        method.is_alone = self.alone;
+        let track = Track::with_method(method)?;
         let device = track.device.to_string();
         let banner = format!(
             "device: {device}\npeer: cuBLASLt {}",
@@ -130,12 +140,18 @@ impl Bench {
                 .zip(self.run(&track, heat, &kernels))
             {
                 let kernel = kernels[declaration].as_ref().ok();
+                let is_marked = !self.alone && has_floors(&track, kernel);
                 let row = Row {
                     declaration,
                     problem,
                     device: &device,
                     arch: kernel.map(|kernel| kernel.plan().arch),
-                    floor: heat.floor.filter(|_| has_floors(&track, kernel)),
+                    marks: if is_marked {
+                        heat.marks
+                    } else {
+                        Marks::default()
+                    },
+                    layer: heat.layer,
                     result,
                 };
                 rows += 1;
@@ -166,20 +182,23 @@ impl Bench {
                 declarations: declarations(),
                 shape,
                 batches: self.batches.clone(),
-                floor: None,
+                marks: Marks::default(),
+                layer: None,
             };
             return Ok(self.shapes.iter().map(heat).collect());
         };
-        let heat = |target: suite::Target| Heat {
-            declarations: vec![target.declaration],
-            shape: target.shape,
+        let heat = |targets: &[Target]| Heat {
+            declarations: targets.iter().map(|it| it.declaration).collect(),
+            shape: targets[0].shape,
             batches: BatchOptions {
-                batches: target.batches,
+                batches: targets[0].batches,
                 groups: Vec::new(),
             },
-            floor: target.floor,
+            marks: targets[0].marks,
+            layer: targets[0].layer,
         };
-        Ok(suite::targets(suite)?.into_iter().map(heat).collect())
+        let targets = suite::targets(suite)?;
+        Ok(targets.chunk_by(Target::races_with).map(heat).collect())
     }
 
     /// The problem and the result of each of the heat's declarations.

@@ -10,6 +10,15 @@ use cudarc::driver::{CudaGraph, CudaStream};
 
 use crate::cuda::elapsed_us;
 
+/// Enough to learn about how long a graph takes.
+pub const CALIBRATION: Rounds = Rounds {
+    warm_up: 1,
+    timed: 1,
+};
+/// The card's clock has settled at its power limit well before half of this has passed.
+const ALONE_US: f64 = 1e6;
+const MAX_ALONE_REPLAYS: usize = 10_000;
+
 /// A graph of back-to-back launches. The memory that they use must outlive it.
 pub struct Contender {
     graph: CudaGraph,
@@ -43,7 +52,7 @@ impl Contender {
 }
 
 /// How many times each contender is replayed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rounds {
     pub warm_up: usize,
     pub timed: usize,
@@ -70,6 +79,28 @@ pub fn race(stream: &CudaStream, contenders: &[&Contender], rounds: Rounds) -> R
         times_us[*index].push(replay_us / contenders[*index].launches as f64);
     }
     Ok(times_us.into_iter().map(median).collect())
+}
+
+/// As [`race`], but each contender has the GPU to itself for two long turns, and so runs at the clock
+/// that its own power allows. The second turns are in reverse order, which cancels a drift.
+pub fn alone(stream: &CudaStream, contenders: &[&Contender]) -> Result<Vec<f64>> {
+    let estimates_us = race(stream, contenders, CALIBRATION)?;
+    let mut times_us = vec![Vec::new(); contenders.len()];
+    for index in (0..contenders.len()).chain((0..contenders.len()).rev()) {
+        let contender = contenders[index];
+        let turn = long_turn(estimates_us[index] * contender.launches as f64);
+        times_us[index].extend(race(stream, &[contender], turn)?);
+    }
+    Ok(times_us.into_iter().map(median).collect())
+}
+
+/// Only its second half is timed.
+fn long_turn(replay_us: f64) -> Rounds {
+    let replays = ((ALONE_US / replay_us) as usize).clamp(2, MAX_ALONE_REPLAYS);
+    Rounds {
+        warm_up: replays / 2,
+        timed: replays / 2,
+    }
 }
 
 /// Everyone runs once a round, and follows each of the others about equally often, because a
@@ -149,6 +180,15 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_turn_alone_lasts_a_second_and_always_times_something() {
+        for (replay_us, half) in [(4000.0, 125), (3e6, 1), (0.0, 5000)] {
+            let Rounds { warm_up, timed } = long_turn(replay_us);
+            assert_eq!([warm_up, timed], [half; 2]);
+        }
+        assert_eq!(running_order(1, 250), [0; 250]);
     }
 
     #[test]

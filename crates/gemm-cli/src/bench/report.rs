@@ -4,8 +4,9 @@ use anyhow::Result;
 use gemm_dsl::Arch;
 use serde::Serialize;
 
+use super::layers::Layer;
 use super::roofline::flops;
-use super::suite::Floor;
+use super::suite::{Floor, Marks};
 use super::timing::{DenseTiming, Measurement, PeerTiming, Timing};
 use crate::arch::{build_in_words, portable_name};
 use crate::size::{Batches, Problem};
@@ -29,7 +30,8 @@ pub struct Row<'a> {
     pub device: &'a str,
     /// Of the build that was loaded, if one was.
     pub arch: Option<Arch>,
-    pub floor: Option<Floor>,
+    pub marks: Marks,
+    pub layer: Option<Layer>,
     /// The timing, or why there is none.
     pub result: Result<Measurement, String>,
 }
@@ -50,7 +52,9 @@ struct Json<'a> {
     #[serde(flatten)]
     peer: Option<PeerTiming>,
     #[serde(flatten)]
-    floor: Option<Floor>,
+    marks: Marks,
+    #[serde(flatten)]
+    layer: Option<Layer>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a String>,
 }
@@ -76,7 +80,8 @@ impl Row<'_> {
             arch: self.arch.and_then(portable_name),
             ours: self.ours(),
             peer: self.peer().ok(),
-            floor: self.floor,
+            marks: self.marks,
+            layer: self.layer,
             error: self.error(),
         })?)
     }
@@ -132,8 +137,9 @@ impl Row<'_> {
         );
         let why = self.error().map(|why| why.replace('\n', "\n    "));
         let build = self.arch.and_then(build_in_words);
+        let layer = self.layer.map(|it| format!("{}: {}", it.model, it.name));
         Vec::from_iter(
-            [Some(line), build, batches, dense, why]
+            [Some(line), layer, build, batches, dense, why]
                 .into_iter()
                 .flatten(),
         )
@@ -143,7 +149,7 @@ impl Row<'_> {
     /// The floor and whether it is met, if its figure was measured.
     fn verdict(&self) -> Option<String> {
         let ours = self.ours()?;
-        let (figure, least, measure) = match self.floor? {
+        let (figure, least, measure) = match self.marks.floor? {
             Floor::VsPeer(least) => (self.peer().ok()?.peer_us / ours.ours_us, least, ""),
             Floor::VsDense(least) => (ours.dense?.vs_dense, least, " dense"),
             Floor::TbPerS(least) => (ours.tb_per_s?, least, " TB/s"),
@@ -190,7 +196,11 @@ mod tests {
             problem: Problem::single("1000x2000x500".parse().unwrap()),
             device: "GPU",
             arch: Some(Arch::Sm90a),
-            floor: floor.map(Floor::VsPeer),
+            marks: Marks {
+                floor: floor.map(Floor::VsPeer),
+                ..Marks::default()
+            },
+            layer: None,
             result: Ok(Measurement { ours, peer }),
         }
     }
@@ -212,6 +222,19 @@ mod tests {
             row.json().unwrap(),
             format!(r#"{JSON_START},"floor":1.1,"error":"refused"}}"#)
         );
+    }
+
+    #[test]
+    fn a_suite_adds_its_marks_and_its_layer() {
+        let mut row = row(Some(1.1), OURS, Ok(PEER));
+        (row.marks.goal, row.marks.deepgemm) = (Some(1.2), Some(1.15));
+        row.layer = Some(Layer {
+            model: "GPT-2",
+            name: "up",
+        });
+        let end = r#""floor":1.1,"goal":1.2,"deepgemm":1.15,"model":"GPT-2","layer":"up"}"#;
+        assert!(row.json().unwrap().ends_with(end));
+        assert!(words(&row).ends_with("precision: bf16 GPT-2: up"));
     }
 
     #[test]
@@ -273,7 +296,7 @@ mod tests {
             ends: &[100, 100, 500],
             is_seeded: true,
         };
-        row.floor = Some(Floor::VsDense(0.85));
+        row.marks.floor = Some(Floor::VsDense(0.85));
         let (json, text) = (row.json().unwrap(), words(&row));
         assert!(
             json.contains(r#""batches":3,"groups":[100,0,400],"#),
@@ -291,7 +314,7 @@ mod tests {
             text.contains("seeded uneven groups of 0 to 400 rows, 500 in all 0.900 of the rate"),
             "{text}"
         );
-        row.floor = Some(Floor::TbPerS(2.4));
+        row.marks.floor = Some(Floor::TbPerS(2.4));
         assert!(words(&row).contains("2.40 TB/s MISSED"));
     }
 

@@ -1,10 +1,22 @@
-//! The named suites of `suites.tsv`.
+//! The named suites: those of `suites.tsv`, and the real layers.
 
 use anyhow::{Context, Result, bail, ensure};
 use gemm_dsl::Shape;
 use serde::Serialize;
 
+use super::layers::{self, Layer};
+use super::method::Method;
+
 const SUITES: &str = include_str!("../../suites.tsv");
+const LAYERS: &str = "layers";
+const SURVEYS: [&str; 6] = [
+    "weights",
+    "wide",
+    "portable",
+    "epilogues",
+    "invariance",
+    LAYERS,
+];
 
 /// A declaration, a size, and the least speed that we accept.
 pub struct Target {
@@ -12,7 +24,19 @@ pub struct Target {
     pub declaration: &'static str,
     pub shape: Shape,
     pub batches: Option<u32>,
+    pub marks: Marks,
+    pub layer: Option<Layer>,
+}
+
+/// What a row's speed on an H100 is compared with.
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Marks {
+    #[serde(flatten)]
     pub floor: Option<Floor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deepgemm: Option<f64>,
 }
 
 /// A least speed, in the measure that suits its row.
@@ -24,6 +48,22 @@ pub enum Floor {
     VsDense(f64),
     #[serde(rename = "floor_tb_per_s")]
     TbPerS(f64),
+}
+
+impl Target {
+    /// Marks hold for a race with the peers only: any other rival would move the clock.
+    pub fn races_with(&self, other: &Self) -> bool {
+        (self.shape, self.batches) == (other.shape, other.batches)
+            && [self.marks, other.marks] == [Marks::default(); 2]
+    }
+}
+
+pub fn method(suite: &str) -> Method {
+    if SURVEYS.iter().any(|it| it.eq_ignore_ascii_case(suite)) {
+        Method::SURVEY
+    } else {
+        Method::SUITE
+    }
 }
 
 pub fn targets(suite: &str) -> Result<Vec<Target>> {
@@ -41,8 +81,16 @@ pub fn targets(suite: &str) -> Result<Vec<Target>> {
 
 fn all_targets() -> Result<Vec<Target>> {
     let rows = SUITES.lines().filter(|line| !line.starts_with('#')).skip(1);
-    rows.map(|row| parse(row).with_context(|| format!("bad row in suites.tsv: {row}")))
-        .collect()
+    let rows = rows.map(|row| parse(row).with_context(|| format!("bad row in suites.tsv: {row}")));
+    let layers = layers::shapes().map(|(layer, shape)| Target {
+        suite: LAYERS,
+        declaration: layers::DECLARATION,
+        shape,
+        batches: None,
+        marks: Marks::default(),
+        layer: Some(layer),
+    });
+    rows.chain(layers.map(Ok)).collect()
 }
 
 fn parse(row: &'static str) -> Result<Target> {
@@ -52,8 +100,8 @@ fn parse(row: &'static str) -> Result<Target> {
         declaration,
         shape,
         floor,
-        _goal,
-        _deepgemm,
+        goal,
+        deepgemm,
         ref batches @ ..,
     ] = columns[..]
     else {
@@ -66,12 +114,18 @@ fn parse(row: &'static str) -> Result<Target> {
         Some((rate, "TB/s")) => Some(Floor::TbPerS(rate.parse()?)),
         Some((_, measure)) => bail!("`{measure}` is no measure"),
     };
+    let ratio = |text: &str| (text != "-").then(|| text.parse()).transpose();
     Ok(Target {
         suite,
         declaration,
         shape: shape.parse()?,
         batches: batches.first().map(|count| count.parse()).transpose()?,
-        floor,
+        marks: Marks {
+            floor,
+            goal: ratio(goal)?,
+            deepgemm: ratio(deepgemm)?,
+        },
+        layer: None,
     })
 }
 
@@ -84,7 +138,7 @@ mod tests {
         let large = targets("large").unwrap();
         assert_eq!(large.len(), 9);
         assert_eq!(
-            (large[3].shape, large[3].floor),
+            (large[3].shape, large[3].marks.floor),
             (
                 Shape {
                     m: 8192,
@@ -100,10 +154,41 @@ mod tests {
     }
 
     #[test]
+    fn only_rows_without_floors_share_a_race() {
+        for (suite, rows, races) in [
+            ("types", 4, 4),
+            ("batched", 6, 6),
+            ("tiles", 10, 1),
+            ("epilogues", 15, 3),
+            ("layers", 168, 168),
+        ] {
+            let targets = targets(suite).unwrap();
+            let counts = (targets.len(), targets.chunk_by(Target::races_with).count());
+            assert_eq!(counts, (rows, races), "{suite}");
+        }
+    }
+
+    #[test]
+    fn surveys_have_no_floors_and_their_declarations_parse() {
+        for suite in SURVEYS {
+            let mut targets = targets(suite).unwrap();
+            assert!(targets.iter().all(|it| it.marks.floor.is_none()), "{suite}");
+            targets.sort_by_key(|it| it.declaration);
+            targets.dedup_by_key(|it| it.declaration);
+            for Target { declaration, .. } in targets {
+                assert!(
+                    declaration.parse::<gemm_runtime::Spec>().is_ok(),
+                    "{declaration}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn the_batched_suite_has_counts_and_floors_in_three_measures() {
         let batched = targets("batched").unwrap();
         assert_eq!(
-            Vec::from_iter(batched.iter().filter_map(|it| it.floor)),
+            Vec::from_iter(batched.iter().filter_map(|it| it.marks.floor)),
             [
                 Floor::VsDense(0.85),
                 Floor::TbPerS(2.4),

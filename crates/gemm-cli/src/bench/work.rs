@@ -129,6 +129,17 @@ impl Work {
             _ => sets.min(MAX_INPUT_SETS / self.problems.len()).max(1),
         }
     }
+
+    /// How many of those are generated. The rest repeat the last, since a cache goes by addresses.
+    /// Scales need two, or a peer that kept reading one set's would pass its check.
+    pub fn distinct_sets(&self) -> usize {
+        let has_scales = self
+            .signature()
+            .scaling
+            .iter()
+            .any(|it| it.dtype().is_some());
+        self.input_sets().min(1 + usize::from(has_scales))
+    }
 }
 
 #[cfg(test)]
@@ -179,6 +190,17 @@ mod tests {
                 "{precision} at {shape}"
             );
         }
+    }
+
+    #[test]
+    fn a_second_set_is_generated_only_for_scales_that_rotate() {
+        let distinct = |precision, groups| work(precision, "256x4096x7168", groups).distinct_sets();
+        assert_eq!(distinct("bf16", &[]), 1);
+        assert_eq!(distinct(BLOCKS, &[]), 2);
+        assert_eq!(
+            distinct("e4m3, scaling: rowwise, batch: grouped", &[8; 32]),
+            1
+        );
     }
 
     #[test]

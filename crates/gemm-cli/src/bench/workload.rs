@@ -7,9 +7,8 @@ use cudarc::driver::{CudaStream, CudaView};
 use gemm_check::{DType, Data, DeviceMemory, Frame, HostMemory, Inputs, Sample, Side, Signature};
 use gemm_dsl::epilogue::InputKind;
 use gemm_runtime::{Buffer, Device, Kernel};
-use rayon::prelude::*;
 
-use super::race::{Contender, Rounds, race};
+use super::race::{CALIBRATION, Contender, race};
 use super::spots::Spot;
 use super::work::Work;
 use crate::cuda::{CublasLt, Input, Layout, Matmul, Recipe, memory_bytes, with_memory_bytes_mut};
@@ -17,13 +16,9 @@ use crate::size::Problem;
 
 /// Keeps a small K, with many input sets, from filling the GPU with outputs.
 const ROTATING_OUTPUT_BYTES: usize = 1 << 30;
-const GRAPH_US: f64 = 4000.0;
-const CALIBRATION: Rounds = Rounds {
-    warm_up: 1,
-    timed: 1,
-};
-/// The elements of our graph's result that are checked, for each batch and at most.
+/// The elements of our graph's result that are checked, for each batch, at least and at most.
 const SAMPLED_PER_BATCH: usize = 32;
+const MIN_SAMPLED: usize = 256;
 const MAX_SAMPLED: usize = 2048;
 
 /// Something that can multiply a workload's matrices.
@@ -46,6 +41,7 @@ pub struct Workload {
     stream: Arc<CudaStream>,
     signature: Signature,
     sets: usize,
+    graph_us: f64,
     parts: Vec<Part>,
     /// The last serves new launches. Graphs that were captured earlier still use the others.
     workspaces: Vec<Buffer<u8>>,
@@ -65,20 +61,27 @@ struct Part {
 }
 
 impl Workload {
-    pub fn new(device: &Device, stream: &Arc<CudaStream>, work: &Work) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        stream: &Arc<CudaStream>,
+        work: &Work,
+        graph_us: f64,
+    ) -> Result<Self> {
         let sets = work.input_sets();
         let part = |(index, &problem): (usize, &Problem)| {
             let generate = |set| work.inputs(problem, Data::Normal, (index * sets + set) as u64);
-            let inputs: Vec<_> = (0..sets)
-                .into_par_iter()
+            let distinct = (0..work.distinct_sets())
                 .map(generate)
-                .collect::<Result<_>>()?;
+                .collect::<Result<Vec<_>>>()?;
+            let inputs =
+                Vec::from_iter((0..sets).map(|set| &distinct[set.min(distinct.len() - 1)]));
             Part::new(device, work.signature(), problem.shape.k, &inputs)
         };
         Ok(Self {
             stream: stream.clone(),
             signature: work.signature(),
             sets,
+            graph_us,
             parts: work
                 .problems
                 .iter()
@@ -138,7 +141,7 @@ impl Workload {
                 let pass_us = race(&stream, &[&pass], CALIBRATION)?[0].max(1.0) * sets as f64;
                 *self
                     .launches_per_graph
-                    .insert(sets * (GRAPH_US / pass_us).ceil() as usize)
+                    .insert(sets * (self.graph_us / pass_us).ceil() as usize)
             }
         };
         Contender::capture(&stream, launches, |turn| self.launch(entrant, turn))
@@ -219,14 +222,14 @@ impl Workload {
 
 impl Part {
     /// Takes at least one set of inputs.
-    fn new(device: &Device, signature: Signature, k: u32, sets: &[Inputs]) -> Result<Self> {
-        let first = &sets[0];
+    fn new(device: &Device, signature: Signature, k: u32, sets: &[&Inputs]) -> Result<Self> {
+        let first = sets[0];
         let (dtype, len) = (first.out_type, first.out.end());
         let copies = output_copies(len.saturating_mul(dtype.bytes() as usize), sets.len());
         let outputs = (0..copies).map(|_| DeviceMemory::zeros(device, dtype, len));
         let mut inputs = first.epilogue.iter().flat_map(|it| &it.inputs);
         let old_output = inputs.find(|it| it.declared.kind == InputKind::Out);
-        let sampled = MAX_SAMPLED.min(SAMPLED_PER_BATCH * first.products()?.len());
+        let sampled = (SAMPLED_PER_BATCH * first.products()?.len()).clamp(MIN_SAMPLED, MAX_SAMPLED);
         Ok(Self {
             inputs: sets
                 .iter()

@@ -11,13 +11,14 @@ fn it_needs_a_gpu() {
     ] {
         sandbox.fails(&["bench", "--suite", suite, "--json"], &["needs a GPU"]);
     }
+    sandbox.fails(&["bench", "--suite=sustained", "--alone"], &["needs a GPU"]);
 }
 
 #[test]
 fn an_unknown_suite_lists_the_known_ones() {
     Sandbox::new().fails(
         &["bench", "--suite", "huge"],
-        &["no suite `huge`", "large, mid, decode"],
+        &["no suite `huge`", "large, mid, decode", "layers"],
     );
 }
 
