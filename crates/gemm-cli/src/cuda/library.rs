@@ -24,6 +24,17 @@ type SetAttribute = unsafe extern "C" fn(
     usize,
 ) -> sys::cublasStatus_t;
 
+const CREATE_LAYOUT: &str = "cublasLtMatrixLayoutCreate";
+
+/// Likewise, with the element type as a number.
+type CreateLayout = unsafe extern "C" fn(
+    *mut sys::cublasLtMatrixLayout_t,
+    u32,
+    u64,
+    u64,
+    i64,
+) -> sys::cublasStatus_t;
+
 /// The functions that this program calls. cudarc panics on one that is missing.
 const SYMBOLS: [&str; 14] = [
     "cublasLtCreate",
@@ -37,7 +48,7 @@ const SYMBOLS: [&str; 14] = [
     "cublasLtMatmulPreferenceCreate",
     "cublasLtMatmulPreferenceDestroy",
     "cublasLtMatmulPreferenceSetAttribute",
-    "cublasLtMatrixLayoutCreate",
+    CREATE_LAYOUT,
     "cublasLtMatrixLayoutDestroy",
     "cublasLtMatrixLayoutSetAttribute",
 ];
@@ -105,6 +116,24 @@ impl CublasLt {
         }
         .result()
         .with_context(|| format!("{SET_ATTRIBUTE} of {setting:?}"))
+    }
+
+    pub(super) fn create_layout(
+        &self,
+        element: u32,
+        rows: u64,
+        cols: u64,
+        pitch: i64,
+    ) -> Result<Owned<sys::cublasLtMatrixLayout_t>> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the type is the function's, and it writes only `raw`. If it succeeds, that is a
+        // new layout, and this is its destructor.
+        unsafe {
+            let create = self.library.get::<CreateLayout>(CREATE_LAYOUT)?;
+            let status = create(&raw mut raw, element, rows, cols, pitch);
+            status.result().context(CREATE_LAYOUT)?;
+            Ok(Owned::new(raw, result::destroy_matrix_layout))
+        }
     }
 
     /// The library's version, such as `13.1.0`.

@@ -22,7 +22,8 @@ pub const ALIGNMENT_BYTES: usize = 256;
 /// The element type and arrangement of a matrix that begins at the first byte of its memory.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    element: cudaDataType,
+    /// A `cudaDataType`, as a number: cudarc's enum lacks FP8 before CUDA 11.8.
+    element: u32,
     element_bytes: usize,
     frame: Frame,
     batches: usize,
@@ -33,12 +34,12 @@ pub struct Layout {
 impl Layout {
     pub fn new(dtype: DType, frame: Frame) -> Result<Self> {
         let element = match dtype {
-            DType::F16 => cudaDataType::CUDA_R_16F,
-            DType::Bf16 => cudaDataType::CUDA_R_16BF,
-            DType::F32 | DType::Tf32 => cudaDataType::CUDA_R_32F,
-            DType::F64 => cudaDataType::CUDA_R_64F,
-            DType::E4m3 => cudaDataType::CUDA_R_8F_E4M3,
-            DType::E5m2 => cudaDataType::CUDA_R_8F_E5M2,
+            DType::F16 => cudaDataType::CUDA_R_16F as u32,
+            DType::Bf16 => cudaDataType::CUDA_R_16BF as u32,
+            DType::F32 | DType::Tf32 => cudaDataType::CUDA_R_32F as u32,
+            DType::F64 => cudaDataType::CUDA_R_64F as u32,
+            DType::E4m3 => 28,
+            DType::E5m2 => 29,
             DType::E2m1 | DType::E8m0 => bail!("cuBLASLt has no {dtype} matrices on Hopper"),
         };
         Ok(Self {
@@ -60,12 +61,9 @@ impl Layout {
     }
 
     /// The matrix as stored: each line is one of cuBLASLt's columns.
-    fn describe(&self) -> Result<Owned<sys::cublasLtMatrixLayout_t>> {
+    fn describe(&self, cublas: &CublasLt) -> Result<Owned<sys::cublasLtMatrixLayout_t>> {
         let (rows, cols) = (self.frame.line_len() as u64, self.frame.lines() as u64);
-        let raw = result::create_matrix_layout(self.element, rows, cols, self.frame.pitch as i64)
-            .context("cublasLtMatrixLayoutCreate")?;
-        // SAFETY: the layout is new, and this is its destructor.
-        let layout = unsafe { Owned::new(raw, result::destroy_matrix_layout) };
+        let layout = cublas.create_layout(self.element, rows, cols, self.frame.pitch as i64)?;
         if self.batches > 1 {
             use sys::cublasLtMatrixLayoutAttribute_t::{
                 CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
@@ -79,7 +77,7 @@ impl Layout {
             ] {
                 let (bytes, len) = (value.as_ptr().cast(), value.len());
                 // SAFETY: the layout is alive, and the function copies no more than `len` bytes.
-                unsafe { result::set_matrix_layout_attribute(raw, attribute, bytes, len) }
+                unsafe { result::set_matrix_layout_attribute(layout.raw, attribute, bytes, len) }
                     .context("cublasLtMatrixLayoutSetAttribute")?;
             }
         }
@@ -143,10 +141,10 @@ impl<'a> Matmul<'a> {
             layouts,
             recipe,
             described: [
-                a.describe()?,
-                b.describe()?,
-                out.addend()?.describe()?,
-                out.describe()?,
+                a.describe(cublas)?,
+                b.describe(cublas)?,
+                out.addend()?.describe(cublas)?,
+                out.describe(cublas)?,
             ],
             operation: describe_operation(recipe.math)?,
             algorithms: Vec::new(),

@@ -5,14 +5,11 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use cudarc::driver::sys::{
-    self, CUclusterSchedulingPolicy, CUfunction_attribute as Attribute, CUlaunchAttribute,
-    CUlaunchAttributeID, CUlaunchAttributeValue, CUlaunchConfig, CUtensorMap,
-};
-use cudarc::driver::{CudaContext, result};
+use cudarc::driver::{CudaContext, result, sys};
 use gemm_dsl::hardware::PORTABLE_CLUSTER_CTAS;
 use gemm_dsl::{Arch, Argument, Launch, Resources};
 
+use super::driver::{self, EncodedMap, LaunchAttribute, LaunchConfig};
 use super::{Gpu, failed, jit, tensor_map};
 use crate::compile::{Compiler, Cubin};
 use crate::profile::Version;
@@ -69,14 +66,12 @@ impl Function {
         let function = unsafe { result::module::get_function(this.module, name) };
         this.function = function.map_err(failed("cuModuleGetFunction"))?;
         this.set(
-            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            gpu,
+            driver::MAX_DYNAMIC_SHARED_SIZE_BYTES,
             resources.shared_bytes,
         )?;
         if resources.cluster_size > PORTABLE_CLUSTER_CTAS {
-            this.set(
-                Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-                1,
-            )?;
+            this.set(gpu, driver::NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
         }
         this.resident = this.resident_clusters(gpu)?;
         this.shares_sms = this.resident * resources.cluster_size > gpu.sms();
@@ -91,7 +86,7 @@ impl Function {
                 &Argument::U32(word) => Value { word },
                 &Argument::U64(double_word) => Value { double_word },
                 Argument::TensorMap(map) => Value {
-                    map: tensor_map::encode(map)?,
+                    map: tensor_map::encode(gpu.driver, map)?,
                 },
             });
         }
@@ -107,19 +102,20 @@ impl Function {
                 .map(|word| std::ptr::from_ref(word).cast_mut().cast()),
         );
         let mut attributes = ArrayVec::<_, 3>::new();
-        attributes.extend((may_overlap && !self.is_portable).then(dependent_launch));
+        attributes
+            .extend((may_overlap && !self.is_portable).then(LaunchAttribute::dependent_launch));
         // A kernel of single CTAs starts sooner with no cluster at all.
         if launch.cluster_size > 1 {
-            attributes.push(cluster_shape(launch.cluster_size));
-            attributes.extend(self.shares_sms.then(load_balancing));
+            attributes.push(LaunchAttribute::cluster_shape(launch.cluster_size));
+            attributes.extend(self.shares_sms.then(LaunchAttribute::load_balancing));
         }
         let ctas = launch.grid.clusters(self.resident) * launch.cluster_size;
-        let config = self.config(gpu, ctas, &mut attributes);
+        let config = self.config(gpu, ctas, &attributes);
         // SAFETY: one plan made both the kernel's parameters and these values, and the driver
         // copies them before it returns. The kernel touches only the views and the workspace of
         // the launch, which were checked, and whose memory is not freed ahead of this stream.
         let status = unsafe {
-            sys::cuLaunchKernelEx(
+            (gpu.driver.launch)(
                 &raw const config,
                 self.function,
                 pointers.as_mut_ptr(),
@@ -129,9 +125,9 @@ impl Function {
         status.result().map_err(failed("cuLaunchKernelEx"))
     }
 
-    fn set(&self, attribute: Attribute, value: u32) -> Result<()> {
+    fn set(&self, gpu: &Gpu, attribute: u32, value: u32) -> Result<()> {
         // SAFETY: the function belongs to a module that is loaded.
-        let status = unsafe { sys::cuFuncSetAttribute(self.function, attribute, value as i32) };
+        let status = unsafe { (gpu.driver.set_attribute)(self.function, attribute, value as i32) };
         status.result().map_err(failed("cuFuncSetAttribute"))
     }
 
@@ -169,12 +165,12 @@ impl Function {
     }
 
     fn active_clusters(&self, gpu: &Gpu) -> Result<u32> {
-        let mut attributes = [cluster_shape(self.resources.cluster_size)];
-        let config = self.config(gpu, self.resources.cluster_size, &mut attributes);
+        let attributes = [LaunchAttribute::cluster_shape(self.resources.cluster_size)];
+        let config = self.config(gpu, self.resources.cluster_size, &attributes);
         let mut count = 0;
         // SAFETY: the function is loaded, and the attributes outlive the call.
         let status = unsafe {
-            sys::cuOccupancyMaxActiveClusters(&raw mut count, self.function, &raw const config)
+            (gpu.driver.max_active_clusters)(&raw mut count, self.function, &raw const config)
         };
         status
             .result()
@@ -182,18 +178,14 @@ impl Function {
         Ok(count as u32)
     }
 
-    fn config(&self, gpu: &Gpu, ctas: u32, attributes: &mut [CUlaunchAttribute]) -> CUlaunchConfig {
-        CUlaunchConfig {
-            gridDimX: ctas,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: self.resources.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: self.resources.shared_bytes,
-            hStream: gpu.stream().cu_stream(),
-            attrs: attributes.as_mut_ptr(),
-            numAttrs: attributes.len() as u32,
+    fn config(&self, gpu: &Gpu, ctas: u32, attributes: &[LaunchAttribute]) -> LaunchConfig {
+        LaunchConfig {
+            grid: [ctas, 1, 1],
+            block: [self.resources.threads, 1, 1],
+            shared_bytes: self.resources.shared_bytes,
+            stream: gpu.stream().cu_stream(),
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as u32,
         }
     }
 }
@@ -229,40 +221,5 @@ fn cubin(gpu: &Gpu, module: &Module, compiler: &Compiler) -> Option<Cubin> {
 union Value {
     word: u32,
     double_word: u64,
-    map: CUtensorMap,
-}
-
-fn attribute(id: CUlaunchAttributeID) -> CUlaunchAttribute {
-    let value = CUlaunchAttributeValue { pad: [0; 64] };
-    CUlaunchAttribute {
-        id,
-        pad: [0; 4],
-        value,
-    }
-}
-
-fn cluster_shape(size: u32) -> CUlaunchAttribute {
-    let mut attribute = attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-    attribute.value.clusterDim.x = size;
-    attribute.value.clusterDim.y = 1;
-    attribute.value.clusterDim.z = 1;
-    attribute
-}
-
-/// Lets the kernel set itself up while the one before it still runs.
-fn dependent_launch() -> CUlaunchAttribute {
-    let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    let mut attribute = attribute(id);
-    attribute.value.programmaticStreamSerializationAllowed = 1;
-    attribute
-}
-
-/// Lets the CTAs of a cluster share an SM. Otherwise a kernel that fits twice on one does not start
-/// until another stream's kernel has left the GPU, however many SMs are free.
-fn load_balancing() -> CUlaunchAttribute {
-    let mut attribute =
-        attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE);
-    attribute.value.clusterSchedulingPolicyPreference =
-        CUclusterSchedulingPolicy::CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
-    attribute
+    map: EncodedMap,
 }

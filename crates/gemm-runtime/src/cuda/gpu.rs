@@ -1,25 +1,18 @@
-//! Finding the driver and opening a GPU, without the panics that cudarc has for either.
+//! Opening a GPU, without the panics that cudarc has for that.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError};
-use libloading::Library;
 
+use super::driver::Driver;
 use super::failed;
 use crate::profile::{Profile, Version};
 use crate::{Error, Result};
 
-/// The first with `cuLaunchKernelEx`. Tensor maps came with 12.0, as did the PTX that uses them.
-const OLDEST_DRIVER: Version = Version(11, 8);
-
-const LIBRARY_NAMES: &[&str] = match cfg!(windows) {
-    true => &["nvcuda.dll"],
-    false => &["libcuda.so.1", "libcuda.so"],
-};
-
 pub struct Gpu {
+    pub(super) driver: &'static Driver,
     stream: Arc<CudaStream>,
     name: String,
     profile: Profile,
@@ -29,7 +22,7 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
-        check_driver()?;
+        Driver::get()?;
         let count = match CudaContext::device_count() {
             Ok(count) => count as usize,
             Err(DriverError(
@@ -46,7 +39,7 @@ impl Gpu {
     }
 
     pub fn adopt(stream: Arc<CudaStream>) -> Result<Self> {
-        let driver = Some(check_driver()?);
+        let driver = Driver::get()?;
         let context = stream.context();
         let read = |attribute| match context.attribute(attribute) {
             Ok(value) => Ok(value as u32),
@@ -58,9 +51,10 @@ impl Gpu {
                 read(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
             shared_bytes: read(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            driver,
+            driver: Some(driver.version),
         };
         Ok(Self {
+            driver,
             name: context.name().map_err(failed("cuDeviceGetName"))?,
             profile,
             sms: read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
@@ -109,62 +103,5 @@ impl fmt::Display for Gpu {
             self.name,
             self.stream.context().ordinal()
         )
-    }
-}
-
-fn check_driver() -> Result<Version> {
-    static VERDICT: OnceLock<Result<Version>> = OnceLock::new();
-    VERDICT
-        .get_or_init(|| check_version(driver_version()?))
-        .clone()
-}
-
-fn check_version(number: i32) -> Result<Version> {
-    let version = Version(number as u32 / 1000, number as u32 % 1000 / 10);
-    if version >= OLDEST_DRIVER {
-        return Ok(version);
-    }
-    let reason =
-        format!("its driver is for CUDA {version}, and needs to be for {OLDEST_DRIVER} or later");
-    Err(Error::Unsupported { reason })
-}
-
-fn driver_version() -> Result<i32> {
-    let absent = |problem| Error::NoGpu {
-        reason: format!("the NVIDIA driver ({}) {problem}", LIBRARY_NAMES[0]),
-    };
-    // SAFETY: this is the driver library, which cudarc would load in the same way.
-    let library = LIBRARY_NAMES
-        .iter()
-        .find_map(|name| unsafe { Library::new(*name) }.ok());
-    let library = library.ok_or_else(|| absent("was not found"))?;
-    let mut version = 0;
-    // SAFETY: every driver has this function with this signature, and it needs no `cuInit`.
-    let status = unsafe {
-        let call = library.get::<unsafe extern "C" fn(*mut i32) -> u32>(b"cuDriverGetVersion");
-        call.map(|call| call(&raw mut version)).ok()
-    };
-    // The driver does not expect to be unloaded.
-    std::mem::forget(library);
-    if status == Some(0) {
-        Ok(version)
-    } else {
-        Err(absent("is only a stub"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_old_driver_is_named() {
-        let message = check_version(11_070).unwrap_err().to_string();
-        assert!(
-            message.contains("CUDA 11.7, and needs to be for 11.8"),
-            "{message}"
-        );
-        assert_eq!(check_version(11_080).unwrap(), Version(11, 8));
-        assert_eq!(check_version(13_000).unwrap(), Version(13, 0));
     }
 }

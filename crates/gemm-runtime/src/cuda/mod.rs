@@ -1,5 +1,6 @@
 //! The CUDA driver. Apart from the raw constructors, all of this crate's `unsafe` is here.
 
+mod driver;
 mod function;
 mod gpu;
 mod jit;
