@@ -113,7 +113,7 @@ fn text_keeps_every_bit_of_a_program() {
 #[test]
 fn text_takes_what_people_type() {
     let text =
-        "\u{feff}X0, 1_000 + # one\r\n\t-.5f32 * // two\r\n0xFFu32 Cast dup.f32 -inf LIMIT=9\r\n";
+        "\u{feff}X0, 1_000 + # one\r\n\t-.5f32 * // two\r0xFFu32 Cast dup.f32 -inf LIMIT=9\r\n";
     assert_eq!(
         program(text).to_string(),
         "x0 1000.0 add -0.5 mul 255u from_u32 dup -inf limit=9"

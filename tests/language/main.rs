@@ -221,6 +221,24 @@ fn limits_are_named() {
 }
 
 #[test]
+fn a_flood_of_entries_gets_its_first_errors() {
+    for (entry, message) in [
+        ("x: 1,", "unknown key `x`"),
+        ("stages: 2,", "`stages` is given twice"),
+    ] {
+        let error = refusal(&(entry.repeat(6000) + "precision: bf16"));
+        let messages = Vec::from_iter(error.diagnostics().iter().map(|it| &it.message));
+        assert_eq!(messages, [message; 16]);
+    }
+}
+
+#[test]
+fn a_pasted_struct_is_told_apart() {
+    let error = refusal("pub struct Linear { precision: bf16 }").to_string();
+    assert!(error.contains("between the struct's braces"), "{error}");
+}
+
+#[test]
 fn the_canonical_form_parses_back() {
     for spec in support::accepted(of_any_arch(), 400) {
         assert_eq!(spec.to_string().parse::<Spec>().unwrap(), spec);

@@ -1,8 +1,11 @@
 //! Splits a declaration into its `key: value` entries, and carries on past a malformed one.
 
-use super::Diagnostic;
 use super::lex::Token;
 use super::phrase::Phrase;
+use super::{Diagnostic, SpecError};
+
+/// Far more than there are keys, so those before it have all the errors that will be shown.
+pub const MOST_ENTRIES: usize = 4 * SpecError::MOST;
 
 pub struct Entry<'a> {
     pub key: Phrase<'a>,
@@ -14,7 +17,7 @@ pub fn entries<'a>(all: Phrase<'a>, errors: &mut Vec<Diagnostic>) -> Vec<Entry<'
     let tokens = all.tokens;
     let mut entries = Vec::new();
     let mut start = 0;
-    while start < tokens.len() {
+    while start < tokens.len() && entries.len() < MOST_ENTRIES {
         let end = start + entry_length(&tokens[start..]);
         let entry = all.part(start..end);
         let key = || entry.part(0..1);
@@ -29,7 +32,10 @@ pub fn entries<'a>(all: Phrase<'a>, errors: &mut Vec<Diagnostic>) -> Vec<Entry<'
                 entries.push(Entry { key: key(), value });
             }
             _ => {
-                let help = "write entries such as `precision: bf16`, with commas between them";
+                let help = match entry.tokens.iter().any(|it| it.text == "struct") {
+                    true => "give only what stands between the struct's braces",
+                    false => "write entries such as `precision: bf16`, with commas between them",
+                };
                 errors.push(entry.expected("`key: value`", help));
                 entries.push(Entry {
                     key: key(),
@@ -62,12 +68,12 @@ pub fn entries<'a>(all: Phrase<'a>, errors: &mut Vec<Diagnostic>) -> Vec<Entry<'
 fn entry_length(tokens: &[Token]) -> usize {
     let mut depth = 0;
     let mut in_parameters = false;
+    let is_lead = |token: &&Token| matches!(token.text, "\"" | "move");
+    let first_bar = 2 + tokens.iter().skip(2).take_while(is_lead).count();
     for (index, token) in tokens.iter().enumerate() {
         depth += token.nesting();
         if token.text == "|" && depth == 0 {
-            let lead = tokens.get(2..index);
-            in_parameters =
-                lead.is_some_and(|it| it.iter().all(|it| matches!(it.text, "\"" | "move")));
+            in_parameters = index == first_bar;
         }
         let before_colon = tokens.get(index + 1).is_some_and(|next| next.text == ":");
         let starts_next = index >= 2 && token.is_word() && before_colon;

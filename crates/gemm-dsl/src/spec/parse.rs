@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use super::closure;
-use super::entries::{Entry, entries};
+use super::entries::{Entry, MOST_ENTRIES, entries};
 use super::lex::lex;
 use super::names::{self, Key, Vocabulary};
 use super::phrase::Phrase;
@@ -65,8 +65,8 @@ impl Declaration {
     }
 
     fn read_all(&mut self, all: Phrase) {
-        let mut all_keys_known = true;
         let mut entries = entries(all, &mut self.errors);
+        let mut all_keys_known = entries.len() < MOST_ENTRIES;
         // The precision says what type an epilogue's numbers have.
         entries.sort_by_key(|entry| !matches!(names::KEYS.parse(entry.key), Ok(Key::Precision)));
         for entry in entries {

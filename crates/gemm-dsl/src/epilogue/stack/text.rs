@@ -90,7 +90,7 @@ impl FromStr for Program {
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.trim_start_matches('\u{feff}').lines();
+    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']);
     lines
         .filter_map(|line| line.split('#').next()?.split("//").next())
         .flat_map(|code| code.split(|it: char| it.is_whitespace() || it == ','))
