@@ -57,6 +57,9 @@ fn a_layer_may_span_shards_however_they_are_named() {
     has_both_shards(Checkpoint::open(path(INDEX)));
     has_both_shards(Checkpoint::open_all(SHARDS.map(path)));
     has_both_shards(Checkpoint::open_all([SHARDS[0], "."].map(path)));
+    let index = fs::read_to_string(path(INDEX)).unwrap();
+    fs::write(path(INDEX), format!("\u{feff}{index}\r\n")).unwrap();
+    has_both_shards(Checkpoint::open(&folder));
     fs::remove_file(path(INDEX)).unwrap();
     has_both_shards(Checkpoint::open(&folder));
 }
@@ -123,6 +126,43 @@ fn a_bad_folder_or_index_is_refused() {
         .set_len(100_000_001)
         .unwrap();
     refused(Checkpoint::open(&folder), &["100000000 bytes at most"]);
+}
+
+#[test]
+fn an_oversized_part_gets_a_short_refusal() {
+    let shard = |name: &str, dtype: &str, dimensions| {
+        let shape = vec![0; dimensions];
+        let header = format!(
+            r#"{{"{name}": {{"dtype": "{dtype}", "shape": {shape:?}, "data_offsets": [0, 0]}}}}"#
+        );
+        (
+            SHARDS[0],
+            [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat(),
+        )
+    };
+    let index = |map: String| (INDEX, format!(r#"{{"weight_map": {map}}}"#).into_bytes());
+    let long = "é".repeat(5000);
+    for ((name, contents), phrase) in [
+        (
+            shard(&long, "F32", 1),
+            "has 10000 bytes, and the limit is 1024",
+        ),
+        (shard(r"w\u001b", "F32", 1), "has a control character"),
+        (shard("w", &long, 1), "`U64` at line 1"),
+        (
+            shard("w", "F32", 5000),
+            "`w` has 5000 dimensions, and the limit is 64",
+        ),
+        (index(format!(r#"{{"{long}": "w"}}"#)), "the limit is 1024"),
+        (index(format!(r#"{{"w": "{long}"}}"#)), "the limit is 1024"),
+        (index(format!(r#""{long}""#)), "expected a map"),
+    ] {
+        let message = Checkpoint::open(folder(&[(name, &contents)]))
+            .unwrap_err()
+            .to_string();
+        assert!(message.contains(phrase) && message.len() < 600, "{message}");
+        assert!(!message.contains(char::is_control), "{message:?}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use gemm_runtime::Spec;
 
 /// Well past the parser's own limit, so that it is the parser that refuses a long declaration.
@@ -23,16 +23,25 @@ impl Declaration {
 
     /// Whether `path` names the file that the declaration is read from.
     pub fn is_in(&self, path: &Path) -> bool {
-        let file = self
-            .spec
-            .strip_prefix('@')
-            .and_then(|it| fs::canonicalize(it).ok());
-        file.is_some() && file == fs::canonicalize(path).ok()
+        names_file(&self.spec, path)
     }
 }
 
 pub fn parse(argument: &str) -> Result<Spec> {
-    Ok(text_or_file(argument, "a declaration")?.parse()?)
+    match text_or_file(argument, "a declaration")?.parse() {
+        Err(_) if Path::new(argument).is_file() => {
+            bail!("{argument} is a file, and not a declaration: write @{argument} to read it")
+        }
+        spec => Ok(spec?),
+    }
+}
+
+/// Whether the argument is `@FILE`, for the file at `path`.
+pub fn names_file(argument: &str, path: &Path) -> bool {
+    let file = argument
+        .strip_prefix('@')
+        .and_then(|it| fs::canonicalize(it).ok());
+    file.is_some() && file == fs::canonicalize(path).ok()
 }
 
 /// The argument itself, or the text of the file if it is `@FILE`.
@@ -48,6 +57,7 @@ fn read(path: &str) -> Result<String> {
     File::open(path)?
         .take(MAX_FILE_BYTES + 1)
         .read_to_end(&mut bytes)?;
+    ensure!(!bytes.is_empty(), "the file is empty");
     if bytes.len() as u64 > MAX_FILE_BYTES {
         bail!(
             "the file is over 1 MiB, and a declaration may have 64 KiB, or a program 4,096 instructions"

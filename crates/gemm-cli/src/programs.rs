@@ -1,12 +1,14 @@
 //! The programs that fill an `injected` epilogue.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 use gemm_check::{Case, Inputs};
 use gemm_dsl::epilogue::Body;
 use gemm_runtime::inject::{Generator, Program, ValueType};
 use gemm_runtime::{Device, Kernel, Spec};
 
-use crate::declaration::text_or_file;
+use crate::declaration::{names_file, text_or_file};
 
 #[derive(clap::Args)]
 pub struct ProgramOption {
@@ -30,6 +32,11 @@ fn sites(spec: &Spec) -> Option<(usize, &[String])> {
 impl ProgramOption {
     pub fn are_given(&self) -> bool {
         !self.programs.is_empty()
+    }
+
+    /// Whether `path` names a file that a program is read from.
+    pub fn are_in(&self, path: &Path) -> bool {
+        self.programs.iter().any(|it| names_file(it, path))
     }
 
     pub fn or_random(&self, spec: &Spec, seed: u64) -> Result<Programs> {

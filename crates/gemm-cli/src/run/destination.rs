@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use gemm_dsl::{Batch, DType, Shape, Spec};
 use gemm_runtime::Device;
 use gemm_runtime::checkpoint::__private::{AnyBuffer, Stack, stored_type};
@@ -74,12 +74,8 @@ impl<'a> Destination<'a> {
                 Ok(())
             }
         };
-        Ok(AnyBuffer::new(
-            device,
-            self.dtype,
-            [batches, rows, cols],
-            fill,
-        )?)
+        AnyBuffer::new(device, self.dtype, [batches, rows, cols], fill)
+            .with_context(|| format!("cannot set up `{OUT}`, of {:?}", self.shape(batches)))
     }
 
     pub fn save(&self, out: &AnyBuffer, batches: usize, path: &Path) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gemm_dsl::DType;
 use gemm_runtime::Device;
 use gemm_runtime::checkpoint::__private::{AnyBuffer, Stack, Tensor, stored_type};
@@ -17,7 +17,8 @@ pub struct Matrix<'a> {
 
 impl Matrix<'_> {
     pub fn upload(&self, device: &Device) -> Result<AnyBuffer> {
-        Ok(self.stack.upload(device, self.dtype, self.size)?)
+        let buffer = self.stack.upload(device, self.dtype, self.size);
+        buffer.with_context(|| format!("cannot load `{}`", self.name))
     }
 }
 

@@ -22,7 +22,7 @@ use self::sources::Sources;
 use crate::DeviceOption;
 use crate::arch::{ArchOption, build_in_words};
 use crate::declaration::Declaration;
-use crate::output::print;
+use crate::output::{check_writable, print};
 use crate::programs::ProgramOption;
 use crate::size::check_shape;
 
@@ -52,11 +52,15 @@ impl Run {
         let spec = &declaration.builds().spec;
         let programs = self.programs.required(&declaration)?;
         let checkpoint = Checkpoint::open_all(&self.inputs)?;
+        let output = &self.output;
         ensure!(
-            !checkpoint.has_file(&self.output),
-            "{} is also an input, and its tensors would be lost: choose another --output",
-            self.output.display()
+            !(checkpoint.has_file(output)
+                || self.declaration.is_in(output)
+                || self.programs.are_in(output)),
+            "{} is also an input, and would be lost: choose another --output",
+            output.display()
         );
+        check_writable(output)?;
         let found = self.sources.find(&checkpoint, spec)?;
         let ([a, b], shape) = operand::check(spec, found.operands)?;
         check_shape(spec, shape)?;
@@ -109,6 +113,6 @@ impl Run {
             args = args.group_ends(ends.group_ends());
         }
         kernel.launch(&device, args)?;
-        destination.save(&out, batches, &self.output)
+        destination.save(&out, batches, output)
     }
 }

@@ -79,6 +79,13 @@ fn unreadable_files_are_refused() {
     );
     sandbox.fails(&["emit", "@huge"], &["64 KiB"]);
     sandbox.fails(&["emit", "@binary"], &["not UTF-8"]);
+    sandbox.fails(&["emit", "binary"], &["write @binary"]);
+    sandbox.write("empty", "");
+    let injected = "precision: bf16, epilogue: |acc| injected(1)";
+    sandbox.fails(
+        &["explain", injected, "--program=@empty"],
+        &["the file is empty"],
+    );
 }
 
 #[test]

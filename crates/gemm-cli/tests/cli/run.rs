@@ -167,6 +167,10 @@ fn damaged_files_are_refused() {
         (&bad_header, "header is invalid"),
         (b"a,b,c\n1,2,3\n", "not a safetensors file"),
         (b"version 1\noid sha256:0\n", "Git LFS pointer"),
+        (b"PK\x03\x04\0\0\x08\x08", "as `torch.save`"),
+        (b"\x93NUMPY\x01\0", "a NumPy array"),
+        (b"GGUF\x03\0\0\0", "a GGUF file"),
+        (b"<!doctype html>", "a web page"),
     ] {
         sandbox.write("in", contents);
         sandbox.fails(&args(SPEC, &[]), &["cannot read in", phrase]);
@@ -189,6 +193,33 @@ fn a_refused_run_leaves_the_old_output() {
     sandbox.write("out", "precious");
     sandbox.fails(&args(SPEC, &[]), &["disagree on K"]);
     assert_eq!(sandbox.read("out"), b"precious");
+
+    // This one fails late, with the device open and the operands on it.
+    let side = i32::MAX as usize;
+    sandbox.write(
+        "in",
+        safetensors(&[("a", &[side, 0], &[]), ("b", &[1 << 24, 0], &[])]),
+    );
+    sandbox.fails(
+        &args(SPEC, &[]),
+        &["`out`, of [2147483647, 16777216]", "cannot allocate"],
+    );
+    assert_eq!(sandbox.read("out"), b"precious");
+    assert_eq!(std::fs::read_dir(sandbox.path(".")).unwrap().count(), 2);
+}
+
+#[test]
+fn the_output_replaces_neither_the_declaration_nor_a_program() {
+    let sandbox = plain();
+    let injected = "precision: bf16, epilogue: |acc| injected(1)";
+    for (text, args) in [
+        (SPEC, args("@./out", &[])),
+        ("x0", args(injected, &["--program=@out"])),
+    ] {
+        sandbox.write("out", text);
+        sandbox.fails(&args, &["out is also an input"]);
+        assert_eq!(sandbox.read("out"), text.as_bytes());
+    }
 }
 
 #[test]

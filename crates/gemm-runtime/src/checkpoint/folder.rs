@@ -1,14 +1,15 @@
 //! Finds the shards that a path stands for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Component, Path, PathBuf};
 
 use super::error::{CheckpointError, Result};
-use super::shard::{MAX_HEADER_BYTES, open_regular, refuse};
+use super::shard::{MAX_HEADER_BYTES, check_name, open_regular, refuse, shortened};
 
 const INDEX_ENDING: &str = ".safetensors.index.json";
 const USUAL_INDEX: &str = "model.safetensors.index.json";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Default)]
 pub struct Listing {
@@ -59,9 +60,19 @@ impl Listing {
                 "an index may have {MAX_HEADER_BYTES} bytes at most"
             ));
         }
-        let Index { mut weight_map } = serde_json::from_reader(BufReader::new(file))
-            .or_else(|error| refuse(format!("it is not a safetensors index: {error}")))?;
-        for shard in weight_map.values_mut() {
+        let mut reader = BufReader::new(file);
+        if reader.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+            reader.consume(BYTE_ORDER_MARK.len());
+        }
+        let Index { mut weight_map } = serde_json::from_reader(reader).or_else(|error| {
+            refuse(format!(
+                "it is not a safetensors index: {}",
+                shortened(error)
+            ))
+        })?;
+        for (name, shard) in &mut weight_map {
+            check_name(name)?;
+            check_name(&shard.to_string_lossy())?;
             let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             if !shard.components().all(is_inside) {
                 return refuse(format!(

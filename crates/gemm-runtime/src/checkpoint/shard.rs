@@ -12,6 +12,27 @@ use super::error::{CheckpointError, Result};
 /// The format's own limit.
 pub const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
+/// The format has no limit on these two, but messages show names and shapes whole.
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_DIMENSIONS: usize = 64;
+
+/// How the files start that are mistaken for safetensors.
+const OTHER_FORMATS: [(&[u8], &str); 5] = [
+    (
+        b"version ",
+        "a Git LFS pointer: fetch the file with `git lfs pull`",
+    ),
+    (
+        b"PK\x03\x04",
+        "a zip archive, as `torch.save` and `numpy.savez` write: save it as safetensors",
+    ),
+    (b"\x93NUMPY", "a NumPy array: save it as safetensors"),
+    (b"GGUF", "a GGUF file: take the model's safetensors files"),
+    (
+        b"<!",
+        "a web page, and not a safetensors file: download the file itself",
+    ),
+];
 
 pub struct Shard {
     pub path: PathBuf,
@@ -55,6 +76,30 @@ pub fn refuse<T>(problem: impl Into<String>) -> io::Result<T> {
     Err(io::Error::other(problem.into()))
 }
 
+/// Refuses a name, of a tensor or a shard, that no message could show.
+pub fn check_name(name: &str) -> io::Result<()> {
+    let fault = match name.len() {
+        bytes if bytes > MAX_NAME_BYTES => {
+            format!("{bytes} bytes, and the limit is {MAX_NAME_BYTES}")
+        }
+        _ if name.contains(char::is_control) => "a control character".to_owned(),
+        _ => return Ok(()),
+    };
+    refuse(format!("the name `{}` has {fault}", shortened(name)))
+}
+
+/// The two ends of a text that comes from a file or quotes one, with no control characters.
+pub fn shortened(text: impl ToString) -> String {
+    const END_BYTES: usize = 160;
+    let mut text = text.to_string();
+    if text.len() > 2 * END_BYTES {
+        let [start, end] =
+            [END_BYTES, text.len() - END_BYTES].map(|at| text.floor_char_boundary(at));
+        text.replace_range(start..end, "…");
+    }
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 /// The header, and where the data starts.
 fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
     let file_bytes = file.metadata()?.len();
@@ -66,14 +111,17 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
     let mut length = [0; LENGTH_BYTES as usize];
     file.read_exact(&mut length)?;
     let header_bytes = u64::from_le_bytes(length);
-    if &length == b"version " {
-        return refuse("it is a Git LFS pointer: fetch the file with `git lfs pull`");
-    }
     if header_bytes > MAX_HEADER_BYTES {
-        return refuse(format!(
-            "it is not a safetensors file: its header would have {header_bytes} bytes, and the \
-             limit is {MAX_HEADER_BYTES}"
-        ));
+        let format = OTHER_FORMATS
+            .iter()
+            .find(|(start, _)| length.starts_with(start));
+        return refuse(match format {
+            Some((_, format)) => format!("it is {format}"),
+            None => format!(
+                "it is not a safetensors file: its header would have {header_bytes} bytes, and \
+                 the limit is {MAX_HEADER_BYTES}"
+            ),
+        });
     }
     let data_start = LENGTH_BYTES + header_bytes;
     if data_start > file_bytes {
@@ -83,7 +131,21 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
     }
 
     let header: Metadata = serde_json::from_reader(BufReader::new(file.take(header_bytes)))
-        .or_else(|error| refuse(format!("its safetensors header is invalid: {error}")))?;
+        .or_else(|error| {
+            refuse(format!(
+                "its safetensors header is invalid: {}",
+                shortened(error)
+            ))
+        })?;
+    for (name, info) in header.tensors() {
+        check_name(&name)?;
+        let dimensions = info.shape.len();
+        if dimensions > MAX_DIMENSIONS {
+            return refuse(format!(
+                "its tensor `{name}` has {dimensions} dimensions, and the limit is {MAX_DIMENSIONS}"
+            ));
+        }
+    }
     let described = data_start.saturating_add(header.data_len() as u64);
     if file_bytes != described {
         let fault = if file_bytes < described {
