@@ -23,6 +23,9 @@
 //! compile the same declarations at run time. [`quantise`] makes FP8 and FP4 operands and their
 //! [`Scales`], and with the `safetensors` feature, `checkpoint` loads them from a model's files.
 
+// A released type must be able to grow.
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
+
 mod args;
 mod buffer;
 #[cfg(feature = "safetensors")]

@@ -11,6 +11,7 @@ use crate::{AnyScales, AnyView, Device, Error, Result};
 /// An input as the caller gave it.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Input<'a> {
     Scalar(&'a str, f64),
     View(&'a str, AnyView<'a>),

@@ -13,6 +13,10 @@ use crate::{AnyScales, AnyView, Device, Error, GroupEnds, Result};
 /// The arguments of a launch, for looking at only.
 #[doc(hidden)]
 #[derive(Clone, Copy)]
+#[expect(
+    clippy::exhaustive_structs,
+    reason = "expansions build it, and it is hidden"
+)]
 pub struct Operands<'a> {
     pub a: AnyView<'a>,
     pub b: AnyView<'a>,

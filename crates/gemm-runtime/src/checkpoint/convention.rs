@@ -45,6 +45,7 @@ const CONVENTIONS: [(Convention, &[&str]); 6] = [
 /// A layer's tensors, checked against each other.
 #[doc(hidden)]
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Parts<'a> {
     pub convention: Convention,
     pub dtype: DType,

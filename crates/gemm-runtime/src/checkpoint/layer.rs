@@ -23,6 +23,7 @@ pub struct Layer<'a> {
 /// The tensors of a layer, with a batch for each expert.
 #[doc(hidden)]
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Stacks<'a> {
     pub elements: Stack<'a>,
     pub scales: Option<Stack<'a>>,

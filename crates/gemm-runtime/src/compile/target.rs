@@ -4,6 +4,10 @@ use std::fmt;
 
 /// Such as `sm_90a`. Which ones exist is for each compiler to say.
 #[derive(Clone, Copy)]
+#[expect(
+    clippy::exhaustive_structs,
+    reason = "the `gemm` command builds it, and it is hidden"
+)]
 pub struct Target {
     /// 90 for `sm_90a`.
     pub number: u32,

@@ -28,10 +28,12 @@ pub trait Sealed {}
 
 /// The elements of each row are adjacent.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum RowMajor {}
 
 /// The elements of each column are adjacent: the transpose of a row-major view.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum ColMajor {}
 
 impl Sealed for RowMajor {}
