@@ -3,6 +3,7 @@
 mod closure_errors;
 mod closures;
 mod closures_f64;
+mod manual;
 mod recipes;
 #[expect(
     dead_code,
