@@ -1,0 +1,301 @@
+//! The Llama architecture, for one sequence. Only `Linears::layer` knows of `gemm_candle`.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use candle_core::{DType, Module, Tensor};
+use candle_nn::{RmsNorm, VarBuilder, ops, rms_norm, rotary_emb};
+use clap::ValueEnum;
+use gemm_candle::{Format, Linear};
+
+/// What runs the linear layers.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Linears {
+    /// Our kernels, on the weights as they are.
+    Bf16,
+    /// Our kernels, on weights quantised to FP8.
+    Fp8,
+    /// Our kernels, on weights quantised to MXFP4.
+    Mxfp4,
+    /// candle's own layer, which is cuBLAS on a GPU.
+    Candle,
+}
+
+type Layer = Box<dyn Module>;
+
+impl Linears {
+    fn layer(self, weight: Tensor) -> Result<Layer> {
+        Ok(match self {
+            Self::Bf16 => Box::new(Linear::new(weight, None)?),
+            Self::Fp8 => Box::new(Linear::new(weight, None)?.quantise(Format::Fp8)?),
+            Self::Mxfp4 => Box::new(Linear::new(weight, None)?.quantise(Format::Mxfp4)?),
+            // candle does not multiply bf16 on the CPU.
+            Self::Candle if weight.device().is_cpu() => {
+                let layer = candle_nn::Linear::new(weight.to_dtype(DType::F32)?, None);
+                Box::new(move |x: &Tensor| {
+                    layer.forward(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype())
+                })
+            }
+            Self::Candle => Box::new(candle_nn::Linear::new(weight, None)),
+        })
+    }
+}
+
+impl fmt::Display for Linears {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+#[derive(serde::Deserialize)]
+pub struct Config {
+    model_type: String,
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: usize,
+    max_position_embeddings: usize,
+    rms_norm_eps: f64,
+    rope_theta: f64,
+    rope_scaling: Option<serde_json::Value>,
+    #[serde(default)]
+    attention_bias: bool,
+    #[serde(default)]
+    mlp_bias: bool,
+    tie_word_embeddings: bool,
+    pub vocab_size: usize,
+    pub eos_token_id: u32,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let config: Self = serde_json::from_slice(&std::fs::read(path)?)?;
+        let has_extras = config.rope_scaling.is_some() || config.attention_bias || config.mlp_bias;
+        ensure!(
+            config.model_type == "llama" && !has_extras,
+            "this example runs only `llama` models with no biases and no `rope_scaling`"
+        );
+        let (heads, kv_heads) = (config.num_attention_heads, config.num_key_value_heads);
+        ensure!(
+            heads > 0 && heads.is_multiple_of(kv_heads) && config.hidden_size.is_multiple_of(heads),
+            "{heads} heads over {kv_heads} of keys do not share a width of {} evenly",
+            config.hidden_size
+        );
+        Ok(config)
+    }
+
+    fn head_size(&self) -> usize {
+        self.hidden_size / self.num_attention_heads
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (layers, width, tokens) = (self.num_hidden_layers, self.hidden_size, self.vocab_size);
+        write!(
+            f,
+            "{layers} layers of width {width}, and a vocabulary of {tokens}"
+        )
+    }
+}
+
+pub struct Model {
+    pub linears: Linears,
+    embeddings: Tensor,
+    blocks: Vec<Block>,
+    norm: RmsNorm,
+    head: Layer,
+    /// The rotation of each position, `[positions, head size / 2]`.
+    cos: Tensor,
+    sin: Tensor,
+}
+
+/// Projections that read the same input are one layer.
+struct Block {
+    attention_norm: RmsNorm,
+    qkv: Layer,
+    out: Layer,
+    mlp_norm: RmsNorm,
+    gate_up: Layer,
+    down: Layer,
+    heads: usize,
+    kv_heads: usize,
+}
+
+/// What attention keeps of the tokens so far.
+#[derive(Default)]
+pub struct Cache {
+    tokens: usize,
+    blocks: Vec<Option<KeysAndValues>>,
+}
+
+/// Each is `[heads, tokens, head size]`.
+type KeysAndValues = (Tensor, Tensor);
+
+/// Where the tokens of one step lie in the sequence.
+struct Positions {
+    cos: Tensor,
+    sin: Tensor,
+    /// One token alone may see all the others.
+    mask: Option<Tensor>,
+}
+
+impl Model {
+    /// For sequences of up to `positions` tokens.
+    pub fn load(
+        config: &Config,
+        tensors: &VarBuilder<'_>,
+        linears: Linears,
+        positions: usize,
+    ) -> Result<Self> {
+        let most = config.max_position_embeddings;
+        ensure!(
+            positions <= most,
+            "the prompt and `--tokens` make {positions} tokens, and the model takes {most}"
+        );
+        let table = (config.vocab_size, config.hidden_size);
+        let embeddings = tensors.get(table, "model.embed_tokens.weight")?;
+        let head = match config.tie_word_embeddings {
+            true => embeddings.clone(),
+            false => tensors.get(table, "lm_head.weight")?,
+        };
+        let block = |index| Block::load(config, &tensors.pp("model.layers").pp(index), linears);
+
+        let pairs = config.head_size() / 2;
+        let rotation = |function: fn(f64) -> f64| {
+            let value = |at: usize| {
+                let (position, pair) = ((at / pairs) as f64, (at % pairs) as f64);
+                function(position / config.rope_theta.powf(pair / pairs as f64)) as f32
+            };
+            let values = (0..positions * pairs).map(value).collect();
+            Tensor::from_vec(values, (positions, pairs), tensors.device())
+        };
+        Ok(Self {
+            linears,
+            embeddings,
+            blocks: (0..config.num_hidden_layers)
+                .map(block)
+                .collect::<Result<_>>()?,
+            norm: rms_norm(
+                config.hidden_size,
+                config.rms_norm_eps,
+                tensors.pp("model.norm"),
+            )?,
+            head: linears.layer(head)?,
+            cos: rotation(f64::cos)?,
+            sin: rotation(f64::sin)?,
+        })
+    }
+
+    /// The likeliest token after the cache's and these. It waits for the device.
+    pub fn next_token(&self, tokens: &[u32], cache: &mut Cache) -> Result<u32> {
+        let last = self.hidden(tokens, cache)?.narrow(0, tokens.len() - 1, 1)?;
+        Ok(self.logits(&last)?.squeeze(0)?.argmax(0)?.to_scalar()?)
+    }
+
+    /// The last block's output for each of `tokens`, which follow the cache's and join them.
+    pub fn hidden(&self, tokens: &[u32], cache: &mut Cache) -> Result<Tensor> {
+        let (device, before, count) = (self.embeddings.device(), cache.tokens, tokens.len());
+        let mask = || {
+            let hide = |row, col| {
+                if col > before + row {
+                    f32::NEG_INFINITY
+                } else {
+                    0.0
+                }
+            };
+            let rows =
+                (0..count).flat_map(|row| (0..before + count).map(move |col| hide(row, col)));
+            Tensor::from_vec(rows.collect(), (count, before + count), device)
+        };
+        let positions = Positions {
+            cos: self.cos.narrow(0, before, count)?,
+            sin: self.sin.narrow(0, before, count)?,
+            mask: (count > 1).then(mask).transpose()?,
+        };
+        cache.tokens += count;
+        cache.blocks.resize(self.blocks.len(), None);
+
+        let mut x = self.embeddings.embedding(&Tensor::new(tokens, device)?)?;
+        for (block, kept) in self.blocks.iter().zip(&mut cache.blocks) {
+            let qkv = block.qkv.forward(&block.attention_norm.forward(&x)?)?;
+            x = (x + block.out.forward(&block.attend(&qkv, &positions, kept)?)?)?;
+            let gate_up = block.gate_up.forward(&block.mlp_norm.forward(&x)?)?;
+            x = (x + block.down.forward(&ops::swiglu(&gate_up)?)?)?;
+        }
+        Ok(x)
+    }
+
+    pub fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
+        let logits = self.head.forward(&self.norm.forward(hidden)?)?;
+        Ok(logits.to_dtype(DType::F32)?)
+    }
+}
+
+impl Block {
+    fn load(config: &Config, tensors: &VarBuilder<'_>, linears: Linears) -> Result<Self> {
+        let (width, inner) = (config.hidden_size, config.intermediate_size);
+        let kv = config.num_key_value_heads * config.head_size();
+        let layer = |k: usize, parts: &[(&str, usize)]| {
+            let weight = |&(name, n): &(&str, usize)| tensors.pp(name).get((n, k), "weight");
+            let weights = parts.iter().map(weight).collect::<Result<Vec<_>, _>>()?;
+            linears.layer(Tensor::cat(&weights, 0)?)
+        };
+        let norm = |name| rms_norm(width, config.rms_norm_eps, tensors.pp(name));
+        let qkv = [
+            ("self_attn.q_proj", width),
+            ("self_attn.k_proj", kv),
+            ("self_attn.v_proj", kv),
+        ];
+        Ok(Self {
+            attention_norm: norm("input_layernorm")?,
+            qkv: layer(width, &qkv)?,
+            out: layer(width, &[("self_attn.o_proj", width)])?,
+            mlp_norm: norm("post_attention_layernorm")?,
+            gate_up: layer(width, &[("mlp.gate_proj", inner), ("mlp.up_proj", inner)])?,
+            down: layer(inner, &[("mlp.down_proj", width)])?,
+            heads: config.num_attention_heads,
+            kv_heads: config.num_key_value_heads,
+        })
+    }
+
+    /// Attention, in f32 and on candle's own operations.
+    fn attend(
+        &self,
+        qkv: &Tensor,
+        positions: &Positions,
+        kept: &mut Option<KeysAndValues>,
+    ) -> Result<Tensor> {
+        let (heads, kv_heads, count) = (self.heads, self.kv_heads, qkv.dim(0)?);
+        let all = qkv
+            .to_dtype(DType::F32)?
+            .reshape((count, heads + 2 * kv_heads, ()))?;
+        let all = all.transpose(0, 1)?.contiguous()?;
+        let size = all.dim(2)?;
+
+        let turning = all.narrow(0, 0, heads + kv_heads)?.unsqueeze(0)?;
+        let turned = rotary_emb::rope(&turning, &positions.cos, &positions.sin)?.squeeze(0)?;
+        let mut keys = turned.narrow(0, heads, kv_heads)?;
+        let mut values = all.narrow(0, heads + kv_heads, kv_heads)?;
+        if let Some((old_keys, old_values)) = kept {
+            keys = Tensor::cat(&[&*old_keys, &keys], 1)?;
+            values = Tensor::cat(&[&*old_values, &values], 1)?;
+        }
+
+        // The heads that share keys are rows of one product.
+        let queries = turned.narrow(0, 0, heads)?.reshape((kv_heads, (), size))?;
+        let mut scores = (queries.matmul(&keys.t()?)? / (size as f64).sqrt())?;
+        if let Some(mask) = &positions.mask {
+            let masked = scores.reshape((heads, count, ()))?.broadcast_add(mask)?;
+            scores = masked.reshape(scores.shape())?;
+        }
+        let mixed = ops::softmax_last_dim(&scores)?.matmul(&values)?;
+        *kept = Some((keys, values));
+        let mixed = mixed.reshape((heads, count, size))?.transpose(0, 1)?;
+        Ok(mixed
+            .reshape((count, heads * size))?
+            .to_dtype(qkv.dtype())?)
+    }
+}

@@ -1,0 +1,8 @@
+//! These run on the device that `GEMM_DEVICE` names: `cuda`, or by default `sim`, for CPU tensors.
+
+#[cfg(feature = "cuda")]
+mod gpu;
+mod kernels;
+mod layers;
+mod refusals;
+mod support;
