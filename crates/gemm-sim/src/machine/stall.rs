@@ -32,11 +32,11 @@ impl Spin {
             pc: site.pc,
             address,
         };
-        let is_repeat = self.polls.contains(&poll);
-        if !is_repeat {
-            self.polls.rotate_right(1);
-            self.polls[0] = poll;
-        }
+        let earlier = self.polls.iter().position(|&known| known == poll);
+        let is_repeat = earlier.is_some();
+        let last = earlier.unwrap_or(self.polls.len() - 1);
+        self.polls[..=last].rotate_right(1);
+        self.polls[0] = poll;
         let goes_on = is_repeat && self.changes == changes;
         self.repeats = if goes_on {
             self.repeats.saturating_add(1)
