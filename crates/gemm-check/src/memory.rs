@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use gemm_dsl::{DType, Major};
 use gemm_runtime::{
-    AnyScales, AnyView, AnyViewMut, Buffer, Device, E2M1x2, E8M0, F8E4M3, F8E5M2, Scales, View,
-    ViewMut, bf16, f16,
+    AnyScales, AnyView, AnyViewMut, Buffer, Device, E2M1x2, E8M0, F8E4M3, F8E5M2, Plain, Scales,
+    View, ViewMut, bf16, f16,
 };
 use rayon::prelude::*;
 
@@ -209,6 +209,19 @@ pub enum DeviceMemory {
     E8m0(Buffer<E8M0>),
 }
 
+fn duplicate<T: Plain>(device: &Device, buffer: &Buffer<T>) -> gemm_runtime::Result<Buffer<T>> {
+    let mut copy = Buffer::zeros(device, buffer.rows(), buffer.cols())?;
+    let is_copied = match (buffer.cuda_slice(), copy.cuda_slice_mut()) {
+        (Some(from), Some(mut to)) => from.stream().memcpy_dtod(from, &mut to).is_ok(),
+        _ => false,
+    };
+    // The way through the host serves the simulator, and names the cause if a GPU has failed.
+    if !is_copied {
+        copy.copy_from_slice(&buffer.to_vec()?)?;
+    }
+    Ok(copy)
+}
+
 impl DeviceMemory {
     /// `len` zeros.
     pub fn zeros(device: &Device, dtype: DType, len: usize) -> gemm_runtime::Result<Self> {
@@ -222,6 +235,11 @@ impl DeviceMemory {
             DType::E2m1 => Self::E2m1(Buffer::zeros(device, 1, len)?),
             DType::E8m0 => Self::E8m0(Buffer::zeros(device, 1, len)?),
         })
+    }
+
+    /// A copy on its own device.
+    pub(crate) fn duplicate(&self, device: &Device) -> gemm_runtime::Result<Self> {
+        Ok(each_variant!(self, buffer => DeviceMemory(duplicate(device, buffer)?)))
     }
 
     /// Waits for the device, and copies the elements to the host.

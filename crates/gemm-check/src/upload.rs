@@ -13,14 +13,37 @@ use crate::memory::DeviceMemory;
 impl Inputs {
     /// Copies all of their memory to a device, guards and padding included.
     pub fn upload(&self, device: &Device) -> Result<Inputs<DeviceMemory>> {
+        self.upload_with(device, [self.a.upload(device)?, self.b.upload(device)?])
+    }
+
+    /// The same, but faster: the operands come from an `earlier` upload of these inputs to that device.
+    pub fn upload_again(
+        &self,
+        device: &Device,
+        earlier: &Inputs<DeviceMemory>,
+    ) -> Result<Inputs<DeviceMemory>> {
+        let a = self
+            .a
+            .upload_with(device, earlier.a.memory.duplicate(device)?)?;
+        let b = self
+            .b
+            .upload_with(device, earlier.b.memory.duplicate(device)?)?;
+        self.upload_with(device, [a, b])
+    }
+
+    fn upload_with(
+        &self,
+        device: &Device,
+        [a, b]: [Input<DeviceMemory>; 2],
+    ) -> Result<Inputs<DeviceMemory>> {
         let ends = self
             .group_ends
             .as_ref()
             .map(|ends| Buffer::from_slice(device, 1, ends.len(), ends));
         let epilogue = self.epilogue.as_ref().map(|it| it.upload(device));
         Ok(Inputs {
-            a: self.a.upload(device)?,
-            b: self.b.upload(device)?,
+            a,
+            b,
             tolerance: self.tolerance,
             group_ends: ends.transpose()?,
             epilogue: epilogue.transpose()?,
@@ -33,6 +56,10 @@ impl Inputs {
 impl Input {
     /// Copies all of its memory to a device.
     pub fn upload(&self, device: &Device) -> Result<Input<DeviceMemory>> {
+        self.upload_with(device, self.memory.upload(device)?)
+    }
+
+    fn upload_with(&self, device: &Device, memory: DeviceMemory) -> Result<Input<DeviceMemory>> {
         let upload = |InputScales { memory, grid }: &InputScales| {
             let grid = *grid;
             (memory.upload(device)).map(|memory| InputScales { memory, grid })
@@ -40,7 +67,7 @@ impl Input {
         Ok(Input {
             side: self.side,
             scale: self.scale,
-            memory: self.memory.upload(device)?,
+            memory,
             frame: self.frame,
             scales: self.scales.as_ref().map(upload).transpose()?,
             global_scale: self.global_scale.as_ref().map(upload).transpose()?,

@@ -12,8 +12,10 @@ use crate::size::{Batches, Problem};
 
 /// Of groups and of programs.
 pub const SEED: u64 = 0;
-const ROTATING_INPUT_BYTES: f64 = 200e6;
-/// Reached only by inputs under 50 KB, where the time is the launch's and not the memory's.
+/// Far more than L2 holds. Weights that are marked to be evicted first spare the lines that a launch
+/// prefetched, and with a fifth of this those were still there on the next pass.
+const ROTATING_INPUT_BYTES: f64 = 1e9;
+/// Reached only by inputs under 250 KB, where the time is the launch's and not the memory's.
 const MAX_INPUT_SETS: usize = 4096;
 /// Empty experts take memory, and add nothing to what a launch reads.
 const MAX_ALLOCATED_BYTES: f64 = 4e9;
@@ -169,19 +171,19 @@ mod tests {
     }
 
     #[test]
-    fn inputs_rotate_through_200_mb() {
+    fn inputs_rotate_through_a_gigabyte() {
         let one_busy_expert = [&[1][..], &[0; 31]].concat();
         for (precision, shape, groups, sets) in [
-            ("bf16", "4096x4096x4096", &[][..], 3),
+            ("bf16", "4096x4096x4096", &[][..], 15),
             ("bf16", "16384x16384x16384", &[], 2),
-            ("bf16", "16x4096x4096", &[], 6),
+            ("bf16", "16x4096x4096", &[], 30),
             ("bf16", "1x8x8", &[], 4096),
-            ("tf32", "16x4096x4096", &[], 3),
-            ("f64", "16x2048x2048", &[], 6),
-            ("e4m3, scaling: tensorwise", "16x4096x4096", &[], 12),
-            ("e2m1, scaling: nvfp4", "16x4096x4096", &[], 22),
-            ("bf16, batch: strided", "2048x2048x2048", &[], 3),
-            ("e4m3, batch: grouped", "256x4096x7168", &[8; 32], 1),
+            ("tf32", "16x4096x4096", &[], 15),
+            ("f64", "16x2048x2048", &[], 30),
+            ("e4m3, scaling: tensorwise", "16x4096x4096", &[], 60),
+            ("e2m1, scaling: nvfp4", "16x4096x4096", &[], 106),
+            ("bf16, batch: strided", "2048x2048x2048", &[], 15),
+            ("e4m3, batch: grouped", "256x4096x7168", &[8; 32], 2),
             ("e4m3, batch: grouped", "1x4096x7168", &one_busy_expert, 4),
         ] {
             assert_eq!(
@@ -198,7 +200,7 @@ mod tests {
         assert_eq!(distinct("bf16", &[]), 1);
         assert_eq!(distinct(BLOCKS, &[]), 2);
         assert_eq!(
-            distinct("e4m3, scaling: rowwise, batch: grouped", &[8; 32]),
+            distinct("e4m3, scaling: rowwise, batch: grouped", &[4; 64]),
             1
         );
     }

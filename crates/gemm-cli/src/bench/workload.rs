@@ -73,9 +73,7 @@ impl Workload {
             let distinct = (0..work.distinct_sets())
                 .map(generate)
                 .collect::<Result<Vec<_>>>()?;
-            let inputs =
-                Vec::from_iter((0..sets).map(|set| &distinct[set.min(distinct.len() - 1)]));
-            Part::new(device, work.signature(), problem.shape.k, &inputs)
+            Part::new(device, work.signature(), problem.shape.k, &distinct, sets)
         };
         Ok(Self {
             stream: stream.clone(),
@@ -221,20 +219,30 @@ impl Workload {
 }
 
 impl Part {
-    /// Takes at least one set of inputs.
-    fn new(device: &Device, signature: Signature, k: u32, sets: &[&Inputs]) -> Result<Self> {
-        let first = sets[0];
+    /// Takes at least one set of inputs, and repeats the last until there are `sets`.
+    fn new(
+        device: &Device,
+        signature: Signature,
+        k: u32,
+        distinct: &[Inputs],
+        sets: usize,
+    ) -> Result<Self> {
+        let (first, last) = (&distinct[0], distinct.len() - 1);
+        let mut uploads = distinct
+            .iter()
+            .map(|it| it.upload(device))
+            .collect::<Result<Vec<_>, _>>()?;
+        while uploads.len() < sets {
+            uploads.push(distinct[last].upload_again(device, &uploads[last])?);
+        }
         let (dtype, len) = (first.out_type, first.out.end());
-        let copies = output_copies(len.saturating_mul(dtype.bytes() as usize), sets.len());
+        let copies = output_copies(len.saturating_mul(dtype.bytes() as usize), sets);
         let outputs = (0..copies).map(|_| DeviceMemory::zeros(device, dtype, len));
         let mut inputs = first.epilogue.iter().flat_map(|it| &it.inputs);
         let old_output = inputs.find(|it| it.declared.kind == InputKind::Out);
         let sampled = (SAMPLED_PER_BATCH * first.products()?.len()).clamp(MIN_SAMPLED, MAX_SAMPLED);
         Ok(Self {
-            inputs: sets
-                .iter()
-                .map(|it| it.upload(device))
-                .collect::<Result<_, _>>()?,
+            inputs: uploads,
             outputs: outputs.collect::<Result<_, _>>()?,
             old_output: old_output.map(|it| it.memory.clone()),
             sample: first.expect(&first.sample(sampled)?)?,
