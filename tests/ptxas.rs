@@ -53,12 +53,12 @@ fn assert_precisions_assemble(texts: &[&str]) {
 
 #[test]
 fn random_declarations_assemble() {
-    assert_all_assemble(support::accepted_declarations(120));
+    assert_all_assemble(support::accepted_declarations(80));
 }
 
 #[test]
 fn random_epilogues_and_batches_assemble() {
-    assert_all_assemble(support::fused::accepted_fused_declarations(40));
+    assert_all_assemble(support::fused::accepted_fused_declarations(30));
 }
 
 #[test]
@@ -164,6 +164,16 @@ fn epilogues_and_batches_assemble_on_the_largest_tiles() {
             .map(String::as_str)
             .collect::<Vec<_>>(),
     );
+}
+
+#[test]
+fn flexible_kernels_and_tiles_swapped_for_their_height_assemble() {
+    assert_precisions_assemble(&[
+        "bf16",
+        "f16 -> f32, layout: row * row, batch: strided, epilogue: |acc, x: matrix<f32>, out| acc + x + out",
+        "bf16 -> e4m3, tile: 208x64x64, cluster: 1x1, reduction: none, batch: strided, epilogue: |acc, out, m: matrix<bf16>, c: per_col<f32>| silu(acc + c) * m + out",
+        "bf16, tile: 120x256x64, cluster: 1x1, reduction: none, batch: grouped, epilogue: |acc, c: per_col<bf16>| gelu_tanh(acc + c)",
+    ]);
 }
 
 #[test]

@@ -246,7 +246,7 @@ fn a_chunk_that_is_never_staged() {
 #[test]
 fn consumers_that_do_not_wait_for_a_full_stage() {
     kernel().remove_waits("$wait_full").assert_caught(&[
-        (UnwrittenShared, MULTIPLY, CONSUMERS),
+        (OverwrittenInUse, LOAD, PRODUCER),
         (ReadBeforeReady, MULTIPLY, CONSUMERS),
     ]);
 }

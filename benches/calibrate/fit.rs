@@ -5,12 +5,10 @@ use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::PathBuf;
 
-use gemm_dsl::hardware::Machine;
 use gemm_dsl::{Builds, Choice, CostModel, Plan, Size};
 
-use crate::Result;
+use crate::{MACHINE, Result, label};
 
-const MACHINE: Machine = Machine::H100;
 /// Estimates within about this ratio of each other count as a toss-up.
 const TOSS_UP: f64 = 0.02;
 
@@ -28,6 +26,9 @@ pub struct Fit {
     /// Fit these coefficients, and leave the others as they are [default: all]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
+    /// Fit nothing, and list the present model's choice at each shape beside the best
+    #[arg(long, conflicts_with = "only")]
+    list: bool,
 }
 
 impl Fit {
@@ -42,7 +43,7 @@ impl Fit {
     fn free_coefficients(&self) -> Result<Vec<usize>> {
         let mut model = CostModel::H100;
         let names = Vec::from_iter(model.coefficients().into_iter().map(|(name, _)| name));
-        if self.only.is_empty() {
+        if self.only.is_empty() && !self.list {
             return Ok((0..names.len()).collect());
         }
         let index = |name: &String| {
@@ -58,19 +59,17 @@ impl Fit {
 
 fn run(measurements: &str, free: &[usize]) -> Result<()> {
     let mut builds = BTreeMap::new();
-    let mut rows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut rows: BTreeMap<_, BTreeMap<_, f64>> = BTreeMap::new();
     for line in measurements.lines() {
-        let [spec, shape, kernel, splits, micros] = line.split('\t').collect::<Vec<_>>()[..] else {
+        let [spec, shape, label, micros] = line.split('\t').collect::<Vec<_>>()[..] else {
             return Err(format!("not a measurement: {line}").into());
         };
         if let Entry::Vacant(entry) = builds.entry(spec) {
             entry.insert(spec.parse::<Builds>()?);
         }
-        rows.entry((spec, shape)).or_default().push((
-            kernel,
-            splits.parse::<u32>()?,
-            micros.parse()?,
-        ));
+        rows.entry((spec, shape))
+            .or_default()
+            .insert(label, micros.parse()?);
     }
     let mut races = Vec::new();
     for ((spec, shape), rows) in rows {
@@ -79,16 +78,7 @@ fn run(measurements: &str, free: &[usize]) -> Result<()> {
         let size = Size { shape, batches };
         // The kernels' names say which build was timed.
         for plan in &builds[spec].plans {
-            let timed = |choice: Choice| {
-                let key = (
-                    plan.module_name(&plan.kernels[choice.kernel()]),
-                    choice.splits(),
-                );
-                Some((
-                    choice,
-                    rows.iter().find(|row| (row.0, row.1) == (&key.0, key.1))?.2,
-                ))
-            };
+            let timed = |choice| Some((choice, *rows.get(&*label(plan, size, choice))?));
             let times: Vec<_> = plan.choices(size, MACHINE).filter_map(timed).collect();
             races.extend((!times.is_empty()).then_some(Race { plan, size, times }));
         }
@@ -99,6 +89,10 @@ fn run(measurements: &str, free: &[usize]) -> Result<()> {
     }
 
     report("the present model", &races, &CostModel::H100);
+    if free.is_empty() {
+        races.iter().for_each(Race::print_choice);
+        return Ok(());
+    }
     let (even, odd) = (races.iter().step_by(2), races.iter().skip(1).step_by(2));
     report(
         "fitted to half of the shapes, on the other half",
@@ -107,6 +101,9 @@ fn run(measurements: &str, free: &[usize]) -> Result<()> {
     );
     let mut model = fit(&races.iter().collect::<Vec<_>>(), free);
     report("fitted to all", &races, &model);
+    for races in races.chunk_by(|x, y| std::ptr::eq(x.plan, y.plan)) {
+        report(&format!("  {}", races[0].plan.spec), races, &model);
+    }
     for (name, value) in model.coefficients() {
         println!("{name}: {value:.3e},");
     }
@@ -153,6 +150,24 @@ impl Race<'_> {
             .iter()
             .map(|&(choice, time)| (estimate(choice), time))
             .collect()
+    }
+
+    fn print_choice(&self) {
+        let Self { plan, size, times } = self;
+        let chosen = plan.select(*size, MACHINE);
+        let time = times
+            .iter()
+            .find(|it| it.0 == chosen)
+            .map_or(f64::NAN, |it| it.1);
+        let best = times.iter().min_by(|x, y| x.1.total_cmp(&y.1));
+        let &(best, least) = best.expect("a race has entrants");
+        let [chosen, best] = [chosen, best].map(|choice| label(plan, *size, choice));
+        println!(
+            "{}\t{}\t{:.3}\t{chosen}\t{time}\t{best}\t{least}",
+            plan.spec,
+            size.shape,
+            time / least
+        );
     }
 
     /// The error of the estimates, mostly of the fast choices, plus the time lost by trusting them.

@@ -9,15 +9,26 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use clap::Parser;
+use gemm_dsl::hardware::Machine;
+use gemm_dsl::{Choice, Outline, Plan, Size};
+
+const MACHINE: Machine = Machine::H100;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 #[derive(Parser)]
 enum Calibrate {
-    /// Time, on a GPU, every way in which each declaration can run each shape
+    /// Time, on a GPU, the likely ways in which each declaration can run each shape
     Measure(measure::Measure),
     /// Fit the model to the lines that `measure` printed
     Fit(fit::Fit),
+}
+
+/// What tells a choice from the others in a line of measurements.
+fn label(plan: &Plan, size: Size, choice: Choice) -> String {
+    let Outline { tile, cluster, .. } = plan.outline(size, choice, MACHINE);
+    let kernel = plan.module_name(&plan.kernels[choice.kernel()]);
+    format!("{kernel} {tile} {cluster} {}", choice.splits())
 }
 
 fn main() -> ExitCode {

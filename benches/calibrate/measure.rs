@@ -28,6 +28,9 @@ pub struct Measure {
     #[arg(long, visible_alias = "experts", value_name = "COUNT", default_value_t = 8,
         value_parser = value_parser!(u32).range(1..=1 << 16))]
     batches: u32,
+    /// How many of each kernel's tiles, clusters and splits to time
+    #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    best: u16,
     /// The least length of a graph. Longer ones give steadier times
     #[arg(long, value_name = "MICROSECONDS", default_value_t = 300)]
     graph_us: u32,
@@ -101,7 +104,7 @@ impl Measure {
             let mut entrants = Vec::new();
             for entrant in kernels
                 .iter()
-                .flat_map(|kernel| Entrant::all(kernel, shape, self.batches))
+                .flat_map(|kernel| Entrant::likely(kernel, shape, self.batches, self.best.into()))
             {
                 let kernel = format!("{}: {}", entrant.spec(), entrant.kernel_name());
                 if broken.contains(&kernel) {

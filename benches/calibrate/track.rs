@@ -6,16 +6,16 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
 use gemm_check::Signature;
-use gemm_dsl::{Batch, Choice, Shape, Size};
+use gemm_dsl::{Batch, Choice, CostModel, Shape, Size};
 use gemm_runtime::{Buffer, Device, Kernel, Spec, cudarc};
 
-use crate::Result;
 use crate::pool::Pools;
+use crate::{MACHINE, Result, label};
 
 const WORKSPACE_BYTES: usize = 2 << 30;
 const ROUNDS: usize = 5;
-/// A choice this much slower than its best rival is timed only once, and left out.
-const HOPELESS: f64 = 1.6;
+/// A choice this much slower than its best rival, by estimate or in one launch, is left out.
+const HOPELESS: f64 = 1.4;
 
 /// One way to run a declaration at a shape. It prints as the start of its line for `fit`.
 #[derive(Clone, Copy)]
@@ -26,17 +26,31 @@ pub struct Entrant<'a> {
 }
 
 impl<'a> Entrant<'a> {
-    pub fn all(kernel: &'a Kernel, shape: Shape, batches: u32) -> impl Iterator<Item = Self> {
+    /// The choices that the present model puts among the `best` of their kernel, and not far behind all others.
+    pub fn likely(kernel: &'a Kernel, shape: Shape, batches: u32, best: usize) -> Vec<Self> {
         let size = match kernel.plan().spec.batch {
             Batch::Single => shape.into(),
             Batch::Strided | Batch::Grouped => Size { shape, batches },
         };
-        let choices = kernel.choices(size).into_iter();
-        choices.map(move |choice| Self {
+        let estimate = |it| kernel.plan().estimate(size, it, MACHINE, &CostModel::H100);
+        let mut ranked = Vec::from_iter(
+            kernel
+                .choices(size)
+                .into_iter()
+                .map(|it| (estimate(it), it)),
+        );
+        ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
+        let mut taken = vec![0; kernel.plan().kernels.len()];
+        let is_likely = |(us, choice): &&(f64, Choice)| {
+            taken[choice.kernel()] += 1;
+            taken[choice.kernel()] <= best && *us < HOPELESS * ranked[0].0
+        };
+        let entrant = |&(_, choice): &(f64, Choice)| Self {
             kernel,
             size,
             choice,
-        })
+        };
+        ranked.iter().filter(is_likely).map(entrant).collect()
     }
 
     pub fn spec(&self) -> &'a Spec {
@@ -57,13 +71,12 @@ impl<'a> Entrant<'a> {
 
 impl fmt::Display for Entrant<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (spec, Size { shape, batches }, splits) =
-            (self.spec(), self.size, self.choice.splits());
+        let (spec, Size { shape, batches }) = (self.spec(), self.size);
         write!(f, "{spec}\t{shape}")?;
         if batches != 1 {
             write!(f, "*{batches}")?;
         }
-        write!(f, "\t{}\t{splits}", self.kernel_name())
+        write!(f, "\t{}", label(self.kernel.plan(), self.size, self.choice))
     }
 }
 

@@ -5,7 +5,7 @@ use gemm_runtime::{Args, Kernel};
 use rayon::prelude::*;
 
 use crate::builds::{available, by_build};
-use crate::harness::{device, load, shape};
+use crate::harness::{device, kernels_and_splits, load, shape};
 use crate::sample::{Sample, garbage, poisoned};
 
 fn verify_every_choice(kernel: &Kernel, shapes: &[Shape]) {
@@ -17,7 +17,7 @@ fn verify_every_choice(kernel: &Kernel, shapes: &[Shape]) {
         let most = kernel
             .max_workspace_bytes(&Args::new(a, b, poisoned(&device, m, n).view_mut()), m)
             .unwrap();
-        for choice in kernel.choices(shape) {
+        for choice in kernels_and_splits(kernel, shape) {
             eprintln!("{kernel:?}, {shape}, {choice:?}");
             let mut y = poisoned(&device, m, n);
             let mut workspace = garbage(&device, most);

@@ -9,7 +9,9 @@ use rayon::prelude::*;
 
 use crate::builds::available;
 use crate::devices::untracked_stream;
-use crate::harness::{REDUCTIONS, load, private_device, shape, split_declarations};
+use crate::harness::{
+    REDUCTIONS, kernels_and_splits, load, private_device, shape, split_declarations,
+};
 use crate::sample::{Sample, download_rows, same_bits};
 
 const INVARIANT_REDUCTIONS: [&str; 3] = ["auto", "cluster", "two_phase"];
@@ -145,7 +147,7 @@ fn a_row_has_the_same_bits_from_every_batch_invariant_choice() {
             let (whole, n) = (batch.whole::<f32>(), batch.w.buffer.rows());
             for m in [1, 17, 65, 259] {
                 let rows = batch.window(m);
-                for choice in batch.kernel.choices(batch.shape(m)) {
+                for choice in kernels_and_splits(&batch.kernel, batch.shape(m)) {
                     let mut y = batch.output(m);
                     batch.multiply(rows.clone(), Some(choice), &mut y);
                     let y = y.to_vec().unwrap();

@@ -1,6 +1,7 @@
 //! The device under test, and checks on it.
 
 use gemm_check::{Case, Cpu, Data, Inputs, Outcome, Shape, Side, Signature, Trial};
+use gemm_dsl::{Choice, Size};
 use gemm_runtime::{Buffer, Device, Kernel, Simulator, Spec};
 
 use crate::builds::{available, declare, suited_to};
@@ -71,6 +72,19 @@ pub fn large_simulator() -> Device {
 
 pub fn shape(m: u32, n: u32, k: u32) -> Shape {
     Shape { m, n, k }
+}
+
+/// A choice for each kernel and split. A flexible kernel has many, of which the shape picks one: the
+/// `flexible` tests go through the rest.
+pub fn kernels_and_splits(kernel: &Kernel, size: impl Into<Size>) -> Vec<Choice> {
+    let (size, key) = (size.into(), |it: &Choice| (it.kernel(), it.splits()));
+    let mut choices = kernel.choices(size);
+    choices.sort_by_key(key);
+    let cuts = choices.chunk_by(|x, y| key(x) == key(y));
+    let turns = (size.shape.m + size.shape.n) as usize..;
+    cuts.zip(turns)
+        .map(|(cuts, turn)| cuts[turn % cuts.len()])
+        .collect()
 }
 
 /// A kernel on the device under test. On a GPU it has a twin on the simulator, which must agree
@@ -155,12 +169,15 @@ impl Subject {
 
     /// Checks every kernel and split that the declaration may choose, and gives each output's hash.
     pub fn run_every_choice(&self, case: Case) -> Vec<u64> {
+        self.run_choices(case, &kernels_and_splits(&self.kernel, case.size()))
+    }
+
+    pub fn run_choices(&self, case: Case, choices: &[Choice]) -> Vec<u64> {
         let Self { device, kernel, .. } = self;
-        let choices = kernel.choices(case.size());
         assert!(!choices.is_empty());
         let verdicts = self
             .trial(case)
-            .check_choices(kernel, &choices, &Cpu)
+            .check_choices(kernel, choices, &Cpu)
             .unwrap();
         let hash = |(choice, verdict): (_, Result<Outcome, _>)| match verdict {
             Ok(outcome) => outcome.hash,

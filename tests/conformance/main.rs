@@ -15,6 +15,7 @@ mod determinism;
 #[path = "../support/devices.rs"]
 mod devices;
 mod epilogues;
+mod flexible;
 mod gpu;
 mod harness;
 mod long;

@@ -196,7 +196,7 @@ fn independent_errors_come_together() {
     let expected = [
         "unknown type `bf61`",
         "a comma is missing before `tile`",
-        "the tile's M is 100, and must be a multiple of 64 from 64 to 256",
+        "the tile's M is 100, and must be a multiple of 8 from 8 to 256",
         "expected `,` between entries, found `;`",
         "expected `:` after a key, found `=`",
         "a cluster of 8x4 has 32 CTAs, and sm_90a takes 1 to 16",

@@ -124,8 +124,12 @@ fn declarations_of(
     precision: impl Strategy<Value = String>,
     tile_depth: impl Strategy<Value = u32> + 'static,
 ) -> impl Strategy<Value = String> {
-    let m = prop_oneof![3 => side(64), 1 => (1..8_u32).prop_map(|n| n * 8)];
-    let tile = (m, side(8), tile_depth).prop_map(|(m, n, k)| format!("{m}x{n}x{k}"));
+    let sides = prop_oneof![
+        6 => (side(64), side(8)),
+        1 => (1..8_u32, side(64)).prop_map(|(eights, n)| (8 * eights, n)),
+        1 => (9..32_u32, side(64)).prop_map(|(eights, n)| (8 * eights, n)),
+    ];
+    let tile = (sides, tile_depth).prop_map(|((m, n), k)| format!("{m}x{n}x{k}"));
     with_keys(precision, tile, cluster(), &HOPPER_SPLITS)
 }
 

@@ -1,7 +1,7 @@
 gemm_runtime::gemm_kernel! {
     struct Linear {
         precision: bf16,
-        tile: 96 x 250 x 64,
+        tile: 100 x 250 x 64,
     }
 }
 

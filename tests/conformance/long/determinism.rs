@@ -5,7 +5,7 @@ use std::ops::Range;
 use gemm_check::{Case, Cpu, Inputs, Trial};
 
 use super::{TYPES, with_each_tile};
-use crate::harness::{Subject, shape};
+use crate::harness::{Subject, kernels_and_splits, shape};
 use crate::routes::{cross, for_each, with_each_reduction};
 
 #[test]
@@ -40,7 +40,7 @@ fn product(subject: &Subject, case: Case, rows: Range<usize>) -> Vec<u64> {
     let mut size = case.size();
     size.shape.m = rows.len() as u32;
     let verdicts = trial
-        .check_choices(kernel, &kernel.choices(size), &Cpu)
+        .check_choices(kernel, &kernels_and_splits(kernel, size), &Cpu)
         .unwrap();
     let hashes = Vec::from_iter(verdicts.into_iter().map(|it| it.unwrap().hash));
     assert!(

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gemm_dsl::hardware::Machine;
+use gemm_dsl::hardware::{MAX_BOX_SIDE, MMA_ROWS, Machine};
 use gemm_dsl::{
     Choice, Cluster, CostModel, Determinism, Outline, Plan, Reduction, Size, Spec, Tile, thousands,
 };
 
 const TILE_ROWS: [u32; 8] = [8, 16, 32, 48, 64, 128, 192, 256];
+/// Tiles whose columns come in 64s may have any multiple of this many rows.
+const TILE_ROW_STEP: u32 = 8;
 const TILE_COLUMN_STEP: u32 = 16;
-const MOST_TILE_COLUMNS: u32 = 256;
 const SHARINGS: [(u32, u32); 4] = [(1, 1), (2, 1), (1, 2), (2, 2)];
 /// The cost model was fitted to the kernels of `auto`, so this many of those are tried first.
 const FROM_AUTO: usize = 8;
@@ -223,8 +224,13 @@ impl Space<'_> {
         let depths =
             BTreeSet::from_iter(choices.map(|it| self.candidate(self.plan, it).outline.tile.k));
         let mut tiles = Vec::new();
-        for m in TILE_ROWS {
-            for n in (TILE_COLUMN_STEP..=MOST_TILE_COLUMNS).step_by(TILE_COLUMN_STEP as usize) {
+        for m in (TILE_ROW_STEP..=MAX_BOX_SIDE).step_by(TILE_ROW_STEP as usize) {
+            let step = if TILE_ROWS.contains(&m) {
+                TILE_COLUMN_STEP
+            } else {
+                MMA_ROWS
+            };
+            for n in (step..=MAX_BOX_SIDE).step_by(step as usize) {
                 tiles.extend(depths.iter().map(|&k| Tile { m, n, k }));
             }
         }
@@ -284,8 +290,11 @@ impl Space<'_> {
             // One split through the workspace is `none` with a second kernel.
             let is_pointless =
                 self.plan.spec.reduction.is_none() && outline.reduction.splits() == Some(1);
+            // A flexible kernel's stages may take the room of its stores, which a stated one's cannot.
+            let with_stages = |stages| Plan::of(self.stating(&Outline { stages, ..outline }));
             if !is_pointless
-                && let Ok(plan) = Plan::of(self.stating(&outline))
+                && let Ok(plan) =
+                    with_stages(outline.stages).or_else(|_| with_stages(outline.stages - 1))
                 && plan.size_fault(self.size).is_none()
                 && ways.iter().all(|known| known.spec != plan.spec)
             {
@@ -331,8 +340,11 @@ fn tiles_beside(tile: Tile) -> impl Iterator<Item = Tile> {
     let Tile { m, n, k } = tile;
     let taller = TILE_ROWS.into_iter().find(|&rows| rows > m);
     let lower = TILE_ROWS.into_iter().rfind(|&rows| rows < m);
-    // A skinny tile's columns come in 64s.
-    let step = if m < 64 { 64 } else { TILE_COLUMN_STEP };
+    let step = if m.is_multiple_of(MMA_ROWS) {
+        TILE_COLUMN_STEP
+    } else {
+        MMA_ROWS
+    };
     let columns = [n + step, n.saturating_sub(step)]
         .into_iter()
         .filter(|&n| n > 0);

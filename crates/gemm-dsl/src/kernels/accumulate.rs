@@ -25,6 +25,15 @@ impl<S> Piece<'_, S> {
         2 * self.sums.len() as u32
     }
 
+    /// The part that lies within so many of a slab's columns, if any does.
+    pub fn within(self, width: u32) -> Option<Self> {
+        let columns = width.saturating_sub(self.column).min(self.columns());
+        (columns > 0).then(|| Self {
+            sums: &self.sums[..columns as usize / 2],
+            ..self
+        })
+    }
+
     /// Each sum's row and column, counted from those of the thread's first sum in the tile.
     pub fn places(&self) -> impl Iterator<Item = [u32; 2]> {
         (0..self.sums.len() as u32).map(|index| {

@@ -12,10 +12,13 @@ use super::place::{Origin, Place};
 use crate::epilogue::InputKind;
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 use crate::plan::{StorePlan, TiledPlan};
-use crate::ptx::{Ptx, Reg};
+use crate::ptx::{Branch, Cmp, Ptx, Reg};
 
 /// The runs of 8 columns whose values of a vector one register holds, across a warp.
 const EIGHTS_A_REGISTER: u32 = WARP_THREADS / 4;
+
+/// Those that a narrower launch skips together.
+const EIGHTS_A_BRANCH: u32 = 4;
 
 /// What a thread has of an input when the sums are finished.
 enum Held {
@@ -90,7 +93,7 @@ impl<'a> Applier<'a> {
                 _ => Vec::new(),
             };
             let matrices: Vec<_> = self.inputs.iter().map(load).collect();
-            for eight in run.clone() {
+            let apply = |eight: u32| {
                 let fetch = |(source, held): &(Source, Held)| match held {
                     Held::Across(share) => source.unpack(ptx, &self.fetch(ptx, share, eight)),
                     _ => Vec::new(),
@@ -123,6 +126,20 @@ impl<'a> Applier<'a> {
                             evaluate(ptx, &self.plan.output, self.place.owner, &operands),
                         );
                     }
+                }
+            };
+            for start in run.clone().step_by(EIGHTS_A_BRANCH as usize) {
+                let group = || (start..run.end.min(start + EIGHTS_A_BRANCH)).for_each(apply);
+                if self.plan.widths().all(|width| width > 8 * start) {
+                    group();
+                } else {
+                    let width = self.plan.extent(self.plan.column_side()).register(ptx);
+                    ptx.if_then(
+                        "narrower",
+                        Branch::Uniform,
+                        ptx.test(width, Cmp::Ge, 8 * start + 8),
+                        group,
+                    );
                 }
             }
         }

@@ -15,6 +15,7 @@ use super::{inputs, param};
 use crate::hardware::{GROUP_WARPS, MMA_ROWS, VECTOR_BYTES};
 use crate::plan::{Chunk, Param, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, Special};
+use crate::{Shape, Side};
 
 /// How many K blocks before a tile's end its matrix inputs are brought into L2: in time to arrive, and
 /// too late to be evicted. Clusters differ in it, since all at once they would hold up the operands.
@@ -39,11 +40,11 @@ pub fn consume(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     let output = plan.store.as_ref().map(|store| {
         let staging = ptx.offset(thread.shared, plan.shared.staging);
         let buffers = ptx.mad(thread.warp, store.buffers * Chunk::BUFFER_BYTES, staging);
-        Output::new(ptx, (store, &plan.output), thread, buffers, warp_row)
+        Output::new(ptx, (plan, store), thread, buffers, warp_row)
     });
     let multiplier = Multiplier::new(ptx, plan, thread, group, warp_row);
     let ring = ring.consumer(ptx, schedule.rank.first_sharer);
-    if plan.narrows {
+    if plan.narrows && !plan.trims(Side::B) {
         clear_unloaded_rows(ptx, schedule, thread);
     }
     ptx.wait_for_prerequisites();
@@ -94,19 +95,20 @@ impl<'a> Consumer<'a> {
             ))
         };
         let (run, mut applier) = (summation.begin(ptx, work), None);
-        if let Some(output) = &self.output {
-            self.store_last_tile(ptx, output, &run);
-            if plan.output.has_matrices() {
+        match &self.output {
+            Some(output) if plan.output.has_matrices() => {
+                self.store_last_tile(ptx, output, &run, false);
                 self.add_blocks_but(ptx, work, &run, PREFETCH_LEAD);
                 self.prefetch_inputs(ptx, work);
+                if plan.loads_matrices_ahead() {
+                    self.add_blocks_but(ptx, work, &run, LOAD_LEAD);
+                    applier = load_inputs(work.place(ptx));
+                }
+                self.add_the_rest(ptx, &run);
             }
-            if plan.loads_matrices_ahead() {
-                self.add_blocks_but(ptx, work, &run, LOAD_LEAD);
-                applier = load_inputs(work.place(ptx));
-            }
+            Some(output) => self.store_last_tile(ptx, output, &run, true),
+            None => self.add_the_rest(ptx, &run),
         }
-        ptx.comment("Multiply the remaining K blocks.");
-        summation.add_blocks(ptx, &run, None);
         let (place, applier) =
             summation.finish(ptx, run, |place| applier.or_else(|| load_inputs(place)));
 
@@ -125,6 +127,7 @@ impl<'a> Consumer<'a> {
             ptx.comment(
                 "Round the sums, and store the chunks that no registers are spare to hold.",
             );
+            self.await_buffers(ptx);
             output.aim(ptx, place);
             output.take(ptx, accumulators);
         };
@@ -151,18 +154,61 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    fn store_last_tile(&self, ptx: &'a Ptx, output: &Output, run: &Run) {
-        for chunk in &output.deferred {
-            ptx.comment("Multiply a few K blocks, then store a chunk of the tile before.");
-            self.summation
-                .add_blocks(ptx, run, Some(param(ptx, Param::StoreSpacing)));
-            output.store(ptx, chunk);
+    /// Stores the deferred chunks amid the first K blocks, and goes on `to_the_end` of them or not. ptxas
+    /// takes most of its time over wgmmas, so all of those blocks share one loop.
+    fn store_last_tile(&self, ptx: &'a Ptx, output: &Output, run: &Run, to_the_end: bool) {
+        let chunks = output.deferred.len() as u32;
+        let take_turn = |turn| {
+            ptx.comment("Multiply a few K blocks, or all once no chunk of the last tile is held.");
+            let (has_chunk, few) = (
+                ptx.test(turn, Cmp::Lt, chunks),
+                param(ptx, Param::StoreSpacing),
+            );
+            let blocks = ptx.select(has_chunk, few, Shape::MAX_DIMENSION);
+            self.summation.add_blocks(ptx, run, Some(blocks));
+            ptx.comment("Store one of those chunks.");
+            for (index, chunk) in (0..).zip(&output.deferred) {
+                let is_due = ptx.test(turn, Cmp::Eq, index);
+                ptx.if_then("other_chunk", Branch::Uniform, is_due, || {
+                    output.store(ptx, chunk)
+                });
+            }
+        };
+        if chunks > 0 {
+            let turns = 0..chunks + u32::from(to_the_end);
+            ptx.for_each("next_chunk", turns, 1, take_turn);
+        } else if to_the_end {
+            self.add_the_rest(ptx, run);
         }
+    }
+
+    /// Where stages reach over the staging buffers, waits until no warp multiplies from them.
+    fn await_buffers(&self, ptx: &Ptx) {
+        let plan = self.schedule.plan;
+        if plan.flex.is_some() {
+            let end = ptx.mul(
+                plan.stage_count().register(ptx),
+                plan.stage_stride().value(ptx),
+            );
+            let are_borrowed = ptx.test(end, Cmp::Ge, plan.shared.staging + 1);
+            ptx.if_then("own_buffers", Branch::Uniform, are_borrowed, || {
+                sync_consumers(ptx, plan)
+            });
+        }
+    }
+
+    fn add_the_rest(&self, ptx: &'a Ptx, run: &Run) {
+        ptx.comment("Multiply the remaining K blocks.");
+        self.summation.add_blocks(ptx, run, None);
     }
 
     /// Leaves one of these numbers of K blocks, or all if there are fewer.
     fn add_blocks_but(&self, ptx: &'a Ptx, work: &Work, run: &Run, counts: Range<u32>) {
-        let cluster = ptx.div_by(ptx.special(Special::Cta), self.schedule.plan.sharing_ctas());
+        let cluster = self
+            .schedule
+            .plan
+            .sharing()
+            .quotient(ptx, ptx.special(Special::Cta));
         let left = ptx.add(ptx.rem_by(cluster, counts.len() as u32), counts.start);
         self.summation
             .add_blocks(ptx, run, Some(work.blocks_before_last(ptx, left)));
@@ -174,13 +220,13 @@ impl<'a> Consumer<'a> {
     }
 }
 
-/// A narrowed tile leaves rows of each stage that no load writes and every wgmma reads.
+/// A narrowed tile leaves rows of each stage that no load writes and the decoders read.
 fn clear_unloaded_rows(ptx: &Ptx, schedule: Schedule, thread: Thread) {
     let TiledPlan {
         b, stages, shared, ..
     } = schedule.plan;
     ptx.comment("Clear the rows of b that this launch's narrower tile leaves out.");
-    let loaded_bytes = ptx.mul(schedule.tile_columns(ptx), b.swizzle_bytes);
+    let loaded_bytes = ptx.mul(schedule.plan.extent(Side::B).register(ptx), b.swizzle_bytes);
     let next = ptx.variable("cleared", ptx.mad(thread.index, VECTOR_BYTES, loaded_bytes));
     let zeros = [ptx.copy(0_u32); 4];
     ptx.while_loop(

@@ -8,7 +8,8 @@ use super::param;
 use super::place::{Origin, Place};
 use super::schedule::Schedule;
 use super::thread::{Thread, sync_consumers};
-use crate::plan::{Param, ReducePlan, Scheme};
+use crate::Side;
+use crate::plan::{Amount, Param, ReducePlan, Scheme};
 use crate::ptx::{Branch, Cmp, Global, Number, Peer, Ptx, Reg, Shared, Special};
 
 const SIDE: u32 = ReducePlan::BLOCK_SIDE;
@@ -28,7 +29,7 @@ impl<S: Number> Partial<'_, S> {
     /// Writes, or adds, the rows that the output has into a slot of the workspace.
     pub fn write_to_slot(&self, ptx: &Ptx, slot: Reg<u32>) {
         let Schedule { plan, rank, .. } = self.schedule;
-        let pitch = plan.cluster_tile()[1] * S::BYTES;
+        let pitch = plan.cut().cluster_tile()[1] * S::BYTES;
         let row = ptx.mad(rank.m, plan.tile.m, self.corner.row);
         let column = ptx.mad(rank.n, plan.tile.n, self.corner.column);
         let slot_bytes = ptx.mul(param(ptx, Param::SlotRows), pitch);
@@ -132,8 +133,15 @@ impl<S: Number> Partial<'_, S> {
         let in_row = ptx.mad(self.corner.column, S::BYTES, self.thread.shared);
         let first = ptx.mad(self.corner.row, pitch, in_row);
         self.accumulators.for_each_row(|row, runs| {
-            for &(column, sums) in runs.iter().filter(|_| row < plan.tile.m / plan.rounds) {
-                ptx.store(Shared(first, row * pitch + column * S::BYTES), sums);
+            let write = || {
+                for &(column, sums) in runs {
+                    ptx.store(Shared(first, row * pitch + column * S::BYTES), sums);
+                }
+            };
+            match plan.extent(Side::A) {
+                Amount::Fixed(rows) if row < rows / plan.rounds => write(),
+                Amount::Fixed(_) => {}
+                rows => ptx.when(ptx.test(rows.register(ptx), Cmp::Ge, row + 1), write),
             }
         });
     }
@@ -153,10 +161,15 @@ impl<S: Number> Partial<'_, S> {
             at_once: ReducePlan::LOADS * 4 / S::BYTES / together,
         });
         let m = owner.end(ptx);
-        let rows = ptx.min(ptx.sub(m, ptx.min(origin.row, m)), height);
+        let rows = ptx.min(
+            ptx.sub(m, ptx.min(origin.row, m)),
+            plan.extent(Side::A).in_units(ptx, plan.rounds),
+        );
         let units = ptx.mul(rows, row_units);
         let first = splits.map_or(self.thread.index, |_| {
-            let split = ptx.div_by(ptx.special(Special::RankInCluster), plan.sharing_ctas());
+            let split = plan
+                .sharing()
+                .quotient(ptx, ptx.special(Special::RankInCluster));
             ptx.mad(split, threads, self.thread.index)
         });
         let next = ptx.variable("unit", first);
@@ -172,7 +185,7 @@ impl<S: Number> Partial<'_, S> {
                 };
                 let is_inside = ptx.and(
                     remains(),
-                    ptx.test(column, Cmp::Lt, self.schedule.tile_columns(ptx)),
+                    ptx.test(column, Cmp::Lt, plan.extent(Side::B).value(ptx)),
                 );
                 let is_wanted = owner.start.map_or(is_inside, |_| {
                     ptx.and(is_inside, owner.has_row(ptx, at.row))
@@ -194,7 +207,8 @@ impl<S: Number> Partial<'_, S> {
                 Some(pieces) => add_pieces(ptx, &wanted, pieces, |index, piece| {
                     // A piece that does not exist is not loaded, but its address must still be legal.
                     let piece = ptx.min(piece, ptx.sub(pieces.end, 1));
-                    let peer = ptx.mad(piece, plan.sharing_ctas(), self.schedule.rank.sharing);
+                    let peer =
+                        ptx.mad(piece, plan.sharing().value(ptx), self.schedule.rank.sharing);
                     Peer(ptx.map_to_peer(addresses[index], peer), 0)
                 }),
                 None => {

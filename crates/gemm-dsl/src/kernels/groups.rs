@@ -40,7 +40,7 @@ impl Groups {
     pub fn of(plan: &TiledPlan, thread: Thread) -> Self {
         Self {
             table: Shared(thread.shared, plan.shared.group_table),
-            tile_rows: Some(plan.cluster_tile()[0]),
+            tile_rows: Some(plan.cut().cluster_tile()[0]),
             alignment: plan.output.group_alignment,
             is_for_warps: true,
         }

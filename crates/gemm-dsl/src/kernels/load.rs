@@ -1,115 +1,214 @@
 //! TMA loads of one operand's tile, shared among the CTAs that need it.
 
-use super::ring::{Ring, Vacancy};
-use crate::plan::{OperandTile, Param};
+use super::param;
+use super::place::Place;
+use super::ring::Vacancy;
+use super::schedule::Schedule;
+use crate::Side;
+use crate::plan::{Amount, Ctas, OperandTile, Param, TiledPlan};
 use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorBox, TensorMap};
 
-/// The CTAs of a cluster that need the same tile.
-pub struct Sharers {
-    /// This CTA's index among them.
-    pub index: Reg<u32>,
-    /// The rank of the first, and the step from one to the next.
-    pub first_rank: Reg<u32>,
-    pub rank_step: u32,
-}
-
-/// The part of an operand that a tile takes.
-#[derive(Clone, Copy)]
-pub struct Strip {
-    /// Where it starts along M or N.
-    pub row: Reg<u32>,
-    pub batch: Option<Reg<u32>>,
-}
-
-pub struct Loader {
+/// This CTA's part of an operand, whichever the tile.
+pub struct Loader<'a> {
+    plan: &'a TiledPlan,
+    side: Side,
+    /// Its boxes are the CTA's, but for their lines.
     tile: OperandTile,
-    map: TensorMap,
-    stage_bytes: u32,
-    /// Where this CTA's part starts in the first stage.
+    /// Where the part starts in the first stage.
     destination: Reg<u32>,
     /// Where it starts in the tile, along the contiguous dimension and then the other.
     corner: [Reg<u32>; 2],
+    /// The ranks that need it.
     multicast: Option<Reg<u16>>,
     takes_part: Option<Reg<bool>>,
 }
 
-impl Loader {
-    pub fn new(ptx: &Ptx, ring: &Ring, tile: OperandTile, map: Param, sharers: &Sharers) -> Self {
-        let [box_width, box_lines] = tile.box_size();
-        let panel = ptx.mul(ptx.div_by(sharers.index, tile.line_parts), tile.boxes());
-        let line = ptx.mul(ptx.rem_by(sharers.index, tile.line_parts), box_lines);
-        let in_panel = ptx.mad(line, tile.swizzle_bytes, ring.thread.shared);
-        let multicast = (tile.sharers > 1).then(|| {
-            let ranks: u32 = (0..tile.sharers)
-                .map(|index| 1 << (index * sharers.rank_step))
-                .sum();
-            ptx.resize(ptx.shl(ptx.copy(ranks), sharers.first_rank))
+/// What one tile takes of an operand, all along K.
+pub struct Strip<'a> {
+    loader: &'a Loader<'a>,
+    map: TensorMap,
+    /// Where the CTA's part starts in the operand, but for K.
+    corner: [Reg<u32>; 2],
+    batch: Option<Reg<u32>>,
+    /// Whether the CTA loads each of its boxes.
+    wanted: Vec<Option<Reg<bool>>>,
+    /// What all the loads of a K block bring.
+    pub bytes: Reg<u32>,
+    /// Whether no other tile takes it: if all of the other operand's rows lie in one, and no other batch
+    /// shares it.
+    pub is_streamed: Reg<bool>,
+    /// Whether no earlier tile does.
+    pub is_first: Reg<bool>,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(
+        ptx: &Ptx,
+        Schedule { plan, rank, .. }: Schedule<'a>,
+        side: Side,
+        shared: Reg<u32>,
+    ) -> Self {
+        let (tile, sharers) = (plan.loaded(side, plan.cut()), plan.sharers(side));
+        let (index, down) = (side.of([rank.n, rank.m]), plan.sharers(Side::B));
+        let (panel, part) = match sharers {
+            Ctas::PowerOfTwo(_) => (ptx.copy(0), index),
+            Ctas::Fixed(_) => (
+                ptx.mul(ptx.div_by(index, tile.line_parts), tile.boxes()),
+                ptx.rem_by(index, tile.line_parts),
+            ),
+        };
+        let line = ptx.mul(part, plan.box_lines(side).value(ptx));
+        let in_panel = ptx.mad(line, tile.swizzle_bytes, shared);
+        let multicast = (sharers != Ctas::Fixed(1)).then(|| {
+            let (first, ranks) = match (side, down, sharers) {
+                // Only one side of a flexible kernel's cluster has several CTAs.
+                (_, Ctas::PowerOfTwo(_), _) | (_, _, Ctas::PowerOfTwo(_)) => {
+                    let past_last = ptx.shl(ptx.copy(1_u32), sharers.value(ptx));
+                    (rank.first_sharer, ptx.sub(past_last, 1))
+                }
+                (Side::A, Ctas::Fixed(step), Ctas::Fixed(count)) => (
+                    ptx.add(rank.first_sharer, rank.m),
+                    ptx.copy((0..count).map(|index| 1 << (index * step)).sum::<u32>()),
+                ),
+                (Side::B, _, Ctas::Fixed(count)) => (
+                    ptx.mad(rank.n, count, rank.first_sharer),
+                    ptx.copy((1_u32 << count) - 1),
+                ),
+            };
+            ptx.resize(ptx.shl(ranks, first))
         });
         let is_partial = tile.loaders() < tile.sharers;
         Self {
+            plan,
+            side,
             tile,
-            map: ptx.tensor_map(map.name()),
-            stage_bytes: ring.map.stage_bytes,
             destination: ptx.mad(panel, tile.panel_bytes(), in_panel),
-            corner: [ptx.mul(panel, box_width), line],
+            corner: [ptx.mul(panel, tile.box_size()[0]), line],
             multicast,
-            takes_part: is_partial.then(|| ptx.test(sharers.index, Cmp::Lt, tile.loaders())),
+            takes_part: is_partial.then(|| ptx.test(index, Cmp::Lt, tile.loaders())),
         }
     }
 
-    /// Loads this CTA's part of one K block of a strip.
-    pub fn load(
-        &self,
+    pub fn strip(
+        &'a self,
         ptx: &Ptx,
-        vacancy: &Vacancy,
-        strip: Strip,
-        block: Reg<u32>,
-        policy: Option<Reg<u64>>,
-    ) {
-        let destination = ptx.mad(vacancy.stage, self.stage_bytes, self.destination);
-        self.for_each_box(ptx, strip, block, |panel, from| {
-            let to = Shared(
-                destination,
-                self.tile.offset + panel * self.tile.panel_bytes(),
+        Place {
+            origin,
+            owner,
+            tiles_m,
+        }: Place,
+    ) -> Strip<'a> {
+        let Self {
+            plan, side, tile, ..
+        } = *self;
+        let [row, other] = side.of([[origin.row, origin.column], [origin.column, origin.row]]);
+        let mut readers = side.of([param(ptx, Param::TilesN), tiles_m]);
+        let (sharers, across) = (plan.sharers(side), plan.extent(side.of([Side::B, Side::A])));
+        let mut is_first = ptx.test(
+            other,
+            Cmp::Lt,
+            ptx.mul(across.register(ptx), sharers.value(ptx)),
+        );
+        let batch = owner.batch_of(side).map(|batch| {
+            let last = param(ptx, side.of([Param::LastBatchA, Param::LastBatchB]));
+            readers = ptx.add(
+                readers,
+                ptx.sub(ptx.sub(param(ptx, Param::Batches), 1), last),
             );
-            ptx.tensor_load(to, from, vacancy.barrier, self.multicast, policy);
+            is_first = ptx.and(is_first, ptx.test(last, Cmp::Ge, batch));
+            ptx.min(batch, last)
+        });
+
+        let mut rows = plan.extent(side).register(ptx);
+        let mut map = ptx.tensor_map(side.of([Param::MapA, Param::MapB]).name());
+        let mut wanted = vec![self.takes_part; tile.boxes() as usize];
+        let [width, _] = tile.box_size();
+        let has = |rows, first| {
+            let has = ptx.test(first, Cmp::Lt, rows);
+            Some(
+                self.takes_part
+                    .map_or(has, |takes_part| ptx.and(takes_part, has)),
+            )
+        };
+        if plan.trims(side) {
+            let total = param(ptx, side.of([Param::M, Param::N]));
+            rows = ptx.min(ptx.sub(total, ptx.min(row, total)), rows);
+            if tile.is_mn_major {
+                for (panel, wanted) in (0..).zip(&mut wanted) {
+                    *wanted = has(rows, ptx.offset(self.corner[0], panel * width));
+                }
+                rows = ptx.and(ptx.add(rows, width - 1), !(width - 1));
+            } else {
+                wanted.fill(has(rows, self.corner[1]));
+                let end = ptx.add(self.corner[1], plan.box_lines(side).value(ptx));
+                let tail = ptx.tensor_map(side.of([Param::MapATail, Param::MapBTail]).name());
+                map = ptx.select_map(ptx.test(rows, Cmp::Lt, end), tail, map);
+            }
+        }
+        let mut corner = self.corner;
+        let axis = usize::from(!tile.is_mn_major);
+        corner[axis] = ptx.add(corner[axis], row);
+        Strip {
+            loader: self,
+            map,
+            corner,
+            batch,
+            wanted,
+            bytes: ptx.mul(rows, side.of(plan.line_bytes())),
+            is_streamed: ptx.test(readers, Cmp::Eq, 1),
+            is_first,
+        }
+    }
+}
+
+impl Strip<'_> {
+    /// Loads this CTA's part of one K block.
+    pub fn load(&self, ptx: &Ptx, vacancy: &Vacancy, block: Reg<u32>, policy: Option<Reg<u64>>) {
+        let Loader {
+            plan,
+            side,
+            tile,
+            destination,
+            multicast,
+            ..
+        } = *self.loader;
+        let first = ptx.mad(vacancy.stage, plan.stage_stride().value(ptx), destination);
+        plan.sharers(side).branch(ptx, |is_shared| {
+            self.for_each_box(ptx, block, |panel, from| {
+                let to = match plan.panel_stride(side) {
+                    Amount::Fixed(bytes) => Shared(first, tile.offset + panel * bytes),
+                    bytes => Shared(ptx.mad(bytes.register(ptx), panel, first), tile.offset),
+                };
+                ptx.tensor_load(
+                    to,
+                    from,
+                    vacancy.barrier,
+                    multicast.filter(|_| is_shared),
+                    policy,
+                );
+            });
         });
     }
 
     /// Starts to bring the same part into L2.
-    pub fn prefetch(&self, ptx: &Ptx, strip: Strip, block: Reg<u32>) {
-        self.for_each_box(ptx, strip, block, |_, from| ptx.tensor_prefetch(from));
+    pub fn prefetch(&self, ptx: &Ptx, block: Reg<u32>) {
+        self.for_each_box(ptx, block, |_, from| ptx.tensor_prefetch(from));
     }
 
-    fn for_each_box(
-        &self,
-        ptx: &Ptx,
-        Strip { row, batch }: Strip,
-        block: Reg<u32>,
-        body: impl Fn(u32, TensorBox),
-    ) {
-        let (tile, k) = (&self.tile, ptx.mul(block, self.tile.depth()));
-        let (along, across) = if tile.is_mn_major { (row, k) } else { (k, row) };
-        let (along, across) = (
-            ptx.add(along, self.corner[0]),
-            ptx.add(across, self.corner[1]),
-        );
-        let boxes = || {
-            for panel in 0..tile.boxes() {
-                let corner = [ptx.offset(along, panel * tile.box_size()[0]), across];
-                body(
-                    panel,
-                    TensorBox {
-                        map: self.map,
-                        corner,
-                        batch,
-                    },
-                );
+    fn for_each_box(&self, ptx: &Ptx, block: Reg<u32>, body: impl Fn(u32, TensorBox)) {
+        let (tile, mut corner) = (&self.loader.tile, self.corner);
+        let axis = usize::from(tile.is_mn_major);
+        corner[axis] = ptx.mad(block, tile.depth(), corner[axis]);
+        for (panel, wanted) in (0..).zip(&self.wanted) {
+            let from = TensorBox {
+                map: self.map,
+                corner: [ptx.offset(corner[0], panel * tile.box_size()[0]), corner[1]],
+                batch: self.batch,
+            };
+            match *wanted {
+                Some(wanted) => ptx.when(wanted, || body(panel, from)),
+                None => body(panel, from),
             }
-        };
-        match self.takes_part {
-            Some(takes_part) => ptx.when(takes_part, boxes),
-            None => boxes(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! [`Plan`] -> PTX: a file for each kernel, over the parts that kernels share.
 
 mod accumulate;
+mod amount;
 mod apply;
 mod combine;
 mod consume;

@@ -8,7 +8,7 @@ use super::fragments::Decoder;
 use super::thread::Thread;
 use crate::hardware::MMA_ROWS;
 use crate::plan::{OperandTile, TiledPlan};
-use crate::ptx::{Mma, MmaRows, Ptx, Reg};
+use crate::ptx::{Mma, MmaRows, Ptx, Reg, Value};
 
 /// Descriptors count addresses in units of this many bytes, in their low 14 bits.
 const DESCRIPTOR_UNIT: u32 = 16;
@@ -71,19 +71,29 @@ impl<'a> Multiplier<'a> {
     ) {
         let plan = self.plan;
         let [rows, columns] = plan.mma_operands();
-        let descriptors = |tile: OperandTile, first| {
-            let low = ptx.mad(stage, plan.shared.stage_bytes / DESCRIPTOR_UNIT, first);
+        let descriptors = |side, first| {
+            let tile = plan.operand(side);
+            let low = ptx.mad(
+                stage,
+                plan.stage_stride().in_units(ptx, DESCRIPTOR_UNIT),
+                first,
+            );
             let high = ptx.copy(tile.descriptor_words()[1]);
             move |row, step| {
-                let bytes = tile.row_offset(row) + tile.step_offset(step);
-                ptx.join(ptx.offset(low, bytes / DESCRIPTOR_UNIT), high)
+                let (panel, in_panel) = tile.step_place(step);
+                let units = (tile.row_offset(row) + in_panel) / DESCRIPTOR_UNIT;
+                let low = match plan.panel_stride(side).in_units(ptx, DESCRIPTOR_UNIT) {
+                    Value::Reg(stride) => ptx.mad(stride, panel, ptx.offset(low, units)),
+                    Value::Immediate(stride) => ptx.offset(low, panel * stride + units),
+                };
+                ptx.join(low, high)
             }
         };
         let steps =
             depths.start / plan.arithmetic.mma_depth()..depths.end / plan.arithmetic.mma_depth();
         let rows_at: Box<dyn Fn(u32, u32) -> MmaRows> = match &self.rows {
             &Rows::Shared(first) => {
-                let descriptor = descriptors(*rows, first);
+                let descriptor = descriptors(plan.row_side(), first);
                 Box::new(move |row, step| MmaRows::Shared(descriptor(row, step)))
             }
             Rows::Registers(decoder) => {
@@ -93,7 +103,7 @@ impl<'a> Multiplier<'a> {
                 })
             }
         };
-        let columns_at = descriptors(*columns, self.columns);
+        let columns_at = descriptors(plan.column_side(), self.columns);
         let mut inputs = plan.arithmetic.inputs;
         inputs.rotate_left(plan.is_swapped.into());
         let always = ptx.copy(true);

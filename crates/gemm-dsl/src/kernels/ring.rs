@@ -5,16 +5,18 @@
 //! released the stage, since a multicast overwrites it in several of them at once.
 
 use super::thread::Thread;
-use crate::plan::SharedMap;
+use crate::plan::{Amount, Ctas, SharedMap};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared};
 
 #[derive(Clone, Copy)]
 pub struct Ring {
     pub thread: Thread,
     pub map: SharedMap,
-    pub stages: u32,
+    pub stages: Amount,
+    /// Those that have barriers.
+    pub most_stages: u32,
     /// The CTAs that share loads.
-    pub sharers: u32,
+    pub sharers: Ctas,
 }
 
 /// A role's position in the ring.
@@ -51,17 +53,17 @@ impl Ring {
         };
         let is_first = ptx.test(self.thread.index, Cmp::Eq, 0);
         ptx.if_then("initialised", Branch::Divergent, is_first, || {
-            for stage in 0..self.stages {
+            let releases = self.sharers.times(ptx, consumer_warps);
+            for stage in 0..self.most_stages {
                 ptx.barrier_init(at(self.map.full_barriers, stage), 1 + scale_arrivals);
-                let releases = consumer_warps * self.sharers;
                 ptx.barrier_init(at(self.map.empty_barriers, stage), releases);
             }
             ptx.barrier_init_fence();
         });
-        match self.sharers {
-            1 => ptx.sync_threads(0, threads),
-            _ => ptx.sync_cluster(true),
-        }
+        self.sharers.branch(ptx, |are_several| match are_several {
+            true => ptx.sync_cluster(true),
+            false => ptx.sync_threads(0, threads),
+        });
     }
 
     pub fn producer(self, ptx: &Ptx) -> Producer {
@@ -72,13 +74,13 @@ impl Ring {
     pub fn consumer(self, ptx: &Ptx, first_sharer: Reg<u32>) -> Consumer {
         let Thread { lane, shared, .. } = self.thread;
         let signalled_cta = match self.sharers {
-            1 => shared,
-            size => ptx.map_to_peer(shared, ptx.add(first_sharer, ptx.rem_by(lane, size))),
+            Ctas::Fixed(1) => shared,
+            size => ptx.map_to_peer(shared, ptx.add(first_sharer, size.remainder(ptx, lane))),
         };
         Consumer {
             cursor: Cursor::new(ptx, self, 0),
             previous: ptx.variable("previous_stage", 0),
-            signals: ptx.named("signals", ptx.test(lane, Cmp::Lt, self.sharers)),
+            signals: ptx.named("signals", ptx.test(lane, Cmp::Lt, self.sharers.value(ptx))),
             signalled_cta,
         }
     }
@@ -104,10 +106,13 @@ impl Cursor {
 
     fn advance(&self, ptx: &Ptx) {
         ptx.increase(self.stage, 1);
-        ptx.when(ptx.test(self.stage, Cmp::Eq, self.ring.stages), || {
-            ptx.set(self.stage, 0);
-            ptx.toggle(self.parity, 1);
-        });
+        ptx.when(
+            ptx.test(self.stage, Cmp::Eq, self.ring.stages.value(ptx)),
+            || {
+                ptx.set(self.stage, 0);
+                ptx.toggle(self.parity, 1);
+            },
+        );
     }
 }
 
@@ -132,16 +137,15 @@ impl Producer {
 
     /// Keeps the CTA alive until no peer can signal it any more.
     pub fn drain(&self, ptx: &Ptx) {
-        if self.0.ring.sharers == 1 {
-            return;
-        }
-        ptx.comment("Outlive the peers' last signals.");
-        let drained = ptx.variable("drained", 0);
-        ptx.repeat("drain", Branch::Divergent, || {
-            self.wait_until_empty(ptx);
-            self.0.advance(ptx);
-            ptx.increase(drained, 1);
-            ptx.test(drained, Cmp::Lt, self.0.ring.stages)
+        self.0.ring.sharers.if_several(ptx, || {
+            ptx.comment("Outlive the peers' last signals.");
+            let drained = ptx.variable("drained", 0);
+            ptx.repeat("drain", Branch::Divergent, || {
+                self.wait_until_empty(ptx);
+                self.0.advance(ptx);
+                ptx.increase(drained, 1);
+                ptx.test(drained, Cmp::Lt, self.0.ring.stages.value(ptx))
+            });
         });
     }
 
@@ -184,6 +188,8 @@ impl Consumer {
         let ring = &self.cursor.ring;
         let barriers = ptx.mad(self.previous, SharedMap::BARRIER_BYTES, self.signalled_cta);
         let empty = Shared(barriers, ring.map.empty_barriers);
-        ptx.when(self.signals, || ptx.barrier_arrive(empty, ring.sharers > 1));
+        ptx.when(self.signals, || {
+            ptx.barrier_arrive(empty, ring.sharers != Ctas::Fixed(1))
+        });
     }
 }

@@ -7,10 +7,10 @@ use super::place::Place;
 use super::scale_grid::ScaleGrid;
 use super::schedule::{Schedule, Work};
 use super::{decode, pack, param};
+use crate::ScaleLayout;
 use crate::hardware::WARP_THREADS;
 use crate::plan::{Param, ScaleRole, StagedScales};
 use crate::ptx::{Cmp, Global, Ptx, Reg, Shared};
-use crate::{ScaleLayout, Side};
 
 /// What the warps need for counters. Half of their other registers may hold loads in flight.
 const SCRATCH: u32 = 24;
@@ -168,10 +168,7 @@ impl<'a> Walk<'a> {
                 Addresses::Carried(loader.passes().map(address).collect(), depth)
             }
             _ => {
-                let height = match scales.side {
-                    Side::A => ptx.copy(schedule.plan.tile.m),
-                    Side::B => schedule.tile_columns(ptx),
-                };
+                let height = schedule.plan.extent(scales.side).value(ptx);
                 let end = ptx.min(ptx.add(top, height), total);
                 Addresses::Computed {
                     first,

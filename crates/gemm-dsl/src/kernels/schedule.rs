@@ -4,8 +4,9 @@ use super::groups::Groups;
 use super::place::{Origin, Place, Tiling};
 use super::thread::{Rank, Thread};
 use super::{divide, param};
+use crate::Side;
 use crate::hardware::WARP_THREADS;
-use crate::plan::{Param, Scheme, TiledPlan};
+use crate::plan::{Ctas, Param, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Special};
 
 /// The CTAs that share loads take items in turn. One whose tile lies past the edge still runs it,
@@ -45,18 +46,9 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    /// The columns of a CTA's tile in this launch.
-    pub fn tile_columns(&self, ptx: &Ptx) -> Reg<u32> {
-        if self.plan.narrows {
-            param(ptx, Param::TileColumns)
-        } else {
-            ptx.copy(self.plan.tile.n)
-        }
-    }
-
     /// The grid has no more clusters than there are items, so each has at least one.
     pub fn for_each_item(self, ptx: &Ptx, branch: Branch, body: impl FnOnce(&Work)) {
-        let in_groups = |ctas| ptx.div_by(ptx.special(ctas), self.plan.sharing_ctas());
+        let in_groups = |ctas| self.plan.sharing().quotient(ptx, ptx.special(ctas));
         let item = ptx.named("item", in_groups(Special::Cta));
         if self.plan.plans_ahead() {
             return self.for_each_planned_tile(ptx, item, in_groups(Special::CtaCount), body);
@@ -149,12 +141,15 @@ impl<'a> Schedule<'a> {
 
     fn locate(self, ptx: &Ptx, tile: Reg<u32>) -> Place {
         let Self { plan, rank, tiling } = self;
+        let start = |tile, ctas: Ctas, rank, side| {
+            ptx.mul(
+                ptx.mad(tile, ctas.value(ptx), rank),
+                plan.extent(side).value(ptx),
+            )
+        };
         tiling.locate(ptx, tile, |Origin { row, column }| Origin {
-            row: ptx.mul(ptx.mad(row, plan.cluster_m, rank.m), plan.tile.m),
-            column: ptx.mul(
-                ptx.mad(column, plan.cluster_n, rank.n),
-                self.tile_columns(ptx),
-            ),
+            row: start(row, plan.sharers(Side::B), rank.m, Side::A),
+            column: start(column, plan.sharers(Side::A), rank.n, Side::B),
         })
     }
 }

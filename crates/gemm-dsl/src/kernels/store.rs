@@ -7,8 +7,8 @@ use super::staging::{Part, Staged};
 use super::thread::Thread;
 use super::{param, round};
 use crate::Shape;
-use crate::plan::{Chunk, OutputPlan, Param, StorePlan};
-use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox};
+use crate::plan::{Amount, Chunk, OutputPlan, Param, StorePlan, TiledPlan};
+use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox, Value};
 
 /// A thread's part of a chunk, in the output's type.
 pub struct Rounded {
@@ -19,6 +19,9 @@ pub struct Rounded {
 pub struct Output<'a> {
     plan: &'a StorePlan,
     output: &'a OutputPlan,
+    /// The columns of the wgmmas, and the fewest that a launch has.
+    width: Amount,
+    least_width: u32,
     lane: Reg<u32>,
     /// The staging buffer that comes next.
     buffer: Reg<u32>,
@@ -34,11 +37,12 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     pub fn new(
         ptx: &Ptx,
-        (plan, output): (&'a StorePlan, &'a OutputPlan),
+        (tiled, plan): (&'a TiledPlan, &'a StorePlan),
         thread: Thread,
         buffer: Reg<u32>,
         warp_row: Reg<u32>,
     ) -> Self {
+        let output = &tiled.output;
         let hold = |&chunk: &Chunk| Rounded {
             chunk,
             words: ptx.array("held", chunk.registers() as usize),
@@ -46,6 +50,8 @@ impl<'a> Output<'a> {
         Self {
             plan,
             output,
+            width: tiled.extent(tiled.column_side()),
+            least_width: tiled.widths().min().unwrap_or(0),
             lane: thread.lane,
             buffer: ptx.variable("buffer", buffer),
             last_buffer: ptx.offset(buffer, (plan.buffers - 1) * Chunk::BUFFER_BYTES),
@@ -101,8 +107,8 @@ impl<'a> Output<'a> {
                 let staged = self.stage(ptx, is_issuer, &[*chunk], |_| words.clone())[0];
                 let part = || self.part(ptx, chunk);
                 let send = || self.send(ptx, is_issuer, &staged);
-                let by_tma = || match self.ends_in_group(ptx, chunk) {
-                    Some(is_whole) => ptx.if_else("group_edge", is_whole, send, || {
+                let by_tma = || match self.ends_in_tile(ptx, chunk) {
+                    Some(is_whole) => ptx.if_else("inner_edge", is_whole, send, || {
                         staged.copy_vectors_out(ptx, part())
                     }),
                     None => send(),
@@ -127,6 +133,17 @@ impl<'a> Output<'a> {
     /// data. So chunks that are clear of the edges go without branches, and fill every buffer under
     /// one fence.
     fn store_all(&self, ptx: &Ptx, chunks: &[Chunk], words: impl Fn(usize) -> Vec<Reg<u32>>) {
+        // A narrow launch would never find all of them clear.
+        let count = match self.width {
+            Amount::Fixed(_) => chunks.len().max(1),
+            Amount::Given(_) => self.plan.buffers as usize,
+        };
+        for (first, run) in (0..).step_by(count).zip(chunks.chunks(count)) {
+            self.store_run(ptx, run, |index| words(first + index));
+        }
+    }
+
+    fn store_run(&self, ptx: &Ptx, chunks: &[Chunk], words: impl Fn(usize) -> Vec<Reg<u32>>) {
         let one_by_one = || {
             for (index, &chunk) in chunks.iter().enumerate() {
                 self.store(
@@ -163,8 +180,11 @@ impl<'a> Output<'a> {
             self.meets_output(ptx, farthest(0)),
             self.meets_output(ptx, farthest(1)),
         );
+        // A tile's own edge is its group's last row, or the last column of a launch's wgmmas.
+        let across =
+            usize::from(!self.plan.is_transposed && matches!(self.width, Amount::Given(_)));
         let meet = self
-            .ends_in_group(ptx, farthest(0))
+            .ends_in_tile(ptx, farthest(across))
             .map_or(meet, |is_whole| ptx.and(meet, is_whole));
         ptx.if_else(
             "near_edge",
@@ -243,21 +263,37 @@ impl<'a> Output<'a> {
     fn meets_output(&self, ptx: &Ptx, chunk: &Chunk) -> Reg<bool> {
         let Origin { row, column } = self.corner(ptx, chunk);
         let is_in_row = ptx.test(column, Cmp::Lt, param(ptx, self.output.columns()));
-        ptx.and(self.place.owner.has_row(ptx, row), is_in_row)
+        let meets = ptx.and(self.place.owner.has_row(ptx, row), is_in_row);
+        self.has_columns(ptx, chunk.column + 1)
+            .map_or(meets, |is_in_tile| ptx.and(meets, is_in_tile))
     }
 
-    /// TMA clips a store to the output, but knows nothing of groups.
-    fn ends_in_group(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<bool>> {
+    /// Whether the launch's wgmmas make so many of a chunk's columns, unless those of every launch do.
+    fn has_columns(&self, ptx: &Ptx, count: u32) -> Option<Reg<bool>> {
+        let needed = count * self.output.pairing();
+        (needed > self.least_width).then(|| ptx.test(self.width.register(ptx), Cmp::Ge, needed))
+    }
+
+    /// TMA clips a store to the output, but knows nothing of groups, or of a narrower launch. No kernel has both.
+    fn ends_in_tile(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<bool>> {
         let bottom = || ptx.add(self.place.origin.row, chunk.corner()[0] + chunk.size()[0]);
         self.place
             .owner
             .end
             .map(|end| ptx.test(end, Cmp::Ge, bottom()))
+            .or_else(|| self.has_columns(ptx, chunk.column + chunk.columns))
     }
 
     /// What the output has of a chunk that meets it.
     fn part(&self, ptx: &Ptx, chunk: &Chunk) -> Part {
-        let (Origin { row, column }, [height, width]) = (self.corner(ptx, chunk), chunk.size());
+        let (Origin { row, column }, mut size) =
+            (self.corner(ptx, chunk), chunk.size().map(Value::from));
+        if let Value::Reg(columns) = self.width.in_units(ptx, chunk.pairing) {
+            size[usize::from(!chunk.is_transposed)] = ptx
+                .min(ptx.sub(columns, chunk.column), chunk.columns)
+                .into();
+        }
+        let [height, width] = size;
         Part {
             address: ptx.mad_wide(
                 column,

@@ -7,7 +7,7 @@ use super::place::Place;
 use super::ring::Consumer;
 use super::schedule::Work;
 use crate::plan::{ScaleRole, TiledPlan};
-use crate::ptx::{Branch, Ptx, Reg};
+use crate::ptx::{Branch, Cmp, Ptx, Reg};
 
 pub struct Summation<'a> {
     plan: &'a TiledPlan,
@@ -78,11 +78,34 @@ impl<'a> Summation<'a> {
 
     /// Adds the K blocks that are left, or `at_most` of them.
     pub fn add_blocks(&self, ptx: &'a Ptx, run: &Run, at_most: Option<Reg<u32>>) {
-        run.work
-            .for_each_k_block(ptx, Branch::Uniform, at_most, || match self.plan.step() {
-                None => self.add_in_place(ptx, run.work),
-                Some(step) => self.add_by_steps(ptx, run, step),
-            });
+        let blocks = |body: &dyn Fn()| {
+            run.work
+                .for_each_k_block(ptx, Branch::Uniform, at_most, body)
+        };
+        match self.plan.step() {
+            Some(step) => blocks(&|| self.add_by_steps(ptx, run, step)),
+            None => {
+                let widths = Vec::from_iter(self.plan.widths());
+                self.at_width(ptx, &widths, &|width| {
+                    blocks(&|| self.add_in_place(ptx, run.work, width))
+                });
+            }
+        }
+    }
+
+    /// Runs `body` for the one of these widths that the launch has.
+    fn at_width(&self, ptx: &Ptx, widths: &[u32], body: &dyn Fn(u32)) {
+        let (narrow, wide) = widths.split_at(widths.len() / 2);
+        if narrow.is_empty() {
+            return body(wide[0]);
+        }
+        let width = self.plan.extent(self.plan.column_side()).register(ptx);
+        ptx.if_else(
+            "narrower",
+            ptx.test(width, Cmp::Ge, wide[0]),
+            || self.at_width(ptx, wide, body),
+            || self.at_width(ptx, narrow, body),
+        );
     }
 
     /// Completes the sums, and lets go of the last stage. Gives where the tile lies, and what `meanwhile`
@@ -126,7 +149,9 @@ impl<'a> Summation<'a> {
     }
 
     /// The tensor cores add to the sums themselves, and one group of wgmmas is always running.
-    fn add_in_place(&self, ptx: &Ptx, work: &Work) {
+    fn add_in_place(&self, ptx: &Ptx, work: &Work, width: u32) {
+        let pieces = self.accumulators.pieces().into_iter();
+        let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
         let depth = if self.plan.decodes() {
             TiledPlan::DECODED_DEPTH
         } else {
@@ -138,13 +163,8 @@ impl<'a> Summation<'a> {
         let has_begun = work.has_begun(ptx);
         for k in (0..self.plan.tile.k).step_by(depth as usize) {
             let keep = if k == 0 { has_begun } else { ptx.copy(true) };
-            self.multiplier.start(
-                ptx,
-                self.ring.stage(),
-                k..k + depth,
-                &self.accumulators.pieces(),
-                keep,
-            );
+            self.multiplier
+                .start(ptx, self.ring.stage(), k..k + depth, &pieces, keep);
             ptx.mma_wait(running);
             if k == 0 {
                 ptx.when(has_begun, || self.release_previous(ptx));

@@ -1,6 +1,7 @@
 //! Where a thread stands in its CTA and cluster.
 
-use crate::plan::{Scheme, TiledPlan};
+use crate::Side;
+use crate::plan::{Ctas, Scheme, TiledPlan};
 use crate::ptx::{Ptx, Reg, Special};
 
 #[derive(Clone, Copy)]
@@ -35,14 +36,14 @@ pub struct Rank {
 
 impl Rank {
     pub fn new(ptx: &Ptx, plan: &TiledPlan) -> Self {
-        let rank = match plan.sharing_ctas() {
-            1 => ptx.copy(0),
+        let rank = match plan.sharing() {
+            Ctas::Fixed(1) => ptx.copy(0),
             _ => ptx.special(Special::RankInCluster),
         };
-        let sharing = ptx.rem_by(rank, plan.sharing_ctas());
+        let (sharing, down) = (plan.sharing().remainder(ptx, rank), plan.sharers(Side::B));
         Self {
-            m: ptx.named("rank_m", ptx.rem_by(sharing, plan.cluster_m)),
-            n: ptx.named("rank_n", ptx.div_by(sharing, plan.cluster_m)),
+            m: ptx.named("rank_m", down.remainder(ptx, sharing)),
+            n: ptx.named("rank_n", down.quotient(ptx, sharing)),
             sharing,
             first_sharer: match plan.scheme {
                 Scheme::Cluster => ptx.sub(rank, sharing),

@@ -7,16 +7,15 @@ use super::consume::consume;
 use super::double::Doubles;
 use super::fma::Singles;
 use super::groups::Groups;
-use super::load::{Loader, Sharers, Strip};
+use super::load::Loader;
 use super::param;
-use super::place::Place;
 use super::ring::Ring;
 use super::scale_warps::load_scales;
 use super::schedule::{Schedule, Work};
 use super::thread::Thread;
 use super::warp_sum::{Core, WarpSum};
 use crate::plan::{Param, TiledPlan};
-use crate::ptx::{Branch, Cmp, ParamKind, Ptx, Reg};
+use crate::ptx::{Branch, Cmp, ParamKind, Ptx};
 use crate::{Batch, DType, Side};
 
 pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
@@ -27,8 +26,9 @@ pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
     let ring = Ring {
         thread,
         map: plan.shared,
-        stages: plan.stages,
-        sharers: plan.sharing_ctas(),
+        stages: plan.stage_count(),
+        most_stages: plan.stages,
+        sharers: plan.sharing(),
     };
     let consumer_warps = plan.warps.consumer_warps;
     ptx.when(
@@ -116,26 +116,10 @@ fn consume_by_warps<'a, C: Core<'a>>(ptx: &'a Ptx, schedule: Schedule<'a>, ring:
 
 /// One thread comes here, or else a whole warp, whose other lanes only help to find the tiles.
 fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
-    let Schedule { plan, rank, .. } = schedule;
-    let same_rows = Sharers {
-        index: rank.n,
-        first_rank: ptx.add(rank.first_sharer, rank.m),
-        rank_step: plan.cluster_m,
-    };
-    let same_columns = Sharers {
-        index: rank.m,
-        first_rank: ptx.mad(rank.n, plan.cluster_m, rank.first_sharer),
-        rank_step: 1,
-    };
-    let a = Loader::new(ptx, &ring, plan.a, Param::MapA, &same_rows);
-    let b = Loader::new(ptx, &ring, plan.b, Param::MapB, &same_columns);
+    let plan = schedule.plan;
+    let loaders = Side::BOTH.map(|side| Loader::new(ptx, schedule, side, ring.thread.shared));
     let evict_first = ptx.evict_first();
     let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
-    let stage_bytes = ptx.mad(
-        schedule.tile_columns(ptx),
-        plan.line_bytes()[1],
-        plan.a.bytes(),
-    );
     let ring = ring.producer(ptx);
     let alone = |body: &dyn Fn()| match plan.plans_ahead() {
         true => {
@@ -145,13 +129,14 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         false => body(),
     };
     let load_tile = |work: &Work, place| {
-        let [(of_a, a_is_streamed), (of_b, b_is_streamed)] =
-            Side::BOTH.map(|side| strip(ptx, place, side));
+        let [a, b] = loaders.each_ref().map(|loader| loader.strip(ptx, place));
+        let stage_bytes = ptx.add(a.bytes, b.bytes);
         // A box that several CTAs prefetch at once costs more time than it saves.
         ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
         work.for_each_k_block(ptx, Branch::Divergent, Some(prefetch), || {
-            ptx.when(b_is_streamed, || b.prefetch(ptx, of_b, work.block));
-            ptx.when(a_is_streamed, || a.prefetch(ptx, of_a, work.block));
+            for strip in [&b, &a] {
+                ptx.when(strip.is_first, || strip.prefetch(ptx, work.block));
+            }
         });
         work.rewind(ptx);
         ptx.set(prefetch, 0);
@@ -160,14 +145,14 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
             ring.fill(ptx, stage_bytes, |vacancy| {
                 // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
                 // a cache hint, even a neutral one.
-                let load_b = |policy| b.load(ptx, vacancy, of_b, work.block, policy);
+                let load_b = |policy| b.load(ptx, vacancy, work.block, policy);
                 ptx.if_else(
                     "shared_b",
-                    b_is_streamed,
+                    b.is_streamed,
                     || load_b(Some(evict_first)),
                     || load_b(None),
                 );
-                a.load(ptx, vacancy, of_a, work.block, None);
+                a.load(ptx, vacancy, work.block, None);
             });
         });
     };
@@ -176,28 +161,4 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         alone(&|| load_tile(work, place));
     });
     alone(&|| ring.drain(ptx));
-}
-
-/// What a tile takes of an operand, and whether no other tile does: if all of the other operand's rows
-/// lie in one, and no other batch shares it.
-fn strip(
-    ptx: &Ptx,
-    Place {
-        origin,
-        owner,
-        tiles_m,
-    }: Place,
-    side: Side,
-) -> (Strip, Reg<bool>) {
-    let mut readers = side.of([param(ptx, Param::TilesN), tiles_m]);
-    let batch = owner.batch_of(side).map(|batch| {
-        let last = param(ptx, side.of([Param::LastBatchA, Param::LastBatchB]));
-        readers = ptx.add(
-            readers,
-            ptx.sub(ptx.sub(param(ptx, Param::Batches), 1), last),
-        );
-        ptx.min(batch, last)
-    });
-    let row = side.of([origin.row, origin.column]);
-    (Strip { row, batch }, ptx.test(readers, Cmp::Eq, 1))
 }

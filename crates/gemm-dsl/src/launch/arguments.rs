@@ -114,8 +114,12 @@ pub struct Context<'a, 'w> {
 impl<'w> Context<'_, 'w> {
     pub fn multiply(&self, kernel: usize, launches: &mut Launches<'w>) -> Option<()> {
         let (tiled, partition) = (self.tiled, self.partition);
-        let cluster_size = tiled.cluster_size(partition.splits);
-        count(partition.items.checked_mul(tiled.sharing_ctas().into())?)?;
+        let cluster_size = partition.cluster_size;
+        count(
+            partition
+                .items
+                .checked_mul(partition.cut.sharing_ctas().into())?,
+        )?;
         count(
             partition
                 .split_tiles()
@@ -126,6 +130,9 @@ impl<'w> Context<'_, 'w> {
             Scheme::Cluster => Grid::Exactly(partition.tiles() as u32),
             // Both pieces of a span then fall to one cluster.
             Scheme::StreamK if partition.spans > 0 => Grid::AtMost(partition.spans as u32),
+            _ if tiled.borrows_buffers(partition) => Grid::Exactly(partition.items as u32),
+            // The device knows how many clusters fit only of a size that never changes.
+            _ if tiled.flex.is_some() => Grid::AtMost(partition.wave.min(partition.items as u32)),
             _ => Grid::AtMost(partition.items as u32),
         };
         let inputs = if tiled.writes_output() {
@@ -166,7 +173,8 @@ impl<'w> Context<'_, 'w> {
     }
 
     fn ctas_per_tile(&self) -> u32 {
-        let units = self.partition.slot_rows * self.tiled.cluster_tile()[1] / ReducePlan::UNIT;
+        let units =
+            self.partition.slot_rows * self.partition.cut.cluster_tile()[1] / ReducePlan::UNIT;
         (units * ReducePlan::sharers(self.partition.pieces()))
             .div_ceil(HELPER_THREADS * ReducePlan::UNITS_A_THREAD)
     }
@@ -178,8 +186,12 @@ impl<'w> Context<'_, 'w> {
         } = self.problem;
         let (tiled, partition) = (self.tiled, self.partition);
         let is_batched = |side| tiled.output.batch.repeats(side);
-        let input = |side: Side, box_size| {
-            let (matrix, tile) = side.of([(a, &tiled.a), (b, &tiled.b)]);
+        let cut = partition.cut;
+        let input = |side: Side, is_tail: bool| {
+            let (matrix, tile) = (side.of([a, b]), tiled.loaded(side, cut));
+            let [width, lines] = tile.box_size();
+            let left = side.rows(*shape) % cut.extent(side) % lines;
+            let box_size = [width, if is_tail && left > 0 { left } else { lines }];
             // A map of tf32 rounds what it loads.
             let matrix = Matrix {
                 dtype: tile.dtype,
@@ -210,11 +222,10 @@ impl<'w> Context<'_, 'w> {
             Argument::U64(side.of(self.problem.global_scales).map_or(0, field))
         };
         Argument::U32(match param {
-            Param::MapA => return input(Side::A, tiled.a.box_size()),
-            Param::MapB if tiled.narrows => {
-                return input(Side::B, [tiled.b.box_size()[0], partition.tile_columns]);
-            }
-            Param::MapB => return input(Side::B, tiled.b.box_size()),
+            Param::MapA => return input(Side::A, false),
+            Param::MapB => return input(Side::B, false),
+            Param::MapATail => return input(Side::A, true),
+            Param::MapBTail => return input(Side::B, true),
             Param::MapOut => return output(true),
             Param::MapOutTail => return output(false),
             Param::A => return Argument::U64(a.address),
@@ -280,8 +291,18 @@ impl<'w> Context<'_, 'w> {
             Param::SpanLength => partition.span_length,
             Param::Spans => partition.spans as u32,
             Param::SlotRows => partition.slot_rows,
-            Param::TileRows => tiled.cluster_tile()[0],
-            Param::TileColumns => partition.tile_columns,
+            Param::CtaRows => cut.rows,
+            Param::CtaColumns => cut.columns,
+            Param::LogSharersOfA => cut.sharers(Side::A).ilog2(),
+            Param::LogSharersOfB => cut.sharers(Side::B).ilog2(),
+            Param::LogSharingCtas => cut.sharing_ctas().ilog2(),
+            Param::BoxLinesA => tiled.loaded(Side::A, cut).box_size()[1],
+            Param::BoxLinesB => tiled.loaded(Side::B, cut).box_size()[1],
+            Param::Stages => tiled.stages_of(partition),
+            Param::StageBytes => tiled.stage_bytes(cut),
+            Param::PanelBytes => tiled.loaded(tiled.column_side(), cut).panel_bytes(),
+            Param::TileRows => cut.cluster_tile()[0],
+            Param::TileColumns => cut.cluster_tile()[1],
             Param::SlotSkew => (tiled.scheme == Scheme::StreamK).into(),
             Param::Sharers => ReducePlan::sharers(partition.pieces()),
             Param::CtasPerTile => self.ctas_per_tile(),
@@ -298,21 +319,24 @@ impl<'w> Context<'_, 'w> {
         are_adjacent && (address | row_stride | batch_stride | u64::from(columns)).is_multiple_of(2)
     }
 
-    /// Each CTA prefetches this many of its K blocks, of the operands that only it reads.
+    /// The first reader of each strip prefetches this many of its K blocks.
     fn prefetch_blocks(&self) -> u32 {
-        let (Shape { m, n, .. }, tiled, partition) =
-            (self.problem.shape, self.tiled, self.partition);
+        let (shape, tiled, partition) = (self.problem.shape, self.tiled, self.partition);
         // A grouped kernel does not know its tiles until the one before it has ended.
         if tiled.output.batch == Batch::Grouped {
             return 0;
         }
-        let streamed = |rows, other_tiles| if other_tiles == 1 { u64::from(rows) } else { 0 };
-        let [of_a, of_b] = tiled.line_bytes().map(u64::from);
-        let block_bytes =
-            of_a * streamed(m, partition.tiles_n) + of_b * streamed(n, partition.tiles_m);
-        let blocks = (PREFETCH_BYTES / u64::from(partition.splits) / u64::from(partition.batches))
-            .checked_div(block_bytes)
+        let cut = partition.cut;
+        let tiles = partition.wave * (partition.cluster_size / cut.sharing_ctas());
+        let bytes = |side: Side| {
+            let in_wave = u64::from(side.of(cut.cluster_tile())) * u64::from(tiles);
+            let rows = u64::from(side.rows(shape)) * u64::from(partition.batches);
+            rows.saturating_mul(partition.splits.into()).min(in_wave)
+                * u64::from(side.of(tiled.line_bytes()))
+        };
+        let blocks = PREFETCH_BYTES
+            .checked_div(bytes(Side::A) + bytes(Side::B))
             .unwrap_or(0);
-        blocks.min(tiled.stages.into()) as u32
+        blocks.min(tiled.stages_of(partition).into()) as u32
     }
 }

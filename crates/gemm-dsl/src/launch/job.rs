@@ -36,7 +36,7 @@ impl Plan {
     /// Prepares a problem. `choice` comes from [`Plan::select`] or [`Plan::choices`] for its shape.
     pub fn job<'a>(&'a self, problem: &'a Problem, choice: Choice, machine: Machine) -> Job<'a> {
         let tiled = self.tiled(choice);
-        let partition = Partition::new(tiled, problem.size(), choice.splits, machine);
+        let partition = Partition::new(tiled, problem.size(), choice, machine);
         let slot_bytes = partition.slots.saturating_mul(tiled.slot_bytes(&partition));
         let parts = match problem.is_empty() {
             true => [0; 3],
@@ -199,6 +199,6 @@ fn slots_as_halves(tiled: &TiledPlan, partition: &Partition, address: u64) -> Op
         DType::F16,
         address,
         lines.try_into().ok()?,
-        tiled.output.sum.bytes() / 2 * tiled.cluster_tile()[1],
+        tiled.output.sum.bytes() / 2 * partition.cut.cluster_tile()[1],
     ))
 }

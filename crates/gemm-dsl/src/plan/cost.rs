@@ -1,108 +1,8 @@
 //! The cost model: how long a launch takes, from its waves, its bytes and its reduction.
 
-use super::{Engine, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps};
+use super::{Chunk, CostModel, Cut, Engine, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps};
 use crate::hardware::{Machine, PIECE_SIDE};
 use crate::{DType, Shape, Side};
-
-macro_rules! coefficients {
-    ($($(#[$doc:meta])* $name:ident: $h100:literal,)*) => {
-        /// The model's coefficients. Times are in microseconds, and rates are per microsecond.
-        /// They are fitted together, so no one of them is a measurement of the hardware.
-        #[derive(Clone, Copy, Debug)]
-        pub struct CostModel {
-            $($(#[$doc])* $name: f64,)*
-        }
-
-        impl CostModel {
-            /// Fitted to an H100 SXM by `benches/calibrate`.
-            pub const H100: Self = Self { $($name: $h100,)* };
-
-            /// Each coefficient and its name, for fitting.
-            pub fn coefficients(&mut self) -> Vec<(&'static str, &mut f64)> {
-                vec![$((stringify!($name), &mut self.$name),)*]
-            }
-        }
-    };
-}
-
-coefficients! {
-    /// From the end of one launch to the first data of the next.
-    launch: 2.036,
-    /// The operations of one SM's tensor cores.
-    sm_flops: 1.180e7,
-    /// How much slower they are with every SM busy, as power holds the clock down.
-    throttling: 0.6337,
-    /// How much slower they are on a wgmma of 64 columns, which reads more for each operation.
-    narrowness: 0.1932,
-    /// The time of an FP8 operation, over that of a 16-bit one.
-    fp8_time: 0.5358,
-    /// The same of tf32.
-    tf32_time: 2.0,
-    /// The operations of one SM by `mma.sync` in a 16-bit type, by FMA, and in f64.
-    warp_mma_flops: 6.250e6,
-    fma_flops: 4.750e5,
-    f64_flops: 5.411e5,
-    /// How much slower each is for the fragments that a warp loads, on 64 by 64 sums.
-    warp_mma_narrowness: 0.2321,
-    fma_narrowness: 0.3039,
-    f64_narrowness: 0.06865,
-    /// What the warps of a portable kernel spend on the barrier of a K block.
-    block_barrier: 0.06006,
-    /// What a consumer spends on each operation on one of a thread's sums, to promote it.
-promotion_operation: 0.0008,
-    /// The least time from one wait for such wgmmas to the next.
-    promotion_wait: 0.1118,
-    /// How far one consumer's wgmmas hide the promotions of another, as the exponent of a norm.
-    promotion_overlap: 4.737,
-    /// What an SM spends on each FP4 value that it decodes in registers, and on each FP8 one...
-    fp4_decoding: 2.790e-5,
-    fp8_decoding: 2.283e-5,
-    /// ...and how much more with a lone consumer, whose latencies nothing hides.
-    decoding_latency: 0.2971,
-    /// The bytes that a kernel which copies an operand reads and writes.
-    copy_rate: 3.634e6,
-    /// The bytes that one SM takes in.
-    sm_intake: 1.641e5,
-    /// What a byte counts for there if it is multicast...
-    multicast_weight: 0.2854,
-    /// ...and how much more if it lies past the edge, and is filled with zeros.
-    edge_weight: 0.7744,
-    /// The bytes that L2 delivers, an SM.
-    l2_rate: 1.911e5,
-    /// The requests of `n` consecutive tiles merge into `n` to the power of minus this...
-    run_merging: 0.4429,
-    /// ...and those of `n` tiles that are not consecutive, of minus this.
-    stray_merging: 0.4128,
-    /// Multicast requests do not merge, and cost as if this many did.
-    multicast_merging: 0.9241,
-    /// The bytes that device memory delivers.
-    memory_rate: 3.824e6,
-    /// What a byte of output counts for: L2 absorbs most.
-    output_weight: 0.0005275,
-    /// How far the larger of two costs hides the smaller, as the exponent of a norm: of memory and
-    /// the way from L2...
-    feed_overlap: 1.494,
-    /// ...and of both and the arithmetic.
-    arithmetic_overlap: 2.375,
-    /// Between the items of a persistent CTA.
-    next_item: 0.4743,
-    /// Between one CTA and the next on the same SM.
-    next_cta: 1.289,
-    /// The bytes of its last tile that an SM stores by TMA.
-    store_rate: 8.212e4,
-    /// The bytes of sums that an SM adds and stores from shared memory.
-    shared_rate: 2.132e4,
-    /// The two barriers of a cluster's reduction.
-    cluster_barriers: 0.6176,
-    /// The bytes of sums that an SM writes to slots.
-    slot_rate: 1.756e5,
-    /// A further launch, to reduce or to repack.
-    helper_launch: 0.9633,
-    /// The bytes of slots that the reduce kernel adds.
-    reduce_rate: 2.818e6,
-    /// For each doubling of the pieces that it adds.
-    reduce_level: 0.1607,
-}
 
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides
 /// only how many splits an `atomic` with no count gets.
@@ -123,29 +23,53 @@ impl CostModel {
         let (between_items, last_item) = self.finish(plan, shape, partition);
         let changeovers = (load.items - 1.0) * between_items;
 
-        let arithmetic = load.blocks * self.block_time(plan, &load);
+        let block = self.block_time(plan, partition.cut, &load);
+        let arithmetic = load.blocks * block.max(self.block_interval(plan, partition));
         let from_l2 = self.intake(plan, shape, partition, &load)
             + batches * self.l2(plan, shape, partition) / f64::from(machine.sms);
-        let memory = batches * self.memory(plan, shape);
+        let memory =
+            batches * self.memory(plan, shape) * (1.0 + self.idle_slowness * (1.0 - load.busy));
         let feed = overlapped(from_l2 + changeovers, memory, self.feed_overlap);
-        let main = overlapped(arithmetic + changeovers, feed, self.arithmetic_overlap);
+        let overlap = match plan.arch.is_portable() {
+            true => self.portable_overlap,
+            false => self.arithmetic_overlap,
+        };
+        let main = overlapped(arithmetic + changeovers, feed, overlap)
+            * (1.0 + only_if(plan.scheme == Scheme::StreamK, self.stream_slowness));
 
         self.launch
+            + only_if(plan.flex.is_some(), self.flexible_launch)
+            + self.cluster_launch * f64::from(partition.cluster_size - 1)
             + self.conversions(plan, shape, batches)
             + main
             + last_item
             + self.reduce(plan, partition)
     }
 
+    /// The least time from one K block to the next: all stages but one are being filled.
+    fn block_interval(&self, plan: &TiledPlan, partition: &Partition) -> f64 {
+        let stages = plan.stages_of(partition);
+        only_if(
+            !plan.arch.is_portable(),
+            self.refill / f64::from(stages - 1),
+        )
+    }
+
     /// The time for an SM to multiply one K block that it has.
-    fn block_time(&self, plan: &TiledPlan, load: &Load) -> f64 {
-        let [rows, columns, depth] = [plan.tile.m, plan.tile.n, plan.tile.k].map(f64::from);
+    fn block_time(&self, plan: &TiledPlan, cut: Cut, load: &Load) -> f64 {
+        let columns = if plan.narrows {
+            plan.tile.n
+        } else {
+            cut.columns
+        };
+        let [rows, columns, depth] = [cut.rows, columns, plan.tile.k].map(f64::from);
         let Warps { slabs, width, .. } = plan.warps;
         let consumers = f64::from(plan.warps.consumers());
-        let mut time = 2.0 * rows * columns * depth * self.operation_time(plan, load);
-        if plan.arch.is_portable() {
-            time += self.block_barrier;
-        }
+        let mut time = 2.0 * rows * columns * depth * self.operation_time(plan, cut, load);
+        time += match plan.arch.is_portable() {
+            true => self.block_barrier,
+            false => self.block_overhead,
+        };
         if plan.decodes() {
             let each = if plan.b.dtype.is_fp8() {
                 self.fp8_decoding
@@ -153,7 +77,7 @@ impl CostModel {
                 self.fp4_decoding
             };
             let decoding = columns * depth * each * (1.0 + self.decoding_latency / consumers);
-            time = overlapped(time, decoding, self.arithmetic_overlap);
+            time = overlapped(time, decoding, self.decoding_overlap);
         }
         let Some(step) = plan.step() else {
             return time;
@@ -177,7 +101,7 @@ impl CostModel {
     }
 
     /// The time that an SM takes for one operation.
-    fn operation_time(&self, plan: &TiledPlan, load: &Load) -> f64 {
+    fn operation_time(&self, plan: &TiledPlan, cut: Cut, load: &Load) -> f64 {
         let (
             Warps {
                 slabs,
@@ -193,9 +117,13 @@ impl CostModel {
             _ => 1.0,
         };
         if plan.arithmetic.engine == Engine::Wgmma {
-            let promoted_width = plan.step().map_or(width, |_| mma_width);
+            let promoted_width = plan
+                .step()
+                .map_or(cut.extent(plan.column_side()), |_| mma_width);
             let pace = (1.0 + self.throttling * load.busy)
-                * (1.0 + self.narrowness * 64.0 / f64::from(promoted_width));
+                * (1.0 + self.narrowness * 64.0 / f64::from(promoted_width))
+                * (1.0 + only_if(plan.warps.consumers() == 1, self.lone_slowness))
+                * (1.0 + only_if(plan.flex.is_some(), self.flexible_slowness));
             return pace * of_type / self.sm_flops;
         }
         let (flops, narrowness) = match input {
@@ -233,21 +161,25 @@ impl CostModel {
 
     /// The time between two items on one SM, and after the last.
     fn finish(&self, plan: &TiledPlan, shape: Shape, partition: &Partition) -> (f64, f64) {
-        let sums = f64::from(plan.tile.m.min(shape.m) * (partition.tile_columns / plan.cluster_n));
+        let sums = f64::from(partition.cut.rows.min(shape.m) * partition.cut.columns);
         let sums_bytes = sums * f64::from(plan.output.sum.bytes());
         let to_slot = sums_bytes / self.slot_rate;
+        let width = partition.cut.extent(plan.column_side());
+        let is_ragged = !(width * plan.precision.out.bytes()).is_multiple_of(Chunk::FULL_ROW_BYTES);
+        let stored = sums
+            * f64::from(plan.precision.out.bytes())
+            * if plan.is_swapped {
+                self.transposed_weight
+            } else {
+                1.0
+            }
+            * (1.0 + only_if(is_ragged, self.ragged_weight));
+        let next_tile = self.next_item + stored / self.early_store_rate;
         match plan.scheme {
-            Scheme::Whole => (
-                self.next_item,
-                sums * f64::from(plan.precision.out.bytes()) / self.store_rate,
-            ),
+            Scheme::Whole => (next_tile, stored / self.store_rate),
             Scheme::Cluster => {
-                let barriers = if partition.splits > 1 {
-                    self.cluster_barriers
-                } else {
-                    0.0
-                };
-                let finish = sums_bytes / self.shared_rate + barriers;
+                let barriers = only_if(partition.splits > 1, self.cluster_barriers);
+                let finish = self.shared_latency + sums_bytes / self.shared_rate + barriers;
                 (self.next_cta + finish, finish)
             }
             Scheme::TwoPhase => (self.next_item + to_slot, to_slot),
@@ -255,13 +187,13 @@ impl CostModel {
                 self.next_item + ATOMIC_SLOWDOWN * to_slot,
                 ATOMIC_SLOWDOWN * to_slot,
             ),
-            Scheme::StreamK => (self.next_item, 2.0 * to_slot),
+            Scheme::StreamK => (next_tile, 2.0 * to_slot),
         }
     }
 
     /// The time for the busiest SM to take its stages in.
     fn intake(&self, plan: &TiledPlan, shape: Shape, partition: &Partition, load: &Load) -> f64 {
-        let side = |size: u32, along: u32, across: u32, tiles: u32, total: u32| {
+        let side = |side: Side, size: u32, along: u32, across: u32, tiles: u32, total: u32| {
             let past_edge =
                 (u64::from(size * along) * u64::from(tiles)).saturating_sub(total.into());
             let weight = if across > 1 {
@@ -269,6 +201,9 @@ impl CostModel {
             } else {
                 1.0
             };
+            if plan.trims(side) {
+                return f64::from(size.min(total)) * weight;
+            }
             // The busiest SM has one tile at the edge, or its share of those of every batch.
             let tiles_an_edge = if partition.batches > 1 {
                 load.items.min(tiles.max(1).into())
@@ -278,18 +213,25 @@ impl CostModel {
             f64::from(size) * weight
                 + self.edge_weight * past_edge.min(size.into()) as f64 / tiles_an_edge
         };
-        let (cluster_m, cluster_n) = (plan.cluster_m, plan.cluster_n);
+        let Cut {
+            rows,
+            columns,
+            cluster_m,
+            cluster_n,
+        } = partition.cut;
         let [of_a, of_b] = plan.line_bytes().map(f64::from);
         let bytes =
             of_a * side(
-                plan.tile.m,
+                Side::A,
+                rows,
                 cluster_m,
                 cluster_n,
                 partition.tiles_m,
                 shape.m,
             ) + of_b
                 * side(
-                    partition.tile_columns / cluster_n,
+                    Side::B,
+                    columns,
                     cluster_n,
                     cluster_m,
                     partition.tiles_n,
@@ -318,13 +260,13 @@ impl CostModel {
             of_a * reads(
                 shape.m,
                 partition.tiles_n,
-                plan.cluster_n,
+                partition.cut.cluster_n,
                 partition.runs_along_rows,
             ) + of_b
                 * reads(
                     shape.n,
                     partition.tiles_m,
-                    plan.cluster_m,
+                    partition.cut.cluster_m,
                     !partition.runs_along_rows,
                 );
         bytes / self.l2_rate
@@ -353,6 +295,10 @@ fn row_bytes(plan: &TiledPlan, shape: Shape) -> [f64; 2] {
         .map(|bytes| f64::from(bytes) / f64::from(plan.tile.k) * f64::from(shape.k))
 }
 
+fn only_if(condition: bool, term: f64) -> f64 {
+    if condition { term } else { 0.0 }
+}
+
 /// Between the larger of two times and their sum.
 fn overlapped(first: f64, second: f64, exponent: f64) -> f64 {
     (first.powf(exponent) + second.powf(exponent)).powf(exponent.recip())
@@ -369,8 +315,7 @@ struct Load {
 
 impl Load {
     fn of(plan: &TiledPlan, partition: &Partition, machine: Machine) -> Self {
-        let ctas = plan.cluster_size(partition.splits);
-        let wave = f64::from(machine.resident_clusters(ctas));
+        let (ctas, wave) = (partition.cluster_size, f64::from(partition.wave));
         let clusters = partition.cluster_turns(plan) as f64;
         let items = (clusters / wave).ceil().max(1.0);
         let blocks = match plan.scheme {

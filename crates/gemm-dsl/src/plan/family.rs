@@ -2,9 +2,9 @@
 
 use super::tables::{self, usual};
 use super::tiled::{Misfit, Recipe, Scheme, TiledPlan};
-use super::{Arithmetic, Engine, OutputPlan};
-use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES};
-use crate::{Batch, Determinism, Reduction, Spec, Tile};
+use super::{Arithmetic, Engine, OutputPlan, ScaleRole};
+use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT};
+use crate::{Batch, Determinism, Reduction, Side, Spec, Tile};
 
 /// A long epilogue, or programs that come and go, are compiled into the kernels of these tiles alone.
 const FEW: [(u32, u32); 3] = [(128, 128), (64, 64), (16, 64)];
@@ -62,7 +62,8 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
 }
 
 fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Recipe> {
-    let mut recipes = tables::recipes(spec.target(), arithmetic);
+    let mut recipes = tables::recipes(spec.target(), arithmetic, may_flex(spec, arithmetic));
+    recipes.retain_mut(|recipe| fit_widths(spec, arithmetic, recipe));
     if spec.batch == Batch::Grouped {
         // One launch, and no copy of every expert's weights.
         let expands = |it: &Recipe| arithmetic.can_decode() && it.tile.m > MMA_ROWS;
@@ -77,6 +78,44 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Recipe> {
         recipes.iter_mut().for_each(|it| it.sharing = (1, 1));
     }
     recipes
+}
+
+/// Whether the declaration leaves a kernel's cluster and stages free, and gives it nothing that depends
+/// on them: scales in its stages, a table of groups, or slots.
+fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
+    let is_staged = |side| {
+        arithmetic
+            .role(side)
+            .is_some_and(|role| role != ScaleRole::Folded)
+    };
+    (spec.cluster, spec.stages) == (None, None)
+        && spec.reduction.is_none_or(|it| it == Reduction::None)
+        && spec.batch != Batch::Grouped
+        && !Side::BOTH.into_iter().any(is_staged)
+        && !arithmetic.is_mn_major(Side::A)
+        && !OutputPlan::of(spec).is_rolled()
+}
+
+/// Keeps the widths that the operands and the output allow. Gives whether the recipe is of use.
+fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, recipe: &mut Recipe) -> bool {
+    let Some(flex) = &mut recipe.flex else {
+        return true;
+    };
+    let output = OutputPlan::of(spec);
+    if flex.side == Side::A {
+        // Swapped, the sums of these leave through shared memory, as those of other recipes do.
+        return recipe.scheme != Scheme::Whole || !(spec.is_gated() || output.has_matrices());
+    }
+    flex.step = match arithmetic.is_mn_major(Side::B) {
+        // A whole panel.
+        true => tables::common_depth(arithmetic),
+        false => flex
+            .step
+            .max(TMA_ALIGNMENT * output.pairing() / output.dtype.bytes()),
+    };
+    flex.least = flex.least.next_multiple_of(flex.step);
+    recipe.tile.n -= recipe.tile.n % flex.step;
+    true
 }
 
 fn of_tile(spec: &Spec, tile: Tile, scheme: Scheme) -> Recipe {
@@ -135,5 +174,6 @@ fn as_declared(spec: &Spec, recipe: Recipe) -> Recipe {
         scheme,
         splits,
         stages: spec.stages,
+        flex: recipe.flex,
     }
 }

@@ -2,7 +2,9 @@
 
 mod arithmetic;
 mod builds;
+mod coefficients;
 mod cost;
+mod cut;
 mod explain;
 mod family;
 mod helpers;
@@ -15,6 +17,7 @@ mod refusal;
 mod scales;
 mod select;
 mod shared;
+mod shortlist;
 mod stages;
 mod store;
 mod tables;
@@ -24,7 +27,8 @@ mod warps;
 
 pub use arithmetic::{Arithmetic, Engine, Route, ScaleRole, UniformScale};
 pub use builds::Builds;
-pub use cost::CostModel;
+pub use coefficients::CostModel;
+pub use cut::{Amount, Ctas, Cut, Flex};
 pub use helpers::{CopyPlan, HELPER_THREADS, ReducePlan};
 pub use operand::OperandTile;
 pub use outline::Outline;

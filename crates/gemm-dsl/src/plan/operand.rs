@@ -5,6 +5,9 @@ use crate::hardware::MMA_DEPTH_BYTES;
 
 /// The lines over which a swizzle pattern repeats.
 const ATOM_LINES: u32 = 8;
+/// A TMA box starts at a multiple of this in shared memory. The swizzle goes by addresses, so it may
+/// start amid the pattern.
+const BOX_ALIGNMENT: u32 = 128;
 
 /// A tile is a row of *panels*. A panel is as wide as the swizzle, along the dimension that is
 /// contiguous in global memory, and its *lines* run over the other dimension.
@@ -37,10 +40,11 @@ impl OperandTile {
         let width_bytes = width * dtype.bytes();
         let swizzle_bytes = 1 << width_bytes.trailing_zeros().min(7);
         let panels = width_bytes / swizzle_bytes;
+        let runs = lines * swizzle_bytes / BOX_ALIGNMENT;
         let divisors = |of: u32| (1..=sharers).filter(move |divisor| of.is_multiple_of(*divisor));
         // As many CTAs load as can take equal parts, and with the largest boxes.
         let (panel_parts, line_parts) = divisors(panels)
-            .flat_map(|across| divisors(lines / ATOM_LINES).map(move |down| (across, down)))
+            .flat_map(|across| divisors(runs).map(move |down| (across, down)))
             .filter(|(across, down)| across * down <= sharers)
             .max_by_key(|&(across, down)| (across * down, across))
             .unwrap_or((1, 1));
@@ -55,6 +59,24 @@ impl OperandTile {
             line_parts,
             panel_parts,
         }
+    }
+
+    /// The same panels with so many rows, which so many CTAs load by runs of lines.
+    pub fn cut_to(self, rows: u32, sharers: u32) -> Self {
+        let lines = if self.is_mn_major { self.lines } else { rows };
+        let runs = lines * self.swizzle_bytes / BOX_ALIGNMENT;
+        let line_parts = (1..=sharers).rfind(|&parts| runs.is_multiple_of(parts));
+        Self {
+            lines,
+            sharers,
+            line_parts: line_parts.unwrap_or(1),
+            panel_parts: 1,
+            ..self
+        }
+    }
+
+    pub fn has_boxes_of_any_lines(&self) -> bool {
+        self.swizzle_bytes == BOX_ALIGNMENT
     }
 
     pub fn bytes(&self) -> u32 {
@@ -100,15 +122,15 @@ impl OperandTile {
         }
     }
 
-    /// Where in the tile the wgmma of the given step along K starts to read.
-    pub fn step_offset(&self, step: u32) -> u32 {
+    /// Where the wgmma of the given step along K starts to read: its panel, and the bytes into that.
+    pub fn step_place(&self, step: u32) -> (u32, u32) {
         let depth_bytes = step * MMA_DEPTH_BYTES;
         match self.is_mn_major {
-            true => depth_bytes / self.dtype.bytes() * self.swizzle_bytes,
-            false => {
-                let panel = depth_bytes / self.swizzle_bytes;
-                panel * self.panel_bytes() + depth_bytes % self.swizzle_bytes
-            }
+            true => (0, depth_bytes / self.dtype.bytes() * self.swizzle_bytes),
+            false => (
+                depth_bytes / self.swizzle_bytes,
+                depth_bytes % self.swizzle_bytes,
+            ),
         }
     }
 

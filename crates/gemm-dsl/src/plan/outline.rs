@@ -36,17 +36,20 @@ impl Plan {
     /// The numbers of a choice.
     pub fn outline(&self, size: Size, choice: Choice, machine: Machine) -> Outline {
         let tiled = self.tiled(choice);
-        let partition = Partition::new(tiled, size, choice.splits, machine);
-        let splits = Some(choice.splits);
-        let wave = machine.resident_clusters(tiled.cluster_size(choice.splits));
+        let partition = Partition::new(tiled, size, choice, machine);
+        let (splits, cut) = (Some(choice.splits), choice.cut);
         Outline {
-            tile: tiled.tile,
+            tile: Tile {
+                m: cut.rows,
+                n: cut.columns,
+                ..tiled.tile
+            },
             cluster: Cluster {
-                m: tiled.cluster_m,
-                n: tiled.cluster_n,
+                m: cut.cluster_m,
+                n: cut.cluster_n,
                 k: None,
             },
-            stages: tiled.stages,
+            stages: tiled.stages_of(&partition),
             reduction: match tiled.scheme {
                 Scheme::Cluster if choice.splits > 1 => Reduction::Cluster(splits),
                 Scheme::Whole | Scheme::Cluster => Reduction::None,
@@ -57,7 +60,7 @@ impl Plan {
             threads: tiled.warps.threads,
             registers: tiled.warps.registers.consumer,
             shared_bytes: tiled.shared.total,
-            waves: partition.cluster_turns(tiled) as f64 / f64::from(wave),
+            waves: partition.cluster_turns(tiled) as f64 / f64::from(partition.wave),
         }
     }
 }

@@ -170,6 +170,14 @@ impl OutputPlan {
         self.inputs().iter().enumerate().flat_map(names)
     }
 
+    /// Whether ptxas spills if a tile that is swapped for its height is stored by TMA. A thread then has sums in dozens of rows,
+    /// whose places in a matrix leave no room, nor does an epilogue beside a group or many sums.
+    pub fn crowds_transposed_sums(&self, warps: &Warps) -> bool {
+        const MOST_SUMS: u32 = 104;
+        let is_full = self.batch == Batch::Grouped || warps.slabs * warps.width / 2 > MOST_SUMS;
+        self.has_matrices() || (self.epilogue.is_some() && is_full)
+    }
+
     /// How many runs of 8 columns of its wgmmas a consumer takes through the epilogue at a time, if
     /// it can do so in its own registers, and then store by TMA. Otherwise it finishes units.
     pub fn eights_at_once(&self, warps: &Warps, is_swapped: bool) -> Option<u32> {

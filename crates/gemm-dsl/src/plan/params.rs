@@ -1,6 +1,6 @@
 //! Kernel parameters. The emitter declares a plan's list of them, and the launcher fills it.
 
-use super::{ScaleRole, Scheme, TiledPlan};
+use super::{Amount, ScaleRole, Scheme, TiledPlan};
 use crate::ptx::ParamKind;
 use crate::{Batch, Operand, ScaleLayout, Side};
 
@@ -24,6 +24,9 @@ macro_rules! params {
 params! {
     MapA: TensorMap = "map_a",
     MapB: TensorMap = "map_b",
+    /// The operands again, in boxes of the rows that are left at their ends.
+    MapATail: TensorMap = "map_a_tail",
+    MapBTail: TensorMap = "map_b_tail",
     /// The output, in boxes of one full chunk.
     MapOut: TensorMap = "map_out",
     /// The output, in boxes of the narrower chunk that ends a tile's rows.
@@ -96,6 +99,19 @@ params! {
     SpanLength: U32 = "span_length",
     Spans: U32 = "spans",
     SlotRows: U32 = "slot_rows",
+
+    // What follows from the `Cut`.
+    CtaRows: U32 = "cta_rows",
+    CtaColumns: U32 = "cta_columns",
+    /// As exponents of two.
+    LogSharersOfA: U32 = "log_sharers_of_a",
+    LogSharersOfB: U32 = "log_sharers_of_b",
+    LogSharingCtas: U32 = "log_sharing_ctas",
+    BoxLinesA: U32 = "box_lines_a",
+    BoxLinesB: U32 = "box_lines_b",
+    Stages: U32 = "stages",
+    StageBytes: U32 = "stage_bytes",
+    PanelBytes: U32 = "panel_bytes",
 
     /// The sides of a cluster tile in this launch.
     TileRows: U32 = "tile_rows",
@@ -207,14 +223,19 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
     let (writes_output, batch) = (plan.writes_output(), plan.output.batch);
     let of_output: Vec<_> = plan.output.params().collect();
     let has_tma = !plan.arch.is_portable();
-    let groups: [(bool, &[Param]); 23] = [
+    let groups: [(bool, &[Param]); 25] = [
         (has_tma, &[MapA, MapB]),
+        (plan.has_tail_map(Side::A), &[MapATail]),
+        (plan.has_tail_map(Side::B), &[MapBTail]),
         (!has_tma, &[A, APitch, B, BPitch]),
         (has_chunk(true), &[MapOut]),
         (has_chunk(false), &[MapOutTail]),
         (writes_output, &of_output),
         (
-            !has_tma || writes_output || staged.iter().any(|scales| scales.side == Side::B),
+            !has_tma
+                || writes_output
+                || plan.trims(Side::B)
+                || staged.iter().any(|scales| scales.side == Side::B),
             &[N],
         ),
         (true, &[M, TilesM, TilesN, RunsAlongRows, Band, Blocks]),
@@ -230,7 +251,16 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
             has_tma && staged.iter().any(|scales| scales.role == ScaleRole::Folded),
             &[PairedScales],
         ),
-        (plan.narrows, &[TileColumns]),
+        (
+            plan.flex.is_some(),
+            &[
+                LogSharersOfA,
+                LogSharersOfB,
+                LogSharingCtas,
+                Stages,
+                StageBytes,
+            ],
+        ),
         (scheme != Scheme::Cluster, &[Items]),
         (store.is_some(), &[TmaColumns]),
         (
@@ -255,7 +285,22 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
         .filter(|group| group.0)
         .flat_map(|group| group.1)
         .copied();
+    let amounts = Side::BOTH.map(|side| {
+        [
+            plan.extent(side),
+            plan.box_lines(side),
+            plan.panel_stride(side),
+        ]
+    });
+    let given = amounts
+        .into_iter()
+        .flatten()
+        .filter_map(|amount| match amount {
+            Amount::Given(param) => Some(param),
+            Amount::Fixed(_) => None,
+        });
     fixed
+        .chain(given)
         .chain(staged.iter().flat_map(|scales| {
             Param::scales(scales.side).needed(scales.operand, batch.repeats(scales.side))
         }))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{ReducePlan, Scheme, TiledPlan};
+use super::{Choice, Cut, ReducePlan, Scheme, TiledPlan};
 use crate::hardware::Machine;
 use crate::{Batch, Shape};
 
@@ -53,8 +53,11 @@ pub struct Partition {
     pub tiles_n: u32,
     /// How many times over there are that many tiles.
     pub batches: u32,
-    /// The columns of a tile, which a kernel that narrows has fewer of than it could.
-    pub tile_columns: u32,
+    /// That of the choice, or with fewer columns if the kernel narrows.
+    pub cut: Cut,
+    /// The CTAs of a cluster, and the clusters that run at once.
+    pub cluster_size: u32,
+    pub wave: u32,
     /// Whether consecutive tiles lie in one row, and so share `a`, or in one column.
     pub runs_along_rows: bool,
     /// How many do, before the raster moves on.
@@ -75,38 +78,40 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(plan: &TiledPlan, size: Size, splits: u32, machine: Machine) -> Self {
+    pub fn new(plan: &TiledPlan, size: Size, choice: Choice, machine: Machine) -> Self {
         let Size { shape, batches } = size;
         if plan.output.batch != Batch::Grouped {
-            return Self::of_batches(plan, size, splits, machine);
+            return Self::of_batches(plan, size, choice, machine);
         }
         // Each group may start a tile early and end one late, but has a row in each of its tiles.
-        let (m, rows) = (u64::from(shape.m), plan.cluster_tile()[0]);
+        let (m, rows) = (u64::from(shape.m), choice.cut.cluster_tile()[0]);
         let slack = u64::from(rows + plan.output.group_alignment - 2);
         let most = ((m + u64::from(batches).min(m) * slack) / u64::from(rows)).min(m);
-        Self::of_tiles(plan, shape, [most as u32, 1], splits, machine)
+        Self::of_tiles(plan, shape, [most as u32, 1], choice, machine)
     }
 
     /// For batches of one shape, whatever the plan's mode.
-    pub fn of_batches(plan: &TiledPlan, size: Size, splits: u32, machine: Machine) -> Self {
-        let tiles_m = size.shape.m.div_ceil(plan.cluster_tile()[0]);
-        Self::of_tiles(plan, size.shape, [tiles_m, size.batches], splits, machine)
+    pub fn of_batches(plan: &TiledPlan, size: Size, choice: Choice, machine: Machine) -> Self {
+        let tiles_m = size.shape.m.div_ceil(choice.cut.cluster_tile()[0]);
+        Self::of_tiles(plan, size.shape, [tiles_m, size.batches], choice, machine)
     }
 
     fn of_tiles(
         plan: &TiledPlan,
         shape: Shape,
         [tiles_m, batches]: [u32; 2],
-        splits: u32,
+        Choice {
+            mut cut, splits, ..
+        }: Choice,
         machine: Machine,
     ) -> Self {
-        let [rows, widest] = plan.cluster_tile();
-        let tile_rows = u64::from(tiles_m) * u64::from(batches);
-        let columns = if plan.narrows {
-            narrowed(plan, tile_rows, shape.n, splits, machine)
-        } else {
-            widest
-        };
+        let cluster_size = plan.cluster_size(cut, splits);
+        let wave = machine.resident_clusters(cluster_size);
+        if plan.narrows {
+            let tile_rows = u64::from(tiles_m) * u64::from(batches);
+            cut.columns = narrowed(cut, tile_rows, shape.n, wave);
+        }
+        let [rows, columns] = cut.cluster_tile();
         let tiles_n = shape.n.div_ceil(columns);
         let tiles = tile_count(tiles_m, tiles_n, batches);
         let blocks = shape.k.div_ceil(plan.tile.k);
@@ -118,7 +123,7 @@ impl Partition {
         };
         // A group has few rows of tiles, which share each part of its `b` best side by side.
         let runs_along_rows =
-            plan.output.batch != Batch::Grouped && merges_more_along_rows(plan, tiles_m, tiles_n);
+            plan.output.batch != Batch::Grouped && merges_more_along_rows(cut, tiles_m, tiles_n);
         let (side, count) = if runs_along_rows {
             (columns, tiles_n)
         } else {
@@ -128,7 +133,9 @@ impl Partition {
             tiles_m,
             tiles_n,
             batches,
-            tile_columns: columns,
+            cut,
+            cluster_size,
+            wave,
             runs_along_rows,
             band: (BAND_ELEMENTS / side).min(count).max(1),
             blocks,
@@ -155,13 +162,13 @@ impl Partition {
                 slots: tiles,
                 ..even
             },
-            Scheme::StreamK => even.streamed(plan, machine),
+            Scheme::StreamK => even.streamed(plan),
         }
     }
 
     /// No span is longer than a tile, so each has two pieces at most, and those are its items.
-    fn streamed(self, plan: &TiledPlan, machine: Machine) -> Self {
-        let wave = u64::from(machine.resident_clusters(plan.sharing_ctas()));
+    fn streamed(self, plan: &TiledPlan) -> Self {
+        let wave = u64::from(self.wave);
         // A kernel with no TMA stores has no way to the output but through slots.
         let rest = if plan.store.is_none() {
             self.tiles()
@@ -218,12 +225,12 @@ fn tile_count(tiles_m: u32, tiles_n: u32, batches: u32) -> u64 {
 
 /// Neighbours' requests for one line merge on the way to L2, unless they are multicast. So the
 /// raster runs the way in which neighbours request fewer different rows of the operands.
-fn merges_more_along_rows(plan: &TiledPlan, tiles_m: u32, tiles_n: u32) -> bool {
-    let tiles = (NEIGHBOURS / plan.sharing_ctas()).max(1);
-    let [rows, columns] = plan.cluster_tile();
+fn merges_more_along_rows(cut: Cut, tiles_m: u32, tiles_n: u32) -> bool {
+    let tiles = (NEIGHBOURS / cut.sharing_ctas()).max(1);
+    let [rows, columns] = cut.cluster_tile();
     let requested = |down: u32, across: u32| {
-        let of_a = if plan.cluster_n > 1 { tiles } else { down };
-        let of_b = if plan.cluster_m > 1 { tiles } else { across };
+        let of_a = if cut.cluster_n > 1 { tiles } else { down };
+        let of_b = if cut.cluster_m > 1 { tiles } else { across };
         rows * of_a + columns * of_b
     };
     let (along_row, along_column) = (tiles_n.clamp(1, tiles), tiles_m.clamp(1, tiles));
@@ -232,11 +239,12 @@ fn merges_more_along_rows(plan: &TiledPlan, tiles_m: u32, tiles_n: u32) -> bool 
 }
 
 /// The fewest columns a tile that take no more waves than the full tile would.
-fn narrowed(plan: &TiledPlan, tile_rows: u64, n: u32, splits: u32, machine: Machine) -> u32 {
-    let wave = u64::from(machine.resident_clusters(plan.cluster_size(splits)));
+fn narrowed(cut: Cut, tile_rows: u64, n: u32, wave: u32) -> u32 {
     let tile_rows = tile_rows.clamp(1, u32::MAX.into());
-    let room = (tile_rows * u64::from(n.div_ceil(plan.tile.n))).next_multiple_of(wave);
-    let columns = u64::from(n).div_ceil((room / tile_rows).max(1)) as u32;
+    let room =
+        (tile_rows * u64::from(n.div_ceil(cut.cluster_tile()[1]))).next_multiple_of(wave.into());
+    let columns =
+        u64::from(n).div_ceil((room / tile_rows).max(1) * u64::from(cut.cluster_n)) as u32;
     columns
         .next_multiple_of(TiledPlan::NARROWING_STEP)
         .max(NARROWEST)

@@ -107,9 +107,9 @@ pub fn plan_or_refuse(
     Err(faults.into_iter().map(refuse).collect())
 }
 
-/// What each side of a tile must be a multiple of, and when. A wgmma has 64 rows, and columns in
-/// eights; but TMA and the narrowest swizzle need more of whichever dimension is contiguous.
-fn tile_steps(spec: &Spec, is_skinny: bool) -> [(u32, &'static str); 3] {
+/// What each side of a tile of this M must be a multiple of, and when. A wgmma has 64 rows, and columns
+/// in eights; but TMA and the narrowest swizzle need more of whichever dimension is contiguous.
+fn tile_steps(spec: &Spec, rows: u32) -> [(u32, &'static str); 3] {
     let arithmetic = Arithmetic::of(spec);
     if arithmetic.engine != Engine::Wgmma {
         let rule = match spec.target() {
@@ -119,21 +119,18 @@ fn tile_steps(spec: &Spec, is_skinny: bool) -> [(u32, &'static str); 3] {
         };
         return [PIECE_SIDE, PIECE_SIDE, arithmetic.mma_depth()].map(|step| (step, rule));
     }
-    let m = match is_skinny {
-        false => (MMA_ROWS, ""),
-        true if arithmetic.is_mn_major(Side::A) => {
-            (16, "with a column-major `a`, or of 64 up to 256")
-        }
-        true => (8, "or of 64 up to 256"),
-    };
-    let n = match is_skinny {
-        true => (MMA_ROWS, "when M is under 64"),
-        false if arithmetic.is_mn_major(Side::B) => (16, "with a row-major `b`"),
-        false if spec.precision.out.is_fp8() => (16, "with an FP8 output"),
+    let m = match arithmetic.is_mn_major(Side::A) {
+        true => (16, "with a column-major `a`"),
         false => (8, ""),
     };
+    let n = match rows.is_multiple_of(MMA_ROWS) {
+        false => (MMA_ROWS, "unless M is a multiple of 64"),
+        true if arithmetic.is_mn_major(Side::B) => (16, "with a row-major `b`"),
+        true if spec.precision.out.is_fp8() => (16, "with an FP8 output"),
+        true => (8, ""),
+    };
     let k = match arithmetic.mma_depth() {
-        _ if is_skinny && arithmetic.can_decode() => {
+        _ if rows < MMA_ROWS && arithmetic.can_decode() => {
             (TiledPlan::DECODED_DEPTH, "to decode `b` in registers")
         }
         depth if arithmetic.is_fp8() => (depth, "on the FP8 tensor cores"),
@@ -144,17 +141,11 @@ fn tile_steps(spec: &Spec, is_skinny: bool) -> [(u32, &'static str); 3] {
 
 fn tile_fault(spec: &Spec) -> Option<String> {
     let tile = spec.tile?;
-    let is_skinny = tile.m < MMA_ROWS && Arithmetic::of(spec).engine == Engine::Wgmma;
     let sides = [("M", tile.m), ("N", tile.n), ("K", tile.k)];
     let fault = |((name, size), (step, rule)): ((&str, u32), (u32, &str))| {
-        let most = if name == "M" && is_skinny {
-            MMA_ROWS - step
-        } else {
-            MAX_BOX_SIDE
-        };
-        if !size.is_multiple_of(step) || !(step..=most).contains(&size) {
+        if !size.is_multiple_of(step) || !(step..=MAX_BOX_SIDE).contains(&size) {
             let fault = format!(
-                "the tile's {name} is {size}, and must be a multiple of {step} from {step} to {most} {rule}"
+                "the tile's {name} is {size}, and must be a multiple of {step} from {step} to {MAX_BOX_SIDE} {rule}"
             );
             return Some(fault.trim_end().to_owned());
         }
@@ -165,7 +156,7 @@ fn tile_fault(spec: &Spec) -> Option<String> {
     };
     let faults: Vec<_> = sides
         .into_iter()
-        .zip(tile_steps(spec, is_skinny))
+        .zip(tile_steps(spec, tile.m))
         .filter_map(fault)
         .collect();
     (!faults.is_empty()).then(|| faults.join("; "))
@@ -366,14 +357,14 @@ fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<Spec> {
 
 /// Every legal tile: those that change the fewest sides first, and then the closest.
 fn tiles_near(spec: &Spec, wanted: Tile) -> impl Iterator<Item = Tile> + use<> {
+    let sides =
+        |rows| tile_steps(spec, rows).map(|(step, _)| (step..=MAX_BOX_SIDE).step_by(step as usize));
     let mut tiles = Vec::new();
-    for is_skinny in [false, true] {
-        let [ms, ns, ks] = tile_steps(spec, is_skinny)
-            .map(|(step, _)| (step..=MAX_BOX_SIDE).step_by(step as usize));
-        for m in ms.filter(|&m| (m < MMA_ROWS) == is_skinny) {
-            for n in ns.clone() {
-                tiles.extend(ks.clone().map(|k| Tile { m, n, k }));
-            }
+    let [ms, ..] = sides(MMA_ROWS);
+    for m in ms {
+        let [_, ns, ks] = sides(m);
+        for n in ns {
+            tiles.extend(ks.clone().map(|k| Tile { m, n, k }));
         }
     }
     tiles.sort_by_cached_key(|tile| {

@@ -1,6 +1,6 @@
 //! Picks a kernel and a split for a shape: a pure function of the shape and the GPU.
 
-use super::{CostModel, KernelPlan, Partition, Plan, Scheme, Size, TiledPlan};
+use super::{CostModel, Cut, KernelPlan, Partition, Plan, Scheme, Size, TiledPlan, shortlist};
 use crate::hardware::{Machine, PORTABLE_CLUSTER_CTAS};
 use crate::{Batch, Determinism, Shape};
 
@@ -21,6 +21,7 @@ const GROUP_SIZES: [f64; 6] = [0.5, 0.7, 0.9, 1.1, 1.3, 1.5];
 pub struct Choice {
     pub(crate) kernel: usize,
     pub(crate) splits: u32,
+    pub(crate) cut: Cut,
 }
 
 impl Choice {
@@ -48,6 +49,13 @@ impl Plan {
         self.choices_with(size, machine, self.invariant_splits(size.shape, machine))
     }
 
+    /// Whether a choice is one of those.
+    pub fn offers(&self, size: Size, machine: Machine, choice: Choice) -> bool {
+        let only = self.invariant_splits(size.shape, machine);
+        self.choices_of(choice.kernel, size, machine, only)
+            .any(|it| it == choice)
+    }
+
     /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
     pub fn estimate(
         &self,
@@ -61,7 +69,7 @@ impl Plan {
             model.time(
                 tiled,
                 size.shape,
-                &Partition::of_batches(tiled, size, choice.splits, machine),
+                &Partition::of_batches(tiled, size, choice, machine),
                 machine,
             )
         };
@@ -76,10 +84,15 @@ impl Plan {
     /// The most slots that any M up to this one's can need, in bytes.
     pub(crate) fn most_slot_bytes(&self, size: Size, machine: Machine) -> u64 {
         let invariant = self.invariant_splits(size.shape, machine);
-        let bytes = |tiled: &TiledPlan| {
+        let bytes = |(kernel, tiled): (usize, &TiledPlan)| {
             let fixed = tiled.splits.or(invariant);
-            let partition = Partition::new(tiled, size, fixed.unwrap_or(1), machine);
-            let wave = u64::from(machine.resident_clusters(tiled.sharing_ctas()));
+            let choice = Choice {
+                kernel,
+                splits: fixed.unwrap_or(1),
+                cut: tiled.cut(),
+            };
+            let partition = Partition::new(tiled, size, choice, machine);
+            let wave = u64::from(partition.wave);
             let slots = match tiled.scheme {
                 Scheme::Whole | Scheme::Cluster => 0,
                 Scheme::StreamK if tiled.store.is_none() => partition.spans + partition.tiles(),
@@ -90,9 +103,9 @@ impl Plan {
             };
             slots.saturating_mul(tiled.slot_bytes(&partition))
         };
-        let is_usable = |tiled: &&TiledPlan| self.may_run(tiled, size.shape);
         self.family()
-            .filter(is_usable)
+            .enumerate()
+            .filter(|(_, tiled)| tiled.scheme.uses_workspace() && self.may_run(tiled, size.shape))
             .map(bytes)
             .max()
             .unwrap_or(0)
@@ -147,24 +160,46 @@ impl Plan {
         machine: Machine,
         only: Option<u32>,
     ) -> impl Iterator<Item = Choice> {
-        self.family().enumerate().flat_map(move |(kernel, tiled)| {
-            let counts = self.split_counts(tiled, size, machine, only);
-            counts
-                .into_iter()
-                .map(move |splits| Choice { kernel, splits })
+        let kernels = 0..self.family().count();
+        kernels.flat_map(move |kernel| self.choices_of(kernel, size, machine, only))
+    }
+
+    fn choices_of(
+        &self,
+        kernel: usize,
+        size: Size,
+        machine: Machine,
+        only: Option<u32>,
+    ) -> impl Iterator<Item = Choice> {
+        let of_kernel = move |splits, cut| Choice {
+            kernel,
+            splits,
+            cut,
+        };
+        let tiled = self.family().nth(kernel);
+        tiled.into_iter().flat_map(move |tiled| {
+            shortlist::sharings(tiled, size.shape).flat_map(move |cut| {
+                let counts = self.split_counts(of_kernel(1, cut), size, machine, only);
+                counts.into_iter().flat_map(move |splits| {
+                    let is_needed = splits == 1 || tiled.splits.or(only).is_some();
+                    let cuts = shortlist::promising(tiled, (cut, splits), size, machine, is_needed);
+                    cuts.into_iter().map(move |cut| of_kernel(splits, cut))
+                })
+            })
         })
     }
 
     fn split_counts(
         &self,
-        tiled: &TiledPlan,
+        choice: Choice,
         size: Size,
         machine: Machine,
         only: Option<u32>,
     ) -> arrayvec::ArrayVec<u32, 8> {
-        let unsplit = Partition::new(tiled, size, 1, machine);
-        let wave = u64::from(machine.resident_clusters(tiled.sharing_ctas()));
-        let most_in_cluster = (PORTABLE_CLUSTER_CTAS / tiled.sharing_ctas()).max(1);
+        let tiled = self.tiled(choice);
+        let unsplit = Partition::new(tiled, size, choice, machine);
+        let wave = u64::from(unsplit.wave);
+        let most_in_cluster = (PORTABLE_CLUSTER_CTAS / choice.cut.sharing_ctas()).max(1);
         let is_optional = !tiled.serves_any_shape(&self.spec);
         let mut counts = arrayvec::ArrayVec::new();
         match (tiled.scheme, tiled.splits.or(only)) {
@@ -215,6 +250,7 @@ fn likely_groups(Size { shape, batches }: Size) -> [Size; GROUP_SIZES.len()] {
 
 impl TiledPlan {
     pub(crate) fn slot_bytes(&self, partition: &Partition) -> u64 {
-        u64::from(self.output.sum.bytes() * partition.slot_rows) * u64::from(self.cluster_tile()[1])
+        u64::from(self.output.sum.bytes() * partition.slot_rows)
+            * u64::from(partition.cut.cluster_tile()[1])
     }
 }

@@ -4,6 +4,8 @@ use super::Chunk;
 use crate::hardware::WARP_THREADS;
 use crate::{Arch, Batch};
 
+/// The period of the widest swizzle.
+pub const STAGE_ALIGNMENT: u32 = 1024;
 /// The runs of experts for which a grouped kernel notes where they start: one for each lane of a warp.
 pub const GROUP_BLOCKS: u32 = WARP_THREADS;
 
@@ -29,6 +31,24 @@ impl SharedMap {
 
     pub fn group_table_bytes(batch: Batch) -> u32 {
         u32::from(batch == Batch::Grouped) * (GROUP_BLOCKS + 1) * Self::GROUP_ENTRY_BYTES
+    }
+
+    /// With barriers for so many stages, and all the room that there is for them. It must have no
+    /// scales and no table.
+    pub(super) fn stretched(self, arch: Arch, stages: u32) -> Self {
+        let (buffers, barriers) = (self.scales - self.staging, stages * Self::BARRIER_BYTES);
+        let full_barriers =
+            (arch.shared_bytes() - 2 * barriers) / STAGE_ALIGNMENT * STAGE_ALIGNMENT;
+        let total = full_barriers + 2 * barriers;
+        Self {
+            staging: full_barriers - buffers,
+            scales: full_barriers,
+            full_barriers,
+            empty_barriers: full_barriers + barriers,
+            group_table: total,
+            total,
+            ..self
+        }
     }
 
     /// The map, or else the bytes that it would need.

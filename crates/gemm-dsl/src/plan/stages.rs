@@ -9,6 +9,8 @@ use crate::{Arch, Tile};
 pub const MIN_STAGES: u32 = 2;
 /// Deeper pipelines than this hide no more latency.
 const MAX_AUTO_STAGES: u32 = 10;
+/// A flexible kernel's may be so small that more do.
+const MAX_FLEXIBLE_STAGES: u32 = 16;
 /// This many keep the tensor cores busy on a large tile.
 const ENOUGH_STAGES: u32 = 4;
 
@@ -67,6 +69,17 @@ impl Room<'_> {
                 total_bytes,
             })?;
         Ok((stages, buffers, map))
+    }
+
+    /// The same for a flexible kernel, whose launches fit as many stages as they can in all that is left.
+    pub fn divide_flexibly(&self) -> Result<(u32, u32, SharedMap), Misfit> {
+        let has_room = self.map(ENOUGH_STAGES, 2).is_ok();
+        let (_, buffers, map) = self.divide(has_room.then_some(ENOUGH_STAGES))?;
+        Ok((
+            MAX_FLEXIBLE_STAGES,
+            buffers,
+            map.stretched(self.arch, MAX_FLEXIBLE_STAGES),
+        ))
     }
 
     /// The fewest equal parts of a warp's slabs that leave a consumer card room for the rest.

@@ -1,5 +1,7 @@
 //! How a warp's sums reach the output: in chunks, each through shared memory and one TMA store.
 
+use std::cmp::Reverse;
+
 use super::{OutputPlan, Warps};
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 
@@ -86,6 +88,7 @@ impl StorePlan {
         is_transposed: bool,
         eights_at_once: u32,
         buffers: u32,
+        is_flexible: bool,
     ) -> Self {
         let Warps { slabs, spare, .. } = *warps;
         let (dtype, pairing) = (output.dtype, output.pairing());
@@ -102,13 +105,21 @@ impl StorePlan {
                 is_transposed,
             }));
         }
+        if is_flexible {
+            // Those that every width has are the ones to defer.
+            immediate.sort_by_key(|chunk| Reverse(chunk.column));
+        }
         let mut held = 0;
         let fits = |chunk: &&Chunk| {
             held += chunk.registers();
             held <= spare
         };
         let count = immediate.iter().rev().take_while(fits).count();
-        let deferred = immediate.split_off(immediate.len() - count);
+        let mut deferred = immediate.split_off(immediate.len() - count);
+        if is_flexible {
+            immediate.reverse();
+            deferred.reverse();
+        }
         Self {
             is_transposed,
             eights_at_once,

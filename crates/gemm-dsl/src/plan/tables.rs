@@ -1,9 +1,9 @@
 //! The tiles that `auto` chooses from.
 
 use super::tiled::{Recipe, Scheme};
-use super::{Arithmetic, Engine};
+use super::{Arithmetic, Engine, Flex};
 use crate::hardware::MMA_ROWS;
-use crate::{Arch, DType, Tile};
+use crate::{Arch, DType, Side, Tile};
 
 pub const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Scheme) -> Recipe {
     Recipe {
@@ -12,11 +12,42 @@ pub const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Sche
         scheme,
         splits: None,
         stages: None,
+        flex: None,
     }
 }
 
-/// For wgmmas. Each kernel costs load time, so each must win somewhere. In every table K is for 16-bit
-/// inputs, and other types have as many bytes.
+/// A recipe whose M or N may be anything from `least` up to the tile's.
+const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, scheme: Scheme) -> Recipe {
+    // Rows of the output start at whole sectors.
+    let step = if matches!(side, Side::A) { 8 } else { 16 };
+    Recipe {
+        flex: Some(Flex { side, least, step }),
+        ..usual(tile, (1, 1), scheme)
+    }
+}
+
+/// For wgmmas that sum in place. Each kernel costs load time, and so does each width, so each must win
+/// somewhere. A flexible kernel starts later than a fixed one, so the commonest tiles have their own. In
+/// every table K is for 16-bit inputs, and other types have as many bytes.
+const FLEXIBLE: &[Recipe] = &[
+    usual((128, 256, 64), (2, 1), Scheme::Whole),
+    flexible((128, 256, 64), Side::B, 64, Scheme::Whole),
+    flexible((192, 192, 64), Side::A, 72, Scheme::Whole),
+    flexible((160, 128, 64), Side::A, 72, Scheme::Whole),
+    flexible((208, 64, 64), Side::A, 104, Scheme::Whole),
+    flexible((128, 64, 128), Side::A, 32, Scheme::Whole),
+    flexible((64, 128, 128), Side::B, 32, Scheme::Whole),
+    usual((128, 64, 64), (2, 1), Scheme::Whole),
+    usual((64, 64, 128), (2, 1), Scheme::Whole),
+    flexible((152, 128, 64), Side::A, 56, Scheme::Cluster),
+    flexible((80, 64, 128), Side::A, 24, Scheme::Cluster),
+    usual((128, 256, 64), (2, 1), Scheme::TwoPhase),
+    usual((64, 64, 128), (2, 2), Scheme::TwoPhase),
+    usual((32, 64, 128), (1, 1), Scheme::Cluster),
+    usual((8, 64, 256), (1, 1), Scheme::Cluster),
+];
+
+/// For those of a declaration that no flexible kernel can serve.
 const AUTO: &[Recipe] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     usual((192, 192, 64), (2, 1), Scheme::Whole),
@@ -118,12 +149,13 @@ pub fn smallest(arithmetic: &Arithmetic) -> Recipe {
     usual((side, side, arithmetic.mma_depth()), (1, 1), Scheme::Whole)
 }
 
-pub fn recipes(arch: Arch, arithmetic: &Arithmetic) -> Vec<Recipe> {
+pub fn recipes(arch: Arch, arithmetic: &Arithmetic, is_flexible: bool) -> Vec<Recipe> {
     let table = match arithmetic.inputs[0] {
         _ if arch.is_portable() => PORTABLE,
         DType::F32 => SINGLE,
         DType::F64 => DOUBLE,
         _ if arithmetic.step.is_some() => PROMOTING,
+        _ if is_flexible => FLEXIBLE,
         _ => AUTO,
     };
     let mut recipes: Vec<_> = table

@@ -1,16 +1,14 @@
 //! The numbers of a kernel that multiplies: its operands, its parts and the map of shared memory.
 
+use super::shared::STAGE_ALIGNMENT;
 use super::stages::Room;
 use super::warps::{Needs, Warps};
 use super::{
-    Arithmetic, CopyPlan, Engine, OperandTile, OutputPlan, Param, Route, ScalePlan, SharedMap,
-    StorePlan, params,
+    Arithmetic, CopyPlan, Cut, Engine, Flex, OperandTile, OutputPlan, Param, Route, ScalePlan,
+    SharedMap, StorePlan, params,
 };
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 use crate::{Arch, Batch, Determinism, Precision, Resources, Side, Spec, Tile};
-
-/// The period of the widest swizzle.
-const STAGE_ALIGNMENT: u32 = 1024;
 
 /// How a kernel's sums reach the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +46,7 @@ pub struct Recipe {
     /// `None` is chosen at each launch.
     pub splits: Option<u32>,
     pub stages: Option<u32>,
+    pub flex: Option<Flex>,
 }
 
 impl Recipe {
@@ -59,6 +58,19 @@ impl Recipe {
         let arithmetic = Arithmetic::of(spec);
         arithmetic.engine == Engine::Wgmma
             && (tile.m < MMA_ROWS || (tile.m == MMA_ROWS && could_swap && arithmetic.can_decode()))
+    }
+
+    /// Whether `b` gives the wgmmas their rows, which come in 64s, and `a` their columns.
+    fn is_swapped(self, spec: &Spec) -> bool {
+        let (arithmetic, tile) = (Arithmetic::of(spec), self.tile);
+        match self.flex {
+            Some(flex) => flex.side == Side::A,
+            None => {
+                Self::is_skinny(spec, tile)
+                    || (arithmetic.engine == Engine::Wgmma && !tile.m.is_multiple_of(MMA_ROWS))
+                    || (arithmetic.prefers_swapping() && tile.n.is_multiple_of(MMA_ROWS))
+            }
+        }
     }
 
     /// Whether a narrow `b` had better be decoded in registers than expanded.
@@ -102,7 +114,9 @@ pub struct TiledPlan {
     pub(crate) cluster_n: u32,
     pub(crate) scheme: Scheme,
     pub(crate) splits: Option<u32>,
+    /// The most that any launch has.
     pub(crate) stages: u32,
+    pub(crate) flex: Option<Flex>,
 
     /// Whether the tile has so few rows that its sums leave through shared memory, and not by TMA.
     pub(crate) is_skinny: bool,
@@ -134,13 +148,13 @@ impl TiledPlan {
             sharing: (cluster_m, cluster_n),
             mut scheme,
             mut splits,
+            flex,
             ..
         } = recipe;
         let output = OutputPlan::of(spec);
         let (precision, is_skinny) = (spec.precision, Recipe::is_skinny(spec, tile));
         let (arch, arithmetic) = (spec.target(), Arithmetic::of(spec));
-        let is_swapped =
-            is_skinny || (arithmetic.prefers_swapping() && tile.n.is_multiple_of(MMA_ROWS));
+        let is_swapped = recipe.is_swapped(spec);
         let routes =
             Side::BOTH.map(|side| arithmetic.route(side, Recipe::has_few_rows(spec, tile)));
         let [mut a, mut b] = Side::BOTH.map(|side| {
@@ -164,9 +178,12 @@ impl TiledPlan {
         second.offset = first.bytes().next_multiple_of(STAGE_ALIGNMENT);
         let stage_bytes = (second.offset + second.bytes()).next_multiple_of(STAGE_ALIGNMENT);
 
-        // Columns can be left out only where they are whole lines of a box that one CTA loads.
-        let is_alone = scheme == Scheme::Cluster && cluster_m * cluster_n == 1;
-        let narrows = is_skinny && is_alone && !b.is_mn_major && spec.tile.is_none();
+        // Columns can be left out only where they are whole lines, and a launch may set their boxes.
+        let has_free_boxes = scheme == Scheme::Cluster && cluster_m * cluster_n == 1;
+        let narrows = (is_skinny || (is_swapped && flex.is_some()))
+            && has_free_boxes
+            && !b.is_mn_major
+            && spec.tile.is_none();
         let alignments = [
             if spec.batch == Batch::Grouped {
                 1
@@ -196,6 +213,7 @@ impl TiledPlan {
             steps: arithmetic.step.map(|step| tile.k.div_ceil(step)),
             output: &output,
             scheme,
+            is_flexible: flex.is_some(),
         };
         let warps = match arithmetic.engine {
             Engine::Wgmma => Warps::for_wgmmas(&needs),
@@ -205,8 +223,11 @@ impl TiledPlan {
             scales.warps = warps.consumer_warps;
         }
 
+        let is_swapped_for_height =
+            is_swapped && (flex.is_some() || !tile.m.is_multiple_of(MMA_ROWS));
         let could_store = arithmetic.engine == Engine::Wgmma
             && !is_skinny
+            && !(is_swapped_for_height && output.crowds_transposed_sums(&warps))
             && matches!(scheme, Scheme::Whole | Scheme::StreamK);
         let eights_at_once = could_store
             .then(|| output.eights_at_once(&warps, is_swapped))
@@ -231,11 +252,15 @@ impl TiledPlan {
             stores_by_tma: eights_at_once.is_some(),
             promotes: arithmetic.step.is_some(),
         };
-        let (stages, buffers, shared) = room.divide(recipe.stages)?;
+        let (stages, buffers, shared) = match flex {
+            Some(_) => room.divide_flexibly(),
+            None => room.divide(recipe.stages),
+        }?;
         let rounds = room.rounds();
 
-        let store = eights_at_once
-            .map(|eights| StorePlan::new(&output, &warps, is_swapped, eights, buffers));
+        let store = eights_at_once.map(|eights| {
+            StorePlan::new(&output, &warps, is_swapped, eights, buffers, flex.is_some())
+        });
         let mut this = Self {
             arch,
             precision,
@@ -248,6 +273,7 @@ impl TiledPlan {
             scheme,
             splits,
             stages,
+            flex,
             is_skinny,
             is_swapped,
             narrows,
@@ -260,6 +286,11 @@ impl TiledPlan {
             shared,
             params: Vec::new(),
         };
+        assert!(
+            flex.is_none() || this.can_flex(),
+            "{} cannot be cut",
+            this.name()
+        );
         this.params = params::of_tiled(&this);
         Ok(this)
     }
@@ -283,10 +314,11 @@ impl TiledPlan {
             return format!("portable_{inputs}_{out}_{}{scheme}", self.tile);
         }
         let kind = if self.is_skinny { "skinny" } else { "wide" };
-        format!(
-            "{kind}_{inputs}_{out}_{}_{}x{}{scheme}",
-            self.tile, self.cluster_m, self.cluster_n
-        )
+        let sharing = match self.flex {
+            Some(flex) => format!("flex_{}", flex.side.of(["m", "n"])),
+            None => format!("{}x{}", self.cluster_m, self.cluster_n),
+        };
+        format!("{kind}_{inputs}_{out}_{}_{sharing}{scheme}", self.tile)
     }
 
     /// `auto` goes through the workspace only where there are too few tiles to fill the GPU.
@@ -312,13 +344,8 @@ impl TiledPlan {
         self.store.is_some() || self.scheme == Scheme::Cluster
     }
 
-    /// The CTAs that share loads: the cluster's M times its N.
-    pub(crate) fn sharing_ctas(&self) -> u32 {
-        self.cluster_m * self.cluster_n
-    }
-
-    pub(crate) fn cluster_size(&self, splits: u32) -> u32 {
-        self.sharing_ctas()
+    pub(crate) fn cluster_size(&self, cut: Cut, splits: u32) -> u32 {
+        cut.sharing_ctas()
             * if self.scheme == Scheme::Cluster {
                 splits
             } else {
@@ -326,9 +353,30 @@ impl TiledPlan {
             }
     }
 
-    /// The rows and columns of the tiles of the CTAs that share loads, side by side.
-    pub(crate) fn cluster_tile(&self) -> [u32; 2] {
-        [self.tile.m * self.cluster_m, self.tile.n * self.cluster_n]
+    pub(crate) fn operand(&self, side: Side) -> &OperandTile {
+        side.of([&self.a, &self.b])
+    }
+
+    /// Whether TMA loads only the rows that an operand has. It takes three times as long to fill a row
+    /// with zeros as to load it. What is left in a stage then makes only sums that are never stored.
+    pub(crate) fn trims(&self, side: Side) -> bool {
+        // The producer has no registers to note which of many panels are wanted.
+        const MOST_PANELS: u32 = 4;
+        let tile = self.operand(side);
+        self.arithmetic.engine == Engine::Wgmma
+            && (!tile.is_mn_major || tile.panels <= MOST_PANELS)
+            && side.of(self.routes) != Route::Decoded
+            && (side == Side::B || self.output.batch != Batch::Grouped)
+    }
+
+    /// Whether a tile's last rows then take a tensor map with a lower box.
+    pub(crate) fn has_tail_map(&self, side: Side) -> bool {
+        self.trims(side) && !self.operand(side).is_mn_major
+    }
+
+    /// The operand that gives a wgmma its columns.
+    pub(crate) fn column_side(&self) -> Side {
+        if self.is_swapped { Side::A } else { Side::B }
     }
 
     /// The operands that give a wgmma its rows and its columns.
@@ -375,7 +423,7 @@ impl TiledPlan {
     pub(crate) fn resources(&self) -> Resources {
         Resources {
             threads: self.warps.threads,
-            cluster_size: self.cluster_size(self.splits.unwrap_or(1)),
+            cluster_size: self.cluster_size(self.cut(), self.splits.unwrap_or(1)),
             shared_bytes: self.shared.total,
         }
     }

@@ -39,13 +39,14 @@ pub struct Needs<'a> {
     pub steps: Option<u32>,
     pub output: &'a OutputPlan,
     pub scheme: Scheme,
+    pub is_flexible: bool,
 }
 
 impl Needs<'_> {
     /// ptxas keeps the coordinates of every box in registers.
     pub fn has_busy_producer(&self) -> bool {
         let boxes: u32 = self.operands.iter().map(|operand| operand.boxes()).sum();
-        boxes > FEW_BOXES || self.output.batch == Batch::Grouped
+        boxes > FEW_BOXES || self.is_flexible || self.output.batch == Batch::Grouped
     }
 }
 

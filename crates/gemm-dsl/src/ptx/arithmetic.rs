@@ -26,8 +26,8 @@ impl Ptx {
         self.compute(Op::Binary(Binary::Shl, Type::U32), operands)
     }
 
-    pub fn shr(&self, value: Reg<u32>, bits: u32) -> Reg<u32> {
-        let operands = vec![operand(value), constant(bits)];
+    pub fn shr(&self, value: Reg<u32>, bits: impl Into<Value<u32>>) -> Reg<u32> {
+        let operands = vec![operand(value), operand(bits)];
         self.compute(Op::Binary(Binary::Shr, Type::U32), operands)
     }
 

@@ -279,8 +279,8 @@ impl Ptx {
         self.compute(Op::MapToPeer, vec![operand(address), operand(rank)])
     }
 
-    pub fn barrier_init(&self, barrier: Shared, arrivals: u32) {
-        self.emit(Op::BarrierInit, vec![barrier.into(), constant(arrivals)]);
+    pub fn barrier_init(&self, barrier: Shared, arrivals: impl Into<Value<u32>>) {
+        self.emit(Op::BarrierInit, vec![barrier.into(), operand(arrivals)]);
     }
 
     /// `remote` is for an address from [`Ptx::map_to_peer`].

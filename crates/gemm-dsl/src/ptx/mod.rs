@@ -21,7 +21,7 @@ mod warp;
 pub use builder::{Branch, Ptx};
 pub use float::Real;
 pub use instructions::{Address, Global, Peer, Shared};
-pub use ir::{Number, ParamKind, Reg, Special};
+pub use ir::{Number, ParamKind, Reg, Special, Value};
 pub use op::{Cmp, FloatCmp, Mma, WarpMma};
 pub use sample::SampleModule;
 pub use site::SiteOperands;

@@ -52,6 +52,10 @@ impl Ptx {
         TensorMap(self.compute(Op::ParamToGeneric, vec![operand(address)]))
     }
 
+    pub fn select_map(&self, condition: Reg<bool>, yes: TensorMap, no: TensorMap) -> TensorMap {
+        TensorMap(self.select(condition, yes.0, no.0))
+    }
+
     /// A cache policy for data that will not be read again.
     pub fn evict_first(&self) -> Reg<u64> {
         self.compute(Op::EvictFirst, vec![Operand::Float(1.0)])

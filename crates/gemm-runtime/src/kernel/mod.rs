@@ -120,10 +120,8 @@ impl Kernel {
         workspace: &mut impl MemoryMut<u8>,
         choice: Choice,
     ) -> Result<()> {
-        if !self
-            .choices(args.operands().check(&self.plan().spec)?.size())
-            .contains(&choice)
-        {
+        let size = args.operands().check(&self.plan().spec)?.size();
+        if !self.plan().offers(size, self.0.selection.machine, choice) {
             let (got, needed) = (format!("{choice:?}"), "one of this shape's".to_owned());
             return Err(Error::Mismatch {
                 operand: "choice",

@@ -14,6 +14,9 @@ pub(super) const RANK_SHIFT: u32 = 24;
 /// What TMA and `wgmma` move in one piece, and the largest ordinary access.
 pub(super) const UNIT: usize = 16;
 
+/// Repeated, it is a NaN of every type that a `wgmma` takes.
+const NAN_BYTE: u8 = 0xff;
+
 /// Where a unit lies under a swizzle of the given width: its index among the units of a row is
 /// XORed with the address bits from 7 up.
 pub(super) fn swizzle(address: u32, swizzle_bytes: u32) -> u32 {
@@ -29,6 +32,8 @@ pub(super) enum Use {
     StrongWrite,
     AsyncRead,
     AsyncWrite,
+    /// A `wgmma`'s read. Rows that nothing has written are NaN, and spoil only their own sums.
+    OperandRead,
 }
 
 impl Use {
@@ -37,7 +42,7 @@ impl Use {
     }
 
     fn is_async(self) -> bool {
-        matches!(self, Self::AsyncRead | Self::AsyncWrite)
+        matches!(self, Self::AsyncRead | Self::AsyncWrite | Self::OperandRead)
     }
 
     fn is_strong(self) -> bool {
@@ -129,7 +134,7 @@ impl History {
             kind, event, clock, ..
         } = access;
         let bytes = byte_mask(address, len);
-        if !kind.writes() && bytes & !self.written != 0 {
+        if !kind.writes() && kind != Use::OperandRead && bytes & !self.written != 0 {
             return Err(fault!(
                 UnwrittenShared,
                 "not all of the {len} bytes at {address:#x} have been written"
@@ -189,7 +194,7 @@ impl Shared {
     pub fn new(len: usize) -> Self {
         let histories = std::iter::repeat_n(Rc::default(), len.div_ceil(UNIT)).collect();
         Self {
-            bytes: vec![0; len],
+            bytes: vec![NAN_BYTE; len],
             histories,
         }
     }

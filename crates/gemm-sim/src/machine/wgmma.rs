@@ -210,7 +210,7 @@ impl<'a> Step<'_, 'a> {
             site: self.site,
         };
         let access = Access {
-            kind: Use::AsyncRead,
+            kind: Use::OperandRead,
             event,
             clock: &warp.clock,
             own_copies: None,

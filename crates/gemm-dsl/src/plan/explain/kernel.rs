@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::{MACHINE, line};
+use super::line;
 use crate::epilogue::Body;
 use crate::plan::{Engine, Partition, ScaleRole, Scheme, TiledPlan, Warps};
 use crate::text::thousands;
-use crate::{Batch, Scale, Side};
+use crate::{Batch, Scale, Side, Tile};
 
 pub fn describe_kernel(
     f: &mut fmt::Formatter<'_>,
@@ -17,26 +17,33 @@ pub fn describe_kernel(
     let Warps {
         threads, registers, ..
     } = plan.warps;
-    match partition.tile_columns {
-        columns if plan.narrows && columns < tile.n => line(
+    let cut = partition.cut;
+    let actual = Tile {
+        m: cut.rows,
+        n: cut.columns,
+        ..*tile
+    };
+    match actual == *tile {
+        true => line(f, "tile", tile),
+        false => line(
             f,
             "tile",
-            format!("{tile}, narrowed to {columns} columns to fill the SMs"),
+            format!("{actual}, cut from {tile} to suit the shape and the SMs"),
         ),
-        _ => line(f, "tile", tile),
     }?;
-    let depth = plan.cluster_size(partition.splits) / plan.sharing_ctas();
     if !plan.arch.is_portable() {
+        let depth = partition.cluster_size / cut.sharing_ctas();
         line(
             f,
             "cluster",
-            format!("{}x{}x{depth}", plan.cluster_m, plan.cluster_n),
+            format!("{}x{}x{depth}", cut.cluster_m, cut.cluster_n),
         )?;
     }
+    let (stages, stage_bytes) = (plan.stages_of(partition), plan.stage_bytes(cut));
     line(
         f,
         "stages",
-        format!("{} of {} bytes", plan.stages, thousands(shared.stage_bytes)),
+        format!("{stages} of {} bytes", thousands(stage_bytes)),
     )?;
     line(
         f,
@@ -140,11 +147,8 @@ pub fn describe_grid(
     plan: &TiledPlan,
     partition: &Partition,
 ) -> fmt::Result {
-    let size = plan.cluster_size(partition.splits);
-    let (wave, clusters) = (
-        u64::from(MACHINE.resident_clusters(size)),
-        partition.cluster_turns(plan),
-    );
+    let size = partition.cluster_size;
+    let (wave, clusters) = (u64::from(partition.wave), partition.cluster_turns(plan));
     let launched = if plan.scheme == Scheme::Cluster {
         clusters
     } else {
@@ -157,7 +161,8 @@ pub fn describe_grid(
         format!(" in clusters of {size}")
     };
     line(f, "grid", format!("{ctas} CTAs{clustered}"))?;
-    let tiles = |count: u64| thousands(u128::from(count) * u128::from(plan.sharing_ctas()));
+    let tiles =
+        |count: u64| thousands(u128::from(count) * u128::from(partition.cut.sharing_ctas()));
     line(
         f,
         "waves",

@@ -7,8 +7,7 @@ use std::fmt;
 use kernel::{describe_arithmetic, describe_epilogue, describe_grid, describe_kernel};
 
 use super::{
-    Arithmetic, Choice, CopyPlan, CostModel, KernelPlan, Partition, Plan, Scheme, Size, TiledPlan,
-    Warps,
+    Arithmetic, Choice, CopyPlan, CostModel, KernelPlan, Partition, Plan, Scheme, Size, Warps,
 };
 use crate::hardware::Machine;
 use crate::text::thousands;
@@ -126,7 +125,8 @@ fn list_kernels(f: &mut fmt::Formatter<'_>, plan: &Plan) -> fmt::Result {
         write!(f, "{:width$}", plan.module_name(kernel))?;
         match kernel {
             KernelPlan::Tiled(tiled) => {
-                let TiledPlan { stages, shared, .. } = &**tiled;
+                let shared = tiled.shared;
+                let stages = tiled.stages.min(shared.staging / shared.stage_bytes);
                 let Warps {
                     threads, registers, ..
                 } = tiled.warps;
@@ -179,7 +179,7 @@ fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, size: Size) -> fmt::
     }
     let choice = plan.select(size, MACHINE);
     let (kernel, tiled) = (&plan.kernels[choice.kernel], plan.tiled(choice));
-    let partition = Partition::new(tiled, size, choice.splits, MACHINE);
+    let partition = Partition::new(tiled, size, choice, MACHINE);
     let estimate = |choice| plan.estimate(size, choice, MACHINE, &CostModel::H100);
     let best_of = |is_wanted: &dyn Fn(Choice) -> bool| {
         let times = plan

@@ -1,0 +1,124 @@
+//! The kernels of `auto` whose width, cluster and stages differ from one launch to the next, and stated
+//! tiles that are computed as theirs are.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use gemm_check::{Case, Data, Placement};
+use gemm_dsl::hardware::Machine;
+use gemm_dsl::{Choice, Outline};
+use rayon::prelude::*;
+
+use crate::harness::{Subject, shape, sm_count};
+use crate::routes::closures::{BIAS, EVERY_INPUT, GATED};
+
+/// A launch of a flexible kernel.
+struct Launch {
+    choice: Choice,
+    outline: Outline,
+    /// The side of the tile that varies.
+    width: u32,
+}
+
+/// Checks a launch for each value that `kind` gives any, and counts them. Each has tiles that end inside
+/// the output and at its edge, and more K blocks than stages.
+fn verify_each<Kind: Hash + Eq>(
+    declaration: &str,
+    case: impl Fn(Case) -> Case + Sync,
+    kind: impl Fn(&Launch) -> Kind,
+) -> usize {
+    let subject = Subject::hopper(&format!("precision: {declaration}"));
+    let (plan, sms) = (subject.kernel.plan(), sm_count(&subject.device));
+    let (mut seen, mut runs) = (HashSet::new(), Vec::new());
+    let names = Vec::from_iter(plan.kernels.iter().map(|kernel| kernel.name()));
+    let several_waves = 70 * sms;
+    let sides = (40..=520).step_by(8);
+    for (side, across) in sides.flat_map(|side| [70, 270, several_waves].map(|it| (side, it))) {
+        for (is_m, [m, n]) in [(true, [side - 3, across]), (false, [across, side - 2])] {
+            let size = case(Case::new(shape(m, n, 1024))).size();
+            let suffix = if is_m { "flex_m" } else { "flex_n" };
+            let applies = |it: &Choice| names[it.kernel()].contains(suffix) && it.splits() <= 3;
+            for choice in subject.kernel.choices(size).into_iter().filter(applies) {
+                let outline = plan.outline(size, choice, Machine { sms });
+                let width = if is_m { outline.tile.m } else { outline.tile.n };
+                let launch = Launch {
+                    choice,
+                    outline,
+                    width,
+                };
+                if side > width && seen.insert((choice.kernel(), kind(&launch))) {
+                    runs.push((shape(m, n, outline.stages * outline.tile.k + 16), choice));
+                }
+            }
+        }
+    }
+    runs.par_iter()
+        .enumerate()
+        .for_each(|(seed, &(shape, choice))| {
+            // TMA can then store to the output.
+            let columns = shape.n as usize >> u32::from(plan.spec.is_gated());
+            let padding = columns.next_multiple_of(16) - columns;
+            let aligned = Case::new(shape).out(Placement { offset: 0, padding });
+            subject
+                .reseeded(seed as u64)
+                .run_choices(case(aligned).data(Data::Integers), &[choice]);
+        });
+    runs.len()
+}
+
+#[test]
+fn every_width_of_every_hopper_kernel() {
+    assert!(verify_each("bf16", |case| case, |it| it.width) > 80);
+}
+
+#[test]
+fn every_cluster_of_every_hopper_kernel_in_one_wave_and_in_several() {
+    let kind = |it: &Launch| {
+        let Outline { cluster, waves, .. } = it.outline;
+        (cluster.m, cluster.n, it.choice.splits(), waves > 1.0)
+    };
+    assert!(verify_each("f16 -> f32", |case| case, kind) > 50);
+}
+
+#[test]
+fn hopper_widths_suit_every_type_layout_and_epilogue() {
+    let declarations = [
+        "f16 -> e4m3, layout: row * row".to_owned(),
+        "tf32".to_owned(),
+        "e4m3, scaling: tensorwise, accumulate: fast".to_owned(),
+        format!("bf16 * e2m1, scaling: none * mx, epilogue: {BIAS}"),
+        format!("bf16 -> f32, epilogue: {EVERY_INPUT}"),
+        format!("bf16, epilogue: {GATED}"),
+    ];
+    declarations.par_iter().for_each(|declaration| {
+        assert!(
+            verify_each(declaration, |case| case, |_| ()) >= 3,
+            "{declaration}"
+        );
+    });
+    let awkward = |case: Case| {
+        case.batches(2).out(Placement {
+            offset: 1,
+            padding: 3,
+        })
+    };
+    assert!(verify_each("bf16, batch: strided", awkward, |_| ()) >= 3);
+}
+
+#[test]
+fn stated_hopper_tiles_whose_rows_are_no_multiple_of_64() {
+    let declarations = [
+        "bf16, tile: 104x128x64, cluster: 1x4",
+        "f16 -> f32, tile: 80x192x32, cluster: 2x1, layout: col * row",
+        // Their shares of a multicast start amid the patterns of the narrower swizzles.
+        "bf16, tile: 72x128x16, cluster: 1x2",
+        "bf16, tile: 72x64x32, cluster: 2x4",
+        "bf16, tile: 96x64x16, cluster: 1x4, layout: col * row",
+        "bf16, tile: 152x64x64, reduction: cluster(2)",
+        "e4m3, scaling: block_128x128_1x128, tile: 72x128x128",
+    ];
+    declarations.par_iter().for_each(|declaration| {
+        let subject = Subject::hopper(&format!("precision: {declaration}"));
+        subject.verify(Case::new(shape(333, 530, 300)));
+    });
+}
