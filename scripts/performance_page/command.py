@@ -29,7 +29,7 @@ def parse(arguments):
     parser = argparse.ArgumentParser(
         prog="scripts/performance",
         description=f"Measures the suites of `gemm bench` into {store.DATA}, and from that file writes "
-        f"{render.PAGE}, {render.PLOT} and the Speed section of {render.README}.",
+        f"{render.PAGE}, {render.PLOT} and the figures of {render.README}.",
     )
     parser.add_argument("--gemm", metavar="PATH", type=Path, help="run this `gemm`, and build none")
     mode = parser.add_mutually_exclusive_group()

@@ -6,22 +6,22 @@ from pathlib import Path
 from . import Failure, figures, plot, tables
 
 PAGE, PLOT, README = "docs/performance.md", "docs/performance.svg", "README.md"
-START = "<!-- scripts/performance writes from here, from scripts/performance_page/speed.md -->"
+START = "<!-- scripts/performance writes from here, from scripts/performance_page/{} -->"
 END = "<!-- scripts/performance writes to here -->"
+README_PARTS = ("lead.md", "speed.md")
 FUNCTIONS = {function.__name__: function for function in tables.ALL + figures.ALL}
 
 
 def files(root, suites):
     """The text that each file should have."""
-    before, start, rest = (root / README).read_text(encoding="utf-8").partition(START)
-    _, end, after = rest.partition(END)
-    if not (start and end):
-        raise Failure(f"{README} needs its figures between the lines `{START}` and `{END}`")
-    return {
-        PAGE: fill("page.md", suites),
-        PLOT: plot.svg(suites),
-        README: f"{before}{START}\n\n{fill('speed.md', suites)}\n{END}{after}",
-    }
+    readme = (root / README).read_text(encoding="utf-8")
+    for template in README_PARTS:
+        before, start, rest = readme.partition(START.format(template))
+        _, end, after = rest.partition(END)
+        if not (start and end):
+            raise Failure(f"{README} needs its figures between the lines `{START.format(template)}` and `{END}`")
+        readme = f"{before}{start}\n\n{fill(template, suites)}\n{END}{after}"
+    return {PAGE: fill("page.md", suites), PLOT: plot.svg(suites), README: readme}
 
 
 def fill(template, suites):

@@ -40,7 +40,8 @@ class Command(unittest.TestCase):
         self.addCleanup(directory.cleanup)
         self.root = Path(directory.name)
         (self.root / "docs").mkdir()
-        (self.root / render.README).write_text(f"before\n{render.START}\nold\n{render.END}\nafter\n")
+        parts = "".join(f"{render.START.format(part)}\nold\n{render.END}\n" for part in render.README_PARTS)
+        (self.root / render.README).write_text(f"before\n{parts}after\n")
         for name, script in (("gemm", GEMM), ("nvidia-smi", "#!/bin/sh\necho 'Fake GPU, 9.9, 700.00 W'")):
             (self.root / name).write_text(script)
             (self.root / name).chmod(0o755)
