@@ -1,7 +1,8 @@
 //! Which kernels a declaration embeds.
 
+use super::blueprint::{Blueprint, Scheme};
 use super::tables::{self, usual};
-use super::tiled::{Misfit, Recipe, Scheme, TiledPlan};
+use super::tiled::{Misfit, TiledPlan};
 use super::{Arithmetic, Engine, OutputPlan, ScaleRole};
 use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT};
 use crate::{Batch, Determinism, Reduction, Side, Spec, Tile};
@@ -12,7 +13,7 @@ const FEW: [(u32, u32); 3] = [(128, 128), (64, 64), (16, 64)];
 /// The kernels for a spec whose values are each legal, and do not conflict.
 pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
     let arithmetic = Arithmetic::of(spec);
-    let recipes = match spec.tile {
+    let blueprints = match spec.tile {
         None => automatic(spec, &arithmetic),
         Some(tile) => {
             let schemes = [
@@ -37,12 +38,12 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
     let is_greedy = |plan: &TiledPlan| {
         plan.arch.is_portable() && spec.tile.is_none() && plan.shared.total > PORTABLE_SHARED_BYTES
     };
-    for recipe in recipes {
-        match TiledPlan::new(spec, as_declared(spec, recipe)) {
+    for blueprint in blueprints {
+        match TiledPlan::new(spec, as_declared(spec, blueprint)) {
             Ok(plan)
                 if is_greedy(&plan) || family.iter().any(|known| known.name() == plan.name()) => {}
             Ok(plan) => family.push(plan),
-            // The first recipe serves every shape, so a stated tile cannot do without it.
+            // The first blueprint serves every shape, so a stated tile cannot do without it.
             Err(error) if spec.tile.is_some() && family.is_empty() => return Err(error),
             Err(_) => {}
         }
@@ -61,23 +62,24 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
     Ok(family)
 }
 
-fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Recipe> {
-    let mut recipes = tables::recipes(spec.target(), arithmetic, may_flex(spec, arithmetic));
-    recipes.retain_mut(|recipe| fit_widths(spec, arithmetic, recipe));
+fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Blueprint> {
+    let mut blueprints = tables::blueprints(spec.target(), arithmetic, may_flex(spec, arithmetic));
+    blueprints.retain_mut(|blueprint| fit_widths(spec, arithmetic, blueprint));
     if spec.batch == Batch::Grouped {
         // One launch, and no copy of every expert's weights.
-        let expands = |it: &Recipe| arithmetic.can_decode() && it.tile.m > MMA_ROWS;
-        recipes.retain(|it| !it.scheme.uses_workspace() && !expands(it));
+        let expands = |it: &Blueprint| arithmetic.can_decode() && it.tile.m > MMA_ROWS;
+        blueprints.retain(|it| !it.scheme.uses_workspace() && !expands(it));
         // Tiles that share `b` would lie in one group, and leave twice as many rows idle at its end.
-        recipes
+        blueprints
             .iter_mut()
             .for_each(|it| it.sharing = (1, it.sharing.0 * it.sharing.1));
     }
     if OutputPlan::of(spec).is_rolled() {
-        recipes.retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.scheme.uses_workspace());
-        recipes.iter_mut().for_each(|it| it.sharing = (1, 1));
+        blueprints
+            .retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.scheme.uses_workspace());
+        blueprints.iter_mut().for_each(|it| it.sharing = (1, 1));
     }
-    recipes
+    blueprints
 }
 
 /// Whether the declaration leaves a kernel's cluster and stages free, and gives it nothing that depends
@@ -96,15 +98,15 @@ fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
         && !OutputPlan::of(spec).is_rolled()
 }
 
-/// Keeps the widths that the operands and the output allow. Gives whether the recipe is of use.
-fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, recipe: &mut Recipe) -> bool {
-    let Some(flex) = &mut recipe.flex else {
+/// Keeps the widths that the operands and the output allow. Gives whether the blueprint is of use.
+fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, blueprint: &mut Blueprint) -> bool {
+    let Some(flex) = &mut blueprint.flex else {
         return true;
     };
     let output = OutputPlan::of(spec);
     if flex.side == Side::A {
-        // Swapped, the sums of these leave through shared memory, as those of other recipes do.
-        return recipe.scheme != Scheme::Whole || !(spec.is_gated() || output.has_matrices());
+        // Swapped, the sums of these leave through shared memory, as those of other blueprints do.
+        return blueprint.scheme != Scheme::Whole || !(spec.is_gated() || output.has_matrices());
     }
     flex.step = match arithmetic.is_mn_major(Side::B) {
         // A whole panel.
@@ -114,13 +116,13 @@ fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, recipe: &mut Recipe) -> bool
             .max(TMA_ALIGNMENT * output.pairing() / output.dtype.bytes()),
     };
     flex.least = flex.least.next_multiple_of(flex.step);
-    recipe.tile.n -= recipe.tile.n % flex.step;
+    blueprint.tile.n -= blueprint.tile.n % flex.step;
     true
 }
 
-fn of_tile(spec: &Spec, tile: Tile, scheme: Scheme) -> Recipe {
+fn of_tile(spec: &Spec, tile: Tile, scheme: Scheme) -> Blueprint {
     let sharing = match scheme {
-        _ if Recipe::is_skinny(spec, tile) || Arithmetic::of(spec).engine != Engine::Wgmma => {
+        _ if Blueprint::is_skinny(spec, tile) || Arithmetic::of(spec).engine != Engine::Wgmma => {
             (1, 1)
         }
         Scheme::Cluster => (1, 1),
@@ -131,8 +133,8 @@ fn of_tile(spec: &Spec, tile: Tile, scheme: Scheme) -> Recipe {
     usual((tile.m, tile.n, tile.k), sharing, scheme)
 }
 
-/// A recipe, changed wherever the declaration states a value.
-fn as_declared(spec: &Spec, recipe: Recipe) -> Recipe {
+/// A blueprint, changed wherever the declaration states a value.
+fn as_declared(spec: &Spec, blueprint: Blueprint) -> Blueprint {
     let depth = spec.cluster.and_then(|cluster| cluster.k);
     let is_invariant = spec.determinism == Some(Determinism::BatchInvariant);
     let (scheme, splits) = match (spec.reduction, depth) {
@@ -142,38 +144,46 @@ fn as_declared(spec: &Spec, recipe: Recipe) -> Recipe {
         (Some(Reduction::Atomic(splits)), _) => (Scheme::Atomic, splits),
         (Some(Reduction::StreamK), _) => (Scheme::StreamK, Some(1)),
         (Some(Reduction::None), _) => (Scheme::Whole, Some(1)),
-        (None, _) => match recipe.scheme {
+        (None, _) => match blueprint.scheme {
             _ if is_invariant => (Scheme::Whole, Some(1)),
             Scheme::Cluster if depth.is_some() => (Scheme::Whole, Some(1)),
-            Scheme::Whole if Recipe::is_skinny(spec, recipe.tile) => (Scheme::Cluster, depth),
-            Scheme::Whole | Scheme::StreamK => (recipe.scheme, Some(1)),
+            Scheme::Whole if Blueprint::is_skinny(spec, blueprint.tile) => (Scheme::Cluster, depth),
+            Scheme::Whole | Scheme::StreamK => (blueprint.scheme, Some(1)),
             scheme => (scheme, None),
         },
     };
     // The skinny kernel transposes its sums through shared memory, as a cluster of one.
-    let is_cluster = scheme == Scheme::Whole && Recipe::is_skinny(spec, recipe.tile);
+    let is_cluster = scheme == Scheme::Whole && Blueprint::is_skinny(spec, blueprint.tile);
     let scheme = if is_cluster { Scheme::Cluster } else { scheme };
-    let (m, n) = recipe.sharing;
+    let (m, n) = blueprint.sharing;
     let is_crowded =
         scheme == Scheme::Cluster && m * n * splits.unwrap_or(2) > PORTABLE_CLUSTER_CTAS;
-    let sharing = if is_crowded { (1, 1) } else { recipe.sharing };
+    let sharing = if is_crowded {
+        (1, 1)
+    } else {
+        blueprint.sharing
+    };
     // Where the splits end, and which zeros pad the last block, must not differ between kernels.
     let arithmetic = Arithmetic::of(spec);
-    let k =
-        if is_invariant && spec.tile.is_none() && recipe.tile != tables::smallest(&arithmetic).tile
-        {
-            tables::common_depth(&arithmetic)
-        } else {
-            recipe.tile.k
-        };
-    Recipe {
-        tile: Tile { k, ..recipe.tile },
+    let k = if is_invariant
+        && spec.tile.is_none()
+        && blueprint.tile != tables::smallest(&arithmetic).tile
+    {
+        tables::common_depth(&arithmetic)
+    } else {
+        blueprint.tile.k
+    };
+    Blueprint {
+        tile: Tile {
+            k,
+            ..blueprint.tile
+        },
         sharing: spec
             .cluster
             .map_or(sharing, |cluster| (cluster.m, cluster.n)),
         scheme,
         splits,
         stages: spec.stages,
-        flex: recipe.flex,
+        flex: blueprint.flex,
     }
 }

@@ -1,6 +1,7 @@
 //! [`Spec`] -> [`Plan`]: every number that the emitter and the launcher need.
 
 mod arithmetic;
+mod blueprint;
 mod builds;
 mod coefficients;
 mod cost;
@@ -26,6 +27,7 @@ mod warp_grid;
 mod warps;
 
 pub use arithmetic::{Arithmetic, Engine, Route, ScaleRole, UniformScale};
+pub use blueprint::Scheme;
 pub use builds::Builds;
 pub use coefficients::CostModel;
 pub use cut::{Amount, Ctas, Cut, Flex};
@@ -39,7 +41,7 @@ pub use scales::{ScalePlan, StagedScales};
 pub use select::Choice;
 pub use shared::{GROUP_BLOCKS, SharedMap};
 pub use store::{Chunk, StorePlan};
-pub use tiled::{Scheme, TiledPlan};
+pub use tiled::TiledPlan;
 pub use warps::Warps;
 
 use crate::ptx::ParamKind;

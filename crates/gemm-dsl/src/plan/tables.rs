@@ -1,12 +1,12 @@
 //! The tiles that `auto` chooses from.
 
-use super::tiled::{Recipe, Scheme};
+use super::blueprint::{Blueprint, Scheme};
 use super::{Arithmetic, Engine, Flex};
 use crate::hardware::MMA_ROWS;
 use crate::{Arch, DType, Side, Tile};
 
-pub const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Scheme) -> Recipe {
-    Recipe {
+pub const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Scheme) -> Blueprint {
+    Blueprint {
         tile: Tile { m, n, k },
         sharing,
         scheme,
@@ -16,11 +16,11 @@ pub const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Sche
     }
 }
 
-/// A recipe whose M or N may be anything from `least` up to the tile's.
-const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, scheme: Scheme) -> Recipe {
+/// A blueprint whose M or N may be anything from `least` up to the tile's.
+const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, scheme: Scheme) -> Blueprint {
     // Rows of the output start at whole sectors.
     let step = if matches!(side, Side::A) { 8 } else { 16 };
-    Recipe {
+    Blueprint {
         flex: Some(Flex { side, least, step }),
         ..usual(tile, (1, 1), scheme)
     }
@@ -29,7 +29,7 @@ const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, scheme: Scheme)
 /// For wgmmas that sum in place. Each kernel costs load time, and so does each width, so each must win
 /// somewhere. A flexible kernel starts later than a fixed one, so the commonest tiles have their own. In
 /// every table K is for 16-bit inputs, and other types have as many bytes.
-const FLEXIBLE: &[Recipe] = &[
+const FLEXIBLE: &[Blueprint] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     flexible((128, 256, 64), Side::B, 64, Scheme::Whole),
     flexible((192, 192, 64), Side::A, 72, Scheme::Whole),
@@ -48,7 +48,7 @@ const FLEXIBLE: &[Recipe] = &[
 ];
 
 /// For those of a declaration that no flexible kernel can serve.
-const AUTO: &[Recipe] = &[
+const AUTO: &[Blueprint] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     usual((192, 192, 64), (2, 1), Scheme::Whole),
     usual((128, 192, 64), (2, 1), Scheme::Whole),
@@ -65,7 +65,7 @@ const AUTO: &[Recipe] = &[
 ];
 
 /// Where sums are promoted, a tile has less room for them.
-const PROMOTING: &[Recipe] = &[
+const PROMOTING: &[Blueprint] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     usual((128, 192, 64), (2, 1), Scheme::Whole),
     usual((128, 176, 64), (2, 1), Scheme::Whole),
@@ -82,7 +82,7 @@ const PROMOTING: &[Recipe] = &[
 ];
 
 /// These replace all but the large tiles, where `b` can be decoded in registers.
-const DECODING: &[Recipe] = &[
+const DECODING: &[Blueprint] = &[
     usual((64, 192, 256), (1, 1), Scheme::Cluster),
     usual((64, 128, 256), (1, 1), Scheme::Cluster),
     usual((64, 64, 256), (1, 1), Scheme::Cluster),
@@ -95,7 +95,7 @@ const DECODING: &[Recipe] = &[
 ];
 
 /// For f32 on Hopper.
-const SINGLE: &[Recipe] = &[
+const SINGLE: &[Blueprint] = &[
     usual((128, 256, 64), (1, 1), Scheme::Whole),
     usual((128, 128, 64), (1, 1), Scheme::Whole),
     usual((64, 128, 64), (1, 1), Scheme::Whole),
@@ -105,7 +105,7 @@ const SINGLE: &[Recipe] = &[
 ];
 
 /// For f64 on Hopper.
-const DOUBLE: &[Recipe] = &[
+const DOUBLE: &[Blueprint] = &[
     usual((128, 128, 128), (1, 1), Scheme::Whole),
     usual((64, 128, 64), (1, 1), Scheme::Whole),
     usual((64, 64, 64), (1, 1), Scheme::Whole),
@@ -114,7 +114,7 @@ const DOUBLE: &[Recipe] = &[
 ];
 
 /// For the portable kernel. A tile that has no room for promoted or f64 sums drops out.
-const PORTABLE: &[Recipe] = &[
+const PORTABLE: &[Blueprint] = &[
     usual((128, 256, 32), (1, 1), Scheme::Whole),
     usual((128, 128, 64), (1, 1), Scheme::Whole),
     usual((64, 128, 64), (1, 1), Scheme::Whole),
@@ -126,7 +126,7 @@ const PORTABLE: &[Recipe] = &[
 ];
 
 /// Its `DECODING`.
-const PORTABLE_DECODING: &[Recipe] = &[
+const PORTABLE_DECODING: &[Blueprint] = &[
     usual((64, 128, 128), (1, 1), Scheme::Whole),
     usual((64, 64, 128), (1, 1), Scheme::Whole),
     usual((16, 64, 128), (1, 1), Scheme::Whole),
@@ -140,7 +140,7 @@ pub fn common_depth(arithmetic: &Arithmetic) -> u32 {
 }
 
 /// For a stated number of stages that none of the usual tiles has room for.
-pub fn smallest(arithmetic: &Arithmetic) -> Recipe {
+pub fn smallest(arithmetic: &Arithmetic) -> Blueprint {
     let side = if arithmetic.engine == Engine::Wgmma {
         MMA_ROWS
     } else {
@@ -149,7 +149,7 @@ pub fn smallest(arithmetic: &Arithmetic) -> Recipe {
     usual((side, side, arithmetic.mma_depth()), (1, 1), Scheme::Whole)
 }
 
-pub fn recipes(arch: Arch, arithmetic: &Arithmetic, is_flexible: bool) -> Vec<Recipe> {
+pub fn blueprints(arch: Arch, arithmetic: &Arithmetic, is_flexible: bool) -> Vec<Blueprint> {
     let table = match arithmetic.inputs[0] {
         _ if arch.is_portable() => PORTABLE,
         DType::F32 => SINGLE,
@@ -158,59 +158,65 @@ pub fn recipes(arch: Arch, arithmetic: &Arithmetic, is_flexible: bool) -> Vec<Re
         _ if is_flexible => FLEXIBLE,
         _ => AUTO,
     };
-    let mut recipes: Vec<_> = table
+    let mut blueprints: Vec<_> = table
         .iter()
-        .map(|&recipe| in_bytes(arithmetic, recipe))
+        .map(|&blueprint| in_bytes(arithmetic, blueprint))
         .collect();
     if arch.is_portable() && arithmetic.engine == Engine::Fma {
         // Its products are so slow that a larger tile saves nothing.
-        recipes.retain(|it| it.tile.n <= 128);
+        blueprints.retain(|it| it.tile.n <= 128);
     }
     if let (true, Some(step)) = (arch.is_portable(), arithmetic.step) {
         // Several promotions a K block would leave a large tile no registers.
-        recipes
+        blueprints
             .iter_mut()
             .filter(|it| it.tile.m > MMA_ROWS)
             .for_each(|it| it.tile.k = it.tile.k.min(step));
     }
     if arithmetic.prefers_swapping() {
-        recipes = recipes.into_iter().filter_map(mirrored).collect();
+        blueprints = blueprints.into_iter().filter_map(mirrored).collect();
     }
     if arithmetic.can_decode() {
-        recipes.retain(|it| it.scheme == Scheme::Whole && it.tile.m.min(it.tile.n) > MMA_ROWS);
+        blueprints.retain(|it| it.scheme == Scheme::Whole && it.tile.m.min(it.tile.n) > MMA_ROWS);
         // A line of the tile is 128 bytes.
         let k = 128 * arithmetic.operands[1].dtype.packing();
         match arch.is_portable() {
-            true => recipes.extend(PORTABLE_DECODING),
-            false => recipes.extend(DECODING.iter().map(|&recipe| Recipe {
-                tile: Tile { k, ..recipe.tile },
-                ..recipe
+            true => blueprints.extend(PORTABLE_DECODING),
+            false => blueprints.extend(DECODING.iter().map(|&blueprint| Blueprint {
+                tile: Tile {
+                    k,
+                    ..blueprint.tile
+                },
+                ..blueprint
             })),
         }
     }
-    recipes
+    blueprints
 }
 
-/// A recipe for swapped operands that has the same wgmmas, if its tile is legal.
-fn mirrored(recipe: Recipe) -> Option<Recipe> {
-    let (Tile { m, n, k }, (down, across)) = (recipe.tile, recipe.sharing);
-    let swapped = Recipe {
+/// A blueprint for swapped operands that has the same wgmmas, if its tile is legal.
+fn mirrored(blueprint: Blueprint) -> Option<Blueprint> {
+    let (Tile { m, n, k }, (down, across)) = (blueprint.tile, blueprint.sharing);
+    let swapped = Blueprint {
         tile: Tile { m: n, n: m, k },
         sharing: (across, down),
-        ..recipe
+        ..blueprint
     };
     if m < MMA_ROWS {
-        Some(recipe)
+        Some(blueprint)
     } else {
         n.is_multiple_of(MMA_ROWS).then_some(swapped)
     }
 }
 
-/// A recipe of a table, with as many bytes along K as it has for 16-bit inputs.
-fn in_bytes(arithmetic: &Arithmetic, recipe: Recipe) -> Recipe {
-    let k = (recipe.tile.k * 2 / arithmetic.inputs[0].bytes()).max(arithmetic.mma_depth());
-    Recipe {
-        tile: Tile { k, ..recipe.tile },
-        ..recipe
+/// A blueprint of a table, with as many bytes along K as it has for 16-bit inputs.
+fn in_bytes(arithmetic: &Arithmetic, blueprint: Blueprint) -> Blueprint {
+    let k = (blueprint.tile.k * 2 / arithmetic.inputs[0].bytes()).max(arithmetic.mma_depth());
+    Blueprint {
+        tile: Tile {
+            k,
+            ..blueprint.tile
+        },
+        ..blueprint
     }
 }

@@ -1,5 +1,6 @@
 //! The numbers of a kernel that multiplies: its operands, its parts and the map of shared memory.
 
+use super::blueprint::{Blueprint, Scheme};
 use super::shared::STAGE_ALIGNMENT;
 use super::stages::Room;
 use super::warps::{Needs, Warps};
@@ -9,78 +10,6 @@ use super::{
 };
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 use crate::{Arch, Batch, Determinism, Precision, Resources, Side, Spec, Tile};
-
-/// How a kernel's sums reach the output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scheme {
-    /// One CTA sums all of K, and stores by TMA.
-    Whole,
-    /// A cluster takes one tile, and adds its CTAs' sums through their shared memory. That of a
-    /// portable kernel is one CTA.
-    Cluster,
-    /// Each split has a slot of the workspace.
-    TwoPhase,
-    /// The splits of a tile add into one slot.
-    Atomic,
-    /// Full waves are as in `Whole`, and the pieces of the last have slots.
-    StreamK,
-}
-
-impl Scheme {
-    pub fn uses_workspace(self) -> bool {
-        matches!(self, Self::TwoPhase | Self::Atomic | Self::StreamK)
-    }
-
-    pub fn splits_evenly(self) -> bool {
-        matches!(self, Self::Cluster | Self::TwoPhase | Self::Atomic)
-    }
-}
-
-/// The choices from which the rest of a kernel's numbers follow.
-#[derive(Clone, Copy, Debug)]
-pub struct Recipe {
-    pub tile: Tile,
-    /// The cluster's M and N.
-    pub sharing: (u32, u32),
-    pub scheme: Scheme,
-    /// `None` is chosen at each launch.
-    pub splits: Option<u32>,
-    pub stages: Option<u32>,
-    pub flex: Option<Flex>,
-}
-
-impl Recipe {
-    /// A wgmma has 64 rows but as few as 8 columns, so a lower tile is computed transposed. So is
-    /// one of 64 rows, if that lets `b` be decoded in registers.
-    pub fn is_skinny(spec: &Spec, tile: Tile) -> bool {
-        let could_swap =
-            tile.n.is_multiple_of(MMA_ROWS) && tile.k.is_multiple_of(TiledPlan::DECODED_DEPTH);
-        let arithmetic = Arithmetic::of(spec);
-        arithmetic.engine == Engine::Wgmma
-            && (tile.m < MMA_ROWS || (tile.m == MMA_ROWS && could_swap && arithmetic.can_decode()))
-    }
-
-    /// Whether `b` gives the wgmmas their rows, which come in 64s, and `a` their columns.
-    fn is_swapped(self, spec: &Spec) -> bool {
-        let (arithmetic, tile) = (Arithmetic::of(spec), self.tile);
-        match self.flex {
-            Some(flex) => flex.side == Side::A,
-            None => {
-                Self::is_skinny(spec, tile)
-                    || (arithmetic.engine == Engine::Wgmma && !tile.m.is_multiple_of(MMA_ROWS))
-                    || (arithmetic.prefers_swapping() && tile.n.is_multiple_of(MMA_ROWS))
-            }
-        }
-    }
-
-    /// Whether a narrow `b` had better be decoded in registers than expanded.
-    fn has_few_rows(spec: &Spec, tile: Tile) -> bool {
-        match spec.target().is_portable() {
-            true => tile.m <= MMA_ROWS && tile.k.is_multiple_of(TiledPlan::DECODED_DEPTH),
-            false => Self::is_skinny(spec, tile),
-        }
-    }
-}
 
 /// What a tile has too little of.
 #[derive(Clone, Copy, Debug)]
@@ -142,21 +71,21 @@ impl TiledPlan {
     /// What a narrowed tile's columns are a multiple of.
     pub(crate) const NARROWING_STEP: u32 = 8;
 
-    pub(super) fn new(spec: &Spec, recipe: Recipe) -> Result<Self, Misfit> {
-        let Recipe {
+    pub(super) fn new(spec: &Spec, blueprint: Blueprint) -> Result<Self, Misfit> {
+        let Blueprint {
             tile,
             sharing: (cluster_m, cluster_n),
             mut scheme,
             mut splits,
             flex,
             ..
-        } = recipe;
+        } = blueprint;
         let output = OutputPlan::of(spec);
-        let (precision, is_skinny) = (spec.precision, Recipe::is_skinny(spec, tile));
+        let (precision, is_skinny) = (spec.precision, Blueprint::is_skinny(spec, tile));
         let (arch, arithmetic) = (spec.target(), Arithmetic::of(spec));
-        let is_swapped = recipe.is_swapped(spec);
+        let is_swapped = blueprint.is_swapped(spec);
         let routes =
-            Side::BOTH.map(|side| arithmetic.route(side, Recipe::has_few_rows(spec, tile)));
+            Side::BOTH.map(|side| arithmetic.route(side, Blueprint::has_few_rows(spec, tile)));
         let [mut a, mut b] = Side::BOTH.map(|side| {
             let dtype = match side.of(routes) {
                 Route::Decoded => spec.operand(side).dtype,
@@ -209,7 +138,6 @@ impl TiledPlan {
             column_side: if is_swapped { Side::A } else { Side::B },
             scales: &scales,
             decodes: routes.contains(&Route::Decoded),
-
             steps: arithmetic.step.map(|step| tile.k.div_ceil(step)),
             output: &output,
             scheme,
@@ -254,7 +182,7 @@ impl TiledPlan {
         };
         let (stages, buffers, shared) = match flex {
             Some(_) => room.divide_flexibly(),
-            None => room.divide(recipe.stages),
+            None => room.divide(blueprint.stages),
         }?;
         let rounds = room.rounds();
 
