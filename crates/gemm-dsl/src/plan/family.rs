@@ -1,14 +1,20 @@
 //! Which kernels a declaration embeds.
 
 use super::blueprint::{Blueprint, Scheme};
+use super::misfit::Misfit;
 use super::tables::{self, usual};
-use super::tiled::{Misfit, TiledPlan};
-use super::{Arithmetic, Engine, OutputPlan, ScaleRole};
+use super::{Arithmetic, Engine, OutputPlan, ScaleRole, TiledPlan};
 use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT};
 use crate::{Batch, Determinism, Reduction, Side, Spec, Tile};
 
 /// A long epilogue, or programs that come and go, are compiled into the kernels of these tiles alone.
 const FEW: [(u32, u32); 3] = [(128, 128), (64, 64), (16, 64)];
+
+/// Each target's kernels, or else what does not fit and why.
+pub fn families(spec: &Spec) -> Result<Vec<Vec<TiledPlan>>, (Misfit, String)> {
+    let of_target = |spec: &Spec| family(spec).map_err(|misfit| (misfit, misfit.message(spec)));
+    spec.for_each_target().iter().map(of_target).collect()
+}
 
 /// The kernels for a spec whose values are each legal, and do not conflict.
 pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {

@@ -1,6 +1,6 @@
 //! How shared memory is divided among the stages, and what the sums need on their way out.
 
-use super::tiled::Misfit;
+use super::misfit::Misfit;
 use super::{Chunk, OutputPlan, SharedMap, Warps};
 use crate::hardware::PORTABLE_SHARED_BYTES;
 use crate::{Arch, Tile};

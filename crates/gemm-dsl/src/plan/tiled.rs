@@ -1,6 +1,7 @@
 //! The numbers of a kernel that multiplies: its operands, its parts and the map of shared memory.
 
 use super::blueprint::{Blueprint, Scheme};
+use super::misfit::Misfit;
 use super::shared::STAGE_ALIGNMENT;
 use super::stages::Room;
 use super::warps::{Needs, Warps};
@@ -10,24 +11,6 @@ use super::{
 };
 use crate::hardware::{MMA_ROWS, WARP_THREADS};
 use crate::{Arch, Batch, Determinism, Precision, Resources, Side, Spec, Tile};
-
-/// What a tile has too little of.
-#[derive(Clone, Copy, Debug)]
-pub enum Misfit {
-    Registers {
-        tile: Tile,
-        needed: u32,
-        limit: u32,
-        /// The warps that its sides allow, if other sides would allow more.
-        few_warps: Option<u32>,
-    },
-    Shared {
-        tile: Tile,
-        stages: u32,
-        stage_bytes: u64,
-        total_bytes: u64,
-    },
-}
 
 /// Operands pass through a ring of stages, from which the consumer warps multiply.
 #[derive(Clone, Debug)]

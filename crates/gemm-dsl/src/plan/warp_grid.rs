@@ -3,7 +3,7 @@
 //! The warps form a grid of powers of two, which is laid over the tile again and again. So each has
 //! *pieces* of 16 by 16 sums at even steps, and a swizzle treats its place and a piece's apart.
 
-use super::tiled::Misfit;
+use super::misfit::Misfit;
 use super::warps::{Needs, RegisterBudget, moved_registers};
 use super::{Arithmetic, ScaleRole, Warps};
 use crate::hardware::{

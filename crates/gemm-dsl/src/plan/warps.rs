@@ -1,6 +1,6 @@
 //! How a CTA's threads and registers are shared out, and the sharing for wgmmas.
 
-use super::tiled::Misfit;
+use super::misfit::Misfit;
 use super::{OperandTile, OutputPlan, ScalePlan, ScaleRole, Scheme, TiledPlan};
 use crate::hardware::{GROUP_WARPS, MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry};
 use crate::{Batch, Side, Tile};

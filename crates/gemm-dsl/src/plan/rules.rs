@@ -1,0 +1,171 @@
+//! The values that each key may have, on a target and beside the other keys.
+
+use super::stages::MIN_STAGES;
+use super::{Arithmetic, Engine, TiledPlan};
+use crate::hardware::{MAX_BOX_SIDE, MAX_CLUSTER_CTAS, MMA_ROWS, PIECE_SIDE};
+use crate::spec::Key;
+use crate::text::thousands;
+use crate::{Arch, Cluster, Determinism, Reduction, Side, Spec};
+
+/// The most splits through the workspace: many times what fills any GPU.
+pub const MAX_SPLITS: u32 = 4096;
+/// Many more than hide any latency.
+pub const MAX_STAGES: u32 = 32;
+
+/// A key, what may be wrong with it given the keys before, and how to set it aside.
+type Rule = (Key, fn(&Spec) -> Option<String>, fn(&mut Spec));
+
+pub const RULES: [Rule; 5] = [
+    (Key::Tile, tile_fault, |spec| spec.tile = None),
+    (Key::Cluster, cluster_fault, |spec| spec.cluster = None),
+    (Key::Stages, stages_fault, |spec| spec.stages = None),
+    (Key::Reduction, reduction_fault, |spec| {
+        spec.reduction = None
+    }),
+    (Key::Determinism, determinism_fault, |spec| {
+        spec.determinism = None
+    }),
+];
+
+/// What is wrong for the newest target for which anything is.
+pub fn fault_of(spec: &Spec, fault: fn(&Spec) -> Option<String>) -> Option<String> {
+    spec.for_each_target().iter().find_map(fault)
+}
+
+/// What each side of a tile of this M must be a multiple of, and when. A wgmma has 64 rows, and columns
+/// in eights; but TMA and the narrowest swizzle need more of whichever dimension is contiguous.
+pub fn tile_steps(spec: &Spec, rows: u32) -> [(u32, &'static str); 3] {
+    let arithmetic = Arithmetic::of(spec);
+    if arithmetic.engine != Engine::Wgmma {
+        let rule = match spec.target() {
+            Arch::Sm80 => "on sm_80",
+            Arch::Sm89 => "on sm_89",
+            Arch::Sm90a => "for f32 and f64",
+        };
+        return [PIECE_SIDE, PIECE_SIDE, arithmetic.mma_depth()].map(|step| (step, rule));
+    }
+    let m = match arithmetic.is_mn_major(Side::A) {
+        true => (16, "with a column-major `a`"),
+        false => (8, ""),
+    };
+    let n = match rows.is_multiple_of(MMA_ROWS) {
+        false => (MMA_ROWS, "unless M is a multiple of 64"),
+        true if arithmetic.is_mn_major(Side::B) => (16, "with a row-major `b`"),
+        true if spec.precision.out.is_fp8() => (16, "with an FP8 output"),
+        true => (8, ""),
+    };
+    let k = match arithmetic.mma_depth() {
+        _ if rows < MMA_ROWS && arithmetic.can_decode() => {
+            (TiledPlan::DECODED_DEPTH, "to decode `b` in registers")
+        }
+        depth if arithmetic.is_fp8() => (depth, "on the FP8 tensor cores"),
+        depth => (depth, ""),
+    };
+    [m, n, k]
+}
+
+fn tile_fault(spec: &Spec) -> Option<String> {
+    let tile = spec.tile?;
+    let sides = [("M", tile.m), ("N", tile.n), ("K", tile.k)];
+    let fault = |((name, size), (step, rule)): ((&str, u32), (u32, &str))| {
+        if !size.is_multiple_of(step) || !(step..=MAX_BOX_SIDE).contains(&size) {
+            let fault = format!(
+                "the tile's {name} is {size}, and must be a multiple of {step} from {step} to {MAX_BOX_SIDE} {rule}"
+            );
+            return Some(fault.trim_end().to_owned());
+        }
+        let depth = Arithmetic::of(spec).step.filter(|_| name == "K")?;
+        (!size.is_multiple_of(depth) && !depth.is_multiple_of(size)).then(|| {
+            format!("the tile's K is {size}, and must divide {depth} or be a multiple of it, since sums move to f32 every {depth} of K")
+        })
+    };
+    let faults: Vec<_> = sides
+        .into_iter()
+        .zip(tile_steps(spec, tile.m))
+        .filter_map(fault)
+        .collect();
+    (!faults.is_empty()).then(|| faults.join("; "))
+}
+
+fn cluster_fault(spec: &Spec) -> Option<String> {
+    let (cluster, arch) = (spec.cluster?, spec.target());
+    let is_lone = [cluster.m, cluster.n, cluster.k.unwrap_or(1)] == [1; 3];
+    if arch.is_portable() && !is_lone {
+        return Some(format!(
+            "a cluster of {cluster} needs sm_90a, and {arch} has no clusters"
+        ));
+    }
+    size_fault(cluster)
+}
+
+fn size_fault(cluster: Cluster) -> Option<String> {
+    let ctas: u128 = [cluster.m, cluster.n, cluster.k.unwrap_or(1)]
+        .map(u128::from)
+        .iter()
+        .product();
+    let is_legal = (1..=MAX_CLUSTER_CTAS.into()).contains(&ctas);
+    let ctas = thousands(ctas);
+    (!is_legal).then(|| {
+        format!("a cluster of {cluster} has {ctas} CTAs, and sm_90a takes 1 to {MAX_CLUSTER_CTAS}")
+    })
+}
+
+fn stages_fault(spec: &Spec) -> Option<String> {
+    let stages = spec
+        .stages
+        .filter(|stages| !(MIN_STAGES..=MAX_STAGES).contains(stages))?;
+    Some(format!(
+        "a pipeline has {MIN_STAGES} to {MAX_STAGES} stages, and not {}",
+        thousands(stages)
+    ))
+}
+
+fn reduction_fault(spec: &Spec) -> Option<String> {
+    let reduction = spec.reduction?;
+    let cluster = spec.cluster.unwrap_or(Cluster {
+        m: 1,
+        n: 1,
+        k: None,
+    });
+    let arch = spec.target();
+    match (reduction, cluster.k) {
+        (Reduction::Cluster(splits), depth)
+            if arch.is_portable() && splits.or(depth) != Some(1) =>
+        {
+            Some(format!(
+                "`reduction: {reduction}` needs sm_90a, and {arch} has no clusters"
+            ))
+        }
+        (Reduction::Cluster(Some(splits)), None) => size_fault(Cluster {
+            k: Some(splits),
+            ..cluster
+        }),
+        (Reduction::Cluster(splits), depth) if splits.is_none() || splits == depth => None,
+        (Reduction::Cluster(_), Some(depth)) | (_, Some(depth @ 2..)) => Some(format!(
+            "`reduction: {reduction}` conflicts with `cluster: {cluster}`, whose K side is {depth}"
+        )),
+        _ => {
+            let splits = reduction
+                .splits()
+                .filter(|splits| !(1..=MAX_SPLITS).contains(splits))?;
+            Some(format!(
+                "K can be split 1 to {} ways, and not {}",
+                thousands(MAX_SPLITS),
+                thousands(splits)
+            ))
+        }
+    }
+}
+
+fn determinism_fault(spec: &Spec) -> Option<String> {
+    let (determinism, reduction) = (spec.determinism?, spec.reduction?);
+    let why = match (determinism, reduction) {
+        (Determinism::None, _) => return None,
+        (_, Reduction::Atomic(_)) => "adds in whatever order the CTAs finish",
+        (Determinism::BatchInvariant, Reduction::StreamK) => "cuts K at places that depend on M",
+        _ => return None,
+    };
+    Some(format!(
+        "`determinism: {determinism}` conflicts with `reduction: {reduction}`, which {why}"
+    ))
+}
