@@ -3,7 +3,7 @@
 use gemm_dsl::{Determinism, Plan};
 use gemm_runtime::Spec;
 
-use super::candidates::Candidate;
+use super::candidate::Candidate;
 use super::stopwatch::{Basis, Lap};
 use super::sweep::{NOISE, Sweep};
 use crate::bench::roofline::flops;

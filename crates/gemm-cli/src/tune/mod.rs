@@ -1,11 +1,13 @@
 //! `gemm tune`.
 
-mod candidates;
+mod candidate;
 mod findings;
 mod gpu;
+mod markdown;
 mod overall;
 mod plot;
 mod report;
+mod space;
 mod stopwatch;
 mod summary;
 mod sweep;

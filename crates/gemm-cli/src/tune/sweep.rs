@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail};
 use gemm_dsl::{Plan, Spec};
 use indicatif::ProgressBar;
 
-use super::candidates::{Candidate, Refused, Space};
+use super::candidate::{Candidate, Refused};
+use super::space::Space;
 use super::stopwatch::{Lap, Stopwatch};
 use crate::output::{cause, note};
 use crate::size::Problem;

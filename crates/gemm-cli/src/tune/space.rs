@@ -7,6 +7,8 @@ use gemm_dsl::{
     Choice, Cluster, CostModel, Determinism, Outline, Plan, Reduction, Size, Spec, Tile, thousands,
 };
 
+use super::candidate::{Candidate, Refused};
+
 const TILE_ROWS: [u32; 8] = [8, 16, 32, 48, 64, 128, 192, 256];
 /// Tiles whose columns come in 64s may have any multiple of this many rows.
 const TILE_ROW_STEP: u32 = 8;
@@ -21,19 +23,6 @@ const FEWEST_USEFUL_STAGES: u32 = 3;
 /// The model cannot tell one tile's variants far apart, and they would crowd out other tiles.
 const MOST_OF_ONE_TILE: usize = 2;
 const NEARBY_REDUCTIONS: usize = 3;
-
-#[derive(Clone, Debug)]
-pub struct Candidate {
-    pub spec: Spec,
-    pub outline: Outline,
-    pub estimate_us: f64,
-}
-
-/// A declaration that the planner will not build.
-pub struct Refused {
-    pub spec: Box<Spec>,
-    pub why: String,
-}
 
 /// The candidates in the order to try them.
 pub struct Ranking {
@@ -51,51 +40,6 @@ pub struct Space<'a> {
     pub machine: Machine,
     /// The shared memory of a CTA, which on some GPUs is less than their build may take.
     pub shared_limit: u32,
-}
-
-impl Candidate {
-    /// The value of each key that is tuned.
-    pub fn settings(&self) -> [(&'static str, String); 4] {
-        let Outline {
-            tile,
-            cluster,
-            stages,
-            reduction,
-            ..
-        } = self.outline;
-        [
-            ("tile", tile.to_string()),
-            ("cluster", cluster.to_string()),
-            ("stages", stages.to_string()),
-            ("reduction", reduction.to_string()),
-        ]
-    }
-
-    pub fn label(&self) -> String {
-        self.settings()
-            .map(|(key, value)| format!("{key}: {value}"))
-            .join(", ")
-    }
-}
-
-impl Refused {
-    /// The tuned keys that it states.
-    pub fn label(&self) -> String {
-        let Spec {
-            tile,
-            cluster,
-            stages,
-            reduction,
-            ..
-        } = *self.spec;
-        let entries = [
-            tile.map(|it| format!("tile: {it}")),
-            cluster.map(|it| format!("cluster: {it}")),
-            stages.map(|it| format!("stages: {it}")),
-            reduction.map(|it| format!("reduction: {it}")),
-        ];
-        Vec::from_iter(entries.into_iter().flatten()).join(", ")
-    }
 }
 
 impl Space<'_> {
