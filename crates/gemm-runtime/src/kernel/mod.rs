@@ -2,19 +2,20 @@
 
 mod code;
 mod load;
+mod workspace;
 
 use std::fmt;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use gemm_dsl::epilogue::Epilogue;
-use gemm_dsl::{
-    Batch, Batches, Choice, InputValue, InputWords, Launches, Major, Plan, Shape, Size,
-};
+use gemm_dsl::{Choice, InputValue, InputWords, Launches, Plan, Size};
 pub use load::load_embedded;
+pub use workspace::{max_workspace_bytes, workspace_bytes};
 
-use crate::args::{Operands, inputs, place};
-use crate::device::{Backend, Home};
+use crate::args::{inputs, place};
+use crate::device::Home;
+use crate::error::mismatch;
 use crate::function::check_home;
 use crate::selection::Selection;
 use crate::view::{Lease, Sink};
@@ -49,12 +50,6 @@ struct Loaded {
     selection: Selection,
     /// Where a GPU takes a workspace from, if it has pools.
     pool: Option<cuda::Pool>,
-}
-
-/// A workspace that lasts for one launch.
-enum Scratch<'a> {
-    Cuda(cuda::Scratch<'a>),
-    Simulator(simulator::Allocation),
 }
 
 impl Kernel {
@@ -122,12 +117,8 @@ impl Kernel {
     ) -> Result<()> {
         let size = args.operands().check(&self.plan().spec)?.size();
         if !self.plan().offers(size, self.0.selection.machine, choice) {
-            let (got, needed) = (format!("{choice:?}"), "one of this shape's".to_owned());
-            return Err(Error::Mismatch {
-                operand: "choice",
-                got,
-                needed,
-            });
+            let got = format!("{choice:?}");
+            return Err(mismatch("choice", got, "one of this shape's"));
         }
         let bytes = workspace.elements();
         self.run(device, args, Some((workspace.sink(), bytes)), Some(choice))
@@ -226,58 +217,6 @@ impl Kernel {
         }
         Ok(())
     }
-
-    fn scratch<'a>(&self, device: &'a Device, bytes: usize) -> Result<Scratch<'a>> {
-        match (&device.backend, self.0.pool) {
-            (Backend::Cuda(gpu), Some(pool)) => pool.take(gpu, bytes).map(Scratch::Cuda),
-            (Backend::Cuda(gpu), None) => Err(Error::Unsupported {
-                reason: format!(
-                    "{gpu} has no stream-ordered memory, so use `launch_with_workspace` for the \
-                     {bytes} bytes that this launch needs"
-                ),
-            }),
-            (Backend::Simulator(machine), _) => {
-                simulator::Allocation::dirty(machine, bytes).map(Scratch::Simulator)
-            }
-        }
-    }
-}
-
-impl Scratch<'_> {
-    fn address(&self) -> u64 {
-        match self {
-            Self::Cuda(scratch) => scratch.address,
-            Self::Simulator(allocation) => allocation.address(),
-        }
-    }
-}
-
-#[doc(hidden)]
-pub fn workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize> {
-    let (plan, selection) = (kernel.plan(), &kernel.0.selection);
-    let problem = operands.problem(&plan.spec)?;
-    let choice = selection.choose(plan, problem.size());
-    Ok(plan
-        .job(&problem, choice, selection.machine)
-        .workspace_bytes() as usize)
-}
-
-#[doc(hidden)]
-pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>, max_m: usize) -> Result<usize> {
-    let (plan, machine) = (kernel.plan(), kernel.0.selection.machine);
-    let mut problem = operands.problem(&plan.spec)?;
-    let m = max_m.min(Shape::MAX_DIMENSION as usize) as u32;
-    // Batches with no rows look broadcast. Their stride follows M, so it may be as odd as the pitch.
-    if plan.spec.batch == Batch::Strided && (problem.shape.m == 0 || problem.a.batches.count > 1) {
-        let stride = problem.a.batches.stride_bytes | problem.a.pitch_bytes;
-        problem.a.batches = Batches::new(problem.batches, stride.max(1));
-    }
-    problem.shape.m = m;
-    match plan.spec.layout.a {
-        Major::Row => problem.a.lines = m,
-        Major::Col => problem.a.line_length = m.div_ceil(problem.a.dtype.packing()),
-    }
-    Ok(plan.max_workspace_bytes(&problem, machine) as usize)
 }
 
 impl fmt::Debug for Kernel {

@@ -1,0 +1,68 @@
+//! The size of a launch's workspace, and the memory for one that the caller does not bring.
+
+use gemm_dsl::{Batch, Batches, Major, Shape};
+
+use super::Kernel;
+use crate::args::Operands;
+use crate::device::Backend;
+use crate::{Device, Error, Result, cuda, simulator};
+
+/// A workspace that lasts for one launch.
+pub enum Scratch<'a> {
+    Cuda(cuda::Scratch<'a>),
+    Simulator(simulator::Allocation),
+}
+
+impl Kernel {
+    pub(super) fn scratch<'a>(&self, device: &'a Device, bytes: usize) -> Result<Scratch<'a>> {
+        match (&device.backend, self.0.pool) {
+            (Backend::Cuda(gpu), Some(pool)) => pool.take(gpu, bytes).map(Scratch::Cuda),
+            (Backend::Cuda(gpu), None) => Err(Error::Unsupported {
+                reason: format!(
+                    "{gpu} has no stream-ordered memory, so use `launch_with_workspace` for the \
+                     {bytes} bytes that this launch needs"
+                ),
+            }),
+            (Backend::Simulator(machine), _) => {
+                simulator::Allocation::dirty(machine, bytes).map(Scratch::Simulator)
+            }
+        }
+    }
+}
+
+impl Scratch<'_> {
+    pub fn address(&self) -> u64 {
+        match self {
+            Self::Cuda(scratch) => scratch.address,
+            Self::Simulator(allocation) => allocation.address(),
+        }
+    }
+}
+
+#[doc(hidden)]
+pub fn workspace_bytes(kernel: &Kernel, operands: Operands<'_>) -> Result<usize> {
+    let (plan, selection) = (kernel.plan(), &kernel.0.selection);
+    let problem = operands.problem(&plan.spec)?;
+    let choice = selection.choose(plan, problem.size());
+    Ok(plan
+        .job(&problem, choice, selection.machine)
+        .workspace_bytes() as usize)
+}
+
+#[doc(hidden)]
+pub fn max_workspace_bytes(kernel: &Kernel, operands: Operands<'_>, max_m: usize) -> Result<usize> {
+    let (plan, machine) = (kernel.plan(), kernel.0.selection.machine);
+    let mut problem = operands.problem(&plan.spec)?;
+    let m = max_m.min(Shape::MAX_DIMENSION as usize) as u32;
+    // Batches with no rows look broadcast. Their stride follows M, so it may be as odd as the pitch.
+    if plan.spec.batch == Batch::Strided && (problem.shape.m == 0 || problem.a.batches.count > 1) {
+        let stride = problem.a.batches.stride_bytes | problem.a.pitch_bytes;
+        problem.a.batches = Batches::new(problem.batches, stride.max(1));
+    }
+    problem.shape.m = m;
+    match plan.spec.layout.a {
+        Major::Row => problem.a.lines = m,
+        Major::Col => problem.a.line_length = m.div_ceil(problem.a.dtype.packing()),
+    }
+    Ok(plan.max_workspace_bytes(&problem, machine) as usize)
+}
