@@ -1,13 +1,30 @@
 //! The device that `GEMM_DEVICE` names, held to the build that `GEMM_ARCH` names, and streams of it.
 #![allow(unsafe_code)]
 
+use std::sync::LazyLock;
+
 use gemm_runtime::Device;
+use gemm_runtime::compile::Compiler;
 use gemm_runtime::cudarc::driver::CudaStream;
 use gemm_runtime::cudarc::driver::sys::CUdevice_attribute;
 
 pub fn named() -> Device {
     let name = std::env::var("GEMM_DEVICE").unwrap_or_else(|_| "auto".to_owned());
-    forced(name.parse().unwrap())
+    forced(compiling(name.parse().unwrap()))
+}
+
+/// With the backend that `GEMM_COMPILER` names, if any. The driver compiles one module at a time,
+/// which leaves the tests' other threads waiting.
+fn compiling(device: Device) -> Device {
+    static COMPILER: LazyLock<Option<Compiler>> = LazyLock::new(|| {
+        let name = std::env::var("GEMM_COMPILER").unwrap_or_default();
+        let compiler = (!name.is_empty()).then(|| name.parse().and_then(Compiler::new));
+        compiler.map(|found| found.unwrap_or_else(|error| panic!("GEMM_COMPILER: {error}")))
+    });
+    match &*COMPILER {
+        Some(compiler) => device.with_compiler(compiler.clone()),
+        None => device,
+    }
 }
 
 /// The portable build under test, if any.
@@ -48,7 +65,8 @@ pub fn tracked_stream() -> Device {
 
 /// Another stream of the same context.
 pub fn sibling(device: &Device) -> Device {
-    forced(Device::from_stream(device.stream().unwrap().context().new_stream().unwrap()).unwrap())
+    let stream = device.stream().unwrap().context().new_stream().unwrap();
+    forced(compiling(Device::from_stream(stream).unwrap()))
 }
 
 pub fn sm_count(stream: &CudaStream) -> u32 {
