@@ -2,11 +2,12 @@
 //!
 //! Adjacent threads take the vectors of one line of a panel. A *pass* is the lines that all take at once.
 
+use super::address::{in_batch, line_address};
+use super::param;
 use super::place::Place;
 use super::schedule::Work;
 use super::swizzle::{Cursor, oriented};
 use super::thread::Thread;
-use super::{in_batch, line_address, param};
 use crate::Side;
 use crate::hardware::VECTOR_BYTES;
 use crate::plan::{OperandTile, Param, TiledPlan};

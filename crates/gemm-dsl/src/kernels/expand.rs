@@ -2,9 +2,10 @@
 //! type, times the scales of their blocks.
 
 use super::decode;
+use super::param;
 use super::scale_grid::ScaleGrid;
 use super::segment::{SOURCE, Segment, TARGET};
-use super::{pack, param};
+use super::words::pack;
 use crate::plan::{CopyPlan, Param, ScaleParams};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Reg};
 use crate::{DType, Operand};

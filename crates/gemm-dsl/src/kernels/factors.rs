@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use super::accumulate::Piece;
+use super::address::in_batch;
+use super::decode;
 use super::place::Owner;
 use super::thread::Thread;
-use super::{decode, in_batch};
 use crate::Batch;
 use crate::plan::{ScaleRole, StagedScales, TiledPlan, UniformScale};
 use crate::ptx::{Global, Ptx, Reg, Shared};

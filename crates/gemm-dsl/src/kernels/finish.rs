@@ -3,8 +3,9 @@
 use super::combine::Unit;
 use super::evaluate::evaluate;
 use super::inputs::{Source, Words};
+use super::param;
 use super::place::{Origin, Owner};
-use super::{param, round, store_element};
+use super::words::{round, store_element};
 use crate::plan::{OutputPlan, Param, ReducePlan};
 use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg};
 

@@ -1,7 +1,9 @@
 //! Where the values of an epilogue's inputs lie.
 
+use super::address::{advanced, in_batch};
 use super::place::{Origin, Owner, Place};
-use super::{advanced, decode, element, in_batch, pack, param};
+use super::words::{element, pack};
+use super::{decode, param};
 use crate::DType;
 use crate::epilogue::{Input, InputKind};
 use crate::plan::{InputParam, OutputPlan, Param, TiledPlan};

@@ -1,6 +1,7 @@
 //! [`Plan`] -> PTX: a file for each kernel, over the parts that kernels share.
 
 mod accumulate;
+mod address;
 mod amount;
 mod apply;
 mod combine;
@@ -40,9 +41,10 @@ mod tiled;
 mod transpose;
 mod warp_mma;
 mod warp_sum;
+mod words;
 
 use crate::plan::{CopyPlan, Param};
-use crate::ptx::{self, Global, Number, Ptx, Reg, Violation};
+use crate::ptx::{self, Ptx, Reg, Violation};
 use crate::{Arch, Batch, Builds, DType, KernelPlan, Plan};
 
 /// The PTX of one kernel.
@@ -117,75 +119,8 @@ fn param(ptx: &Ptx, param: Param) -> Reg<u32> {
     ptx.param(param.name())
 }
 
-/// The address of a line of the matrix whose address and pitch are parameters.
-fn line_address(ptx: &Ptx, [address, pitch]: [Param; 2], line: Reg<u32>) -> Reg<u64> {
-    advanced(ptx, ptx.param(address.name()), line, pitch.name())
-}
-
-/// An address, moved on by a count of the stride that a parameter gives.
-fn advanced(ptx: &Ptx, address: Reg<u64>, count: Reg<u32>, stride: &str) -> Reg<u64> {
-    ptx.add(
-        ptx.mul(ptx.resize::<u64, u32>(count), ptx.param::<u64>(stride)),
-        address,
-    )
-}
-
-/// The same place in a batch, if there are batches.
-fn in_batch(ptx: &Ptx, address: Reg<u64>, batch: Option<Reg<u32>>, stride: &str) -> Reg<u64> {
-    batch.map_or(address, |batch| advanced(ptx, address, batch, stride))
-}
-
 /// The quotient and the remainder.
 fn divide(ptx: &Ptx, value: Reg<u32>, divisor: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
     let quotient = ptx.div(value, divisor);
     (quotient, ptx.sub(value, ptx.mul(quotient, divisor)))
-}
-
-/// Sums in the output's type, as words in memory order. Narrow ones come in pairs.
-fn round<S: Number>(ptx: &Ptx, dtype: DType, sums: &[Reg<S>]) -> Vec<Reg<u32>> {
-    if dtype == DType::F64 {
-        let words = |&sum| ptx.split(ptx.reinterpret(ptx.convert::<f64, S>(sum)));
-        return sums.iter().flat_map(words).collect();
-    }
-    let single = |&sum| {
-        if dtype == DType::F32 {
-            ptx.convert(sum)
-        } else {
-            ptx.round_to_odd(sum)
-        }
-    };
-    let sums: Vec<_> = sums.iter().map(single).collect();
-    let word = |sums: &[Reg<f32>]| match *sums {
-        [first, second] if dtype.is_fp8() => ptx.resize(ptx.round_fp8_pair(dtype, first, second)),
-        [first, second] => ptx.round_pair(dtype, first, second),
-        [_, _, _, _] => {
-            // ptxas would keep halves that were merely joined in a register each.
-            let [low, high] =
-                [0, 2].map(|at| ptx.resize(ptx.round_fp8_pair(dtype, sums[at], sums[at + 1])));
-            ptx.permute(low, high, 0x5410)
-        }
-        _ => ptx.reinterpret(sums[0]),
-    };
-    sums.chunks(4 / dtype.bytes() as usize).map(word).collect()
-}
-
-/// Up to four bytes as a word, from elements of `bytes` each.
-fn pack(ptx: &Ptx, elements: &[Reg<u32>], bytes: u32) -> Reg<u32> {
-    let above = (1..).zip(&elements[1..]);
-    above.fold(elements[0], |word, (index, &element)| {
-        ptx.mad(element, 1 << (8 * bytes * index), word)
-    })
-}
-
-/// One of the elements of `bytes` each that words hold, in the low bytes of a register.
-fn element(ptx: &Ptx, words: &[Reg<u32>], index: u32, bytes: u32) -> Reg<u32> {
-    ptx.shr(words[(index * bytes / 4) as usize], index * bytes % 4 * 8)
-}
-
-/// Stores one of the elements of `bytes` each that words hold.
-fn store_element(ptx: &Ptx, to: Global, words: &[Reg<u32>], index: u32, bytes: u32) {
-    match bytes {
-        8 => ptx.store(to, &words[2 * index as usize..][..2]),
-        _ => ptx.store_bytes(to, element(ptx, words, index, bytes), bytes),
-    }
 }

@@ -1,7 +1,8 @@
 //! Where a tile lies: its batch or expert, its row and its column.
 
+use super::address::{in_batch, line_address};
 use super::groups::Groups;
-use super::{divide, in_batch, line_address, param};
+use super::{divide, param};
 use crate::plan::{OutputPlan, Param};
 use crate::ptx::{Cmp, Ptx, Reg};
 use crate::{Batch, Side};

@@ -1,7 +1,8 @@
 //! The repack kernel: copies lines of elements from any address and pitch to aligned ones.
 
+use super::param;
 use super::segment::{SOURCE, Segment, TARGET};
-use super::{pack, param};
+use super::words::pack;
 use crate::hardware::WARP_THREADS;
 use crate::plan::{CopyPlan, Param};
 use crate::ptx::{Cmp, Global, Ptx};

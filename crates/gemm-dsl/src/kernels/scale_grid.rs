@@ -1,6 +1,6 @@
 //! Where a scale lies in global memory. Its address is a part for its column plus one for its row.
 
-use super::{advanced, in_batch};
+use super::address::{advanced, in_batch};
 use crate::plan::ScaleParams;
 use crate::ptx::{Global, Ptx, Reg};
 use crate::{DType, Operand, ScaleLayout};

@@ -1,6 +1,7 @@
 //! The part of a matrix that one warp of a copying kernel takes.
 
-use super::{divide, in_batch, line_address, param};
+use super::address::{in_batch, line_address};
+use super::{divide, param};
 use crate::hardware::WARP_THREADS;
 use crate::plan::{CopyPlan, HELPER_THREADS, Param};
 use crate::ptx::{Cmp, Ptx, Reg, Special};

@@ -1,6 +1,7 @@
 //! A chunk in a warp's staging buffer: by rows of the output, as a TMA store reads them.
 
-use super::{advanced, element};
+use super::address::advanced;
+use super::words::element;
 use crate::hardware::{TMA_ALIGNMENT, WARP_THREADS};
 use crate::plan::{Chunk, Param};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared};

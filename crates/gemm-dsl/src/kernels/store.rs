@@ -2,10 +2,11 @@
 //! waits for another.
 
 use super::accumulate::Accumulators;
+use super::param;
 use super::place::{Origin, Place};
 use super::staging::{Part, Staged};
 use super::thread::Thread;
-use super::{param, round};
+use super::words::round;
 use crate::Shape;
 use crate::plan::{Amount, Chunk, OutputPlan, Param, StorePlan, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox, Value};

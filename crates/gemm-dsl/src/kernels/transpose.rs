@@ -3,8 +3,9 @@
 //! A warp takes a square. As many lanes share a column as an element has bytes, so that every load
 //! reads whole sectors, and a store of wide elements writes whole ones.
 
+use super::param;
 use super::segment::{SOURCE, Segment, TARGET};
-use super::{pack, param};
+use super::words::pack;
 use crate::hardware::{VECTOR_BYTES, WARP_THREADS};
 use crate::plan::{CopyPlan, Param};
 use crate::ptx::{Cmp, Global, Ptx, Special};
