@@ -85,7 +85,7 @@ impl<S: Number> Partial<'_, S> {
         ptx.if_else(
             "alone",
             is_split,
-            || ptx.sync_cluster(false),
+            || ptx.sync_cluster(),
             || sync_consumers(ptx, plan),
         );
 
@@ -93,7 +93,7 @@ impl<S: Number> Partial<'_, S> {
         self.add_share(ptx, self.place.origin, Some(splits));
         ptx.comment("Stay until no peer reads this CTA's sums.");
         ptx.if_then("unread", Branch::Uniform, is_split, || {
-            ptx.sync_cluster(true)
+            ptx.sync_cluster_relaxed()
         });
     }
 

@@ -61,7 +61,7 @@ impl Ring {
             ptx.barrier_init_fence();
         });
         self.sharers.branch(ptx, |are_several| match are_several {
-            true => ptx.sync_cluster(true),
+            true => ptx.sync_cluster_relaxed(),
             false => ptx.sync_threads(0, threads),
         });
     }

@@ -38,16 +38,16 @@ pub fn load_scales(ptx: &Ptx, schedule: Schedule, ring: Ring) {
                         _ => bring(),
                     }
                 }
-                if plan.scales.any(true) {
+                if plan.scales.any_copied() {
                     ptx.copies_arrive(vacancy.barrier);
                 }
-                if plan.scales.any(false) {
+                if plan.scales.any_converted() {
                     ptx.barrier_arrive(vacancy.barrier, false);
                 }
             });
         });
     });
-    if plan.scales.any(true) {
+    if plan.scales.any_copied() {
         ptx.copies_wait();
     }
 }

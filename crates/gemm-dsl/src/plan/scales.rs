@@ -142,15 +142,17 @@ impl ScalePlan {
         self.staged.iter().filter(move |scales| scales.role == role)
     }
 
-    /// Whether any are copied, or else whether any are converted.
-    pub fn any(&self, is_copied: bool) -> bool {
-        self.staged
-            .iter()
-            .any(|scales| scales.is_copied() == is_copied)
+    pub fn any_copied(&self) -> bool {
+        self.staged.iter().any(|scales| scales.is_copied())
+    }
+
+    /// Whether any go through registers.
+    pub fn any_converted(&self) -> bool {
+        self.staged.iter().any(|scales| !scales.is_copied())
     }
 
     /// Each lane arrives on a stage's barrier once for its copies, and once for its stores.
     pub fn arrivals(&self) -> u32 {
-        self.warps * WARP_THREADS * (u32::from(self.any(true)) + u32::from(self.any(false)))
+        self.warps * WARP_THREADS * (u32::from(self.any_copied()) + u32::from(self.any_converted()))
     }
 }

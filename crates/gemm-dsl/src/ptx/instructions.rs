@@ -253,10 +253,16 @@ impl Ptx {
         self.emit(Op::SyncThreads, vec![constant(barrier), constant(threads)]);
     }
 
-    /// Waits for the cluster's threads that have not exited. If `relaxed`, this orders no memory
-    /// but what a fence before it names, which saves a flush to the whole GPU.
-    pub fn sync_cluster(&self, relaxed: bool) {
-        self.emit(Op::ClusterArrive { relaxed }, vec![]);
+    /// Waits for the cluster's threads that have not exited.
+    pub fn sync_cluster(&self) {
+        self.emit(Op::ClusterArrive { relaxed: false }, vec![]);
+        self.emit(Op::ClusterWait, vec![]);
+    }
+
+    /// The same, but it orders no memory except what a fence before it names. That saves a flush to
+    /// the whole GPU.
+    pub fn sync_cluster_relaxed(&self) {
+        self.emit(Op::ClusterArrive { relaxed: true }, vec![]);
         self.emit(Op::ClusterWait, vec![]);
     }
 
