@@ -17,19 +17,32 @@ fn count(value: u64) -> Option<u32> {
         .filter(|&count| count <= Shape::MAX_DIMENSION)
 }
 
-/// The address of an operand's scales, and their strides as `ScaleParams` defines them.
-pub fn scales(plan: &Plan, problem: &Problem, side: Side) -> [u64; 4] {
+/// The values of an operand's `ScaleParams`. They are 0 if it has no scales.
+#[derive(Clone, Copy, Default)]
+pub struct ScaleArguments {
+    address: u64,
+    row_stride_bytes: u64,
+    column_stride_bytes: u64,
+    batch_stride_bytes: u64,
+}
+
+pub fn scales(plan: &Plan, problem: &Problem, side: Side) -> ScaleArguments {
     let (Some(grid), operand) = (side.of(problem.scales), plan.spec.operand(side)) else {
-        return [0; 4];
+        return ScaleArguments::default();
     };
-    let [rows, columns] = match operand.scale_layout {
+    let [row_stride_bytes, column_stride_bytes] = match operand.scale_layout {
         ScaleLayout::Strided => grid.stride_bytes,
         ScaleLayout::Swizzled => [
             ScaleLayout::swizzled_len(operand.scale.grid(1, problem.shape.k)),
             0,
         ],
     };
-    [grid.address, rows, columns, grid.batches.stride_bytes]
+    ScaleArguments {
+        address: grid.address,
+        row_stride_bytes,
+        column_stride_bytes,
+        batch_stride_bytes: grid.batches.stride_bytes,
+    }
 }
 
 /// Adds a launch. Its arguments are kilobytes, so they are written in place.
@@ -54,7 +67,7 @@ pub fn copy(
     all: &Plan,
     plan: CopyPlan,
     [source, target]: [&Matrix; 2],
-    scales: [u64; 4],
+    scales: ScaleArguments,
     launches: &mut Launches,
 ) -> Option<()> {
     let [lines, elements] = plan.segment();
@@ -72,7 +85,7 @@ pub fn copy(
         Param::SourceStride => Argument::U64(source.batches.stride_bytes),
         Param::TargetStride => Argument::U64(target.batches.stride_bytes),
         Param::CtasPerBatch => Argument::U32(ctas_per_batch),
-        Param::ScaleBatchStride => Argument::U64(scales[3]),
+        Param::ScaleBatchStride => Argument::U64(scales.batch_stride_bytes),
         Param::Source => Argument::U64(source.address),
         Param::SourcePitch => Argument::U64(source.pitch_bytes),
         Param::Target => Argument::U64(target.address),
@@ -85,9 +98,9 @@ pub fn copy(
         }
         Param::VectorLength => Argument::U32(0),
         Param::Segments => Argument::U32(segments),
-        Param::Scale => Argument::U64(scales[0]),
-        Param::ScaleRowStride => Argument::U64(scales[1]),
-        Param::ScaleColumnStride => Argument::U64(scales[2]),
+        Param::Scale => Argument::U64(scales.address),
+        Param::ScaleRowStride => Argument::U64(scales.row_stride_bytes),
+        Param::ScaleColumnStride => Argument::U64(scales.column_stride_bytes),
         _ => unreachable!("a kernel that copies has no {param:?}"),
     };
     let launch = (all.copier(plan), Grid::Exactly(ctas), 1);
@@ -216,8 +229,9 @@ impl<'w> Context<'_, 'w> {
                 is_batched(Side::A),
             ))
         };
-        let scale =
-            |side, index: usize| Argument::U64(scales(self.plan, self.problem, side)[index]);
+        let scale = |side, field: fn(ScaleArguments) -> u64| {
+            Argument::U64(field(scales(self.plan, self.problem, side)))
+        };
         let global = |side: Side, field: fn(ScaleGrid) -> u64| {
             Argument::U64(side.of(self.problem.global_scales).map_or(0, field))
         };
@@ -237,14 +251,14 @@ impl<'w> Context<'_, 'w> {
             Param::Out => return Argument::U64(out.address),
             Param::OutPitch => return Argument::U64(out.pitch_bytes),
             Param::Partials => return Argument::U64(self.partials),
-            Param::ScaleA => return scale(Side::A, 0),
-            Param::ScaleARowStride => return scale(Side::A, 1),
-            Param::ScaleAColumnStride => return scale(Side::A, 2),
-            Param::ScaleB => return scale(Side::B, 0),
-            Param::ScaleBRowStride => return scale(Side::B, 1),
-            Param::ScaleBColumnStride => return scale(Side::B, 2),
-            Param::ScaleABatchStride => return scale(Side::A, 3),
-            Param::ScaleBBatchStride => return scale(Side::B, 3),
+            Param::ScaleA => return scale(Side::A, |it| it.address),
+            Param::ScaleARowStride => return scale(Side::A, |it| it.row_stride_bytes),
+            Param::ScaleAColumnStride => return scale(Side::A, |it| it.column_stride_bytes),
+            Param::ScaleB => return scale(Side::B, |it| it.address),
+            Param::ScaleBRowStride => return scale(Side::B, |it| it.row_stride_bytes),
+            Param::ScaleBColumnStride => return scale(Side::B, |it| it.column_stride_bytes),
+            Param::ScaleABatchStride => return scale(Side::A, |it| it.batch_stride_bytes),
+            Param::ScaleBBatchStride => return scale(Side::B, |it| it.batch_stride_bytes),
             Param::GlobalScaleA => return global(Side::A, |it| it.address),
             Param::GlobalScaleB => return global(Side::B, |it| it.address),
             Param::GlobalScaleAStride => return global(Side::A, |it| it.batches.stride_bytes),
@@ -311,12 +325,13 @@ impl<'w> Context<'_, 'w> {
     }
 
     fn has_paired_scales(&self) -> bool {
-        let [address, row_stride, column_stride, batch_stride] =
-            scales(self.plan, self.problem, Side::B);
+        let scales = scales(self.plan, self.problem, Side::B);
         let operand = self.plan.spec.operand(Side::B);
         let columns = operand.scale.grid(1, self.problem.shape.k)[1];
-        let are_adjacent = operand.scale_layout == ScaleLayout::Swizzled || column_stride == 1;
-        are_adjacent && (address | row_stride | batch_stride | u64::from(columns)).is_multiple_of(2)
+        let are_adjacent =
+            operand.scale_layout == ScaleLayout::Swizzled || scales.column_stride_bytes == 1;
+        let bits = scales.address | scales.row_stride_bytes | scales.batch_stride_bytes;
+        are_adjacent && (bits | u64::from(columns)).is_multiple_of(2)
     }
 
     /// The first reader of each strip prefetches this many of its K blocks.

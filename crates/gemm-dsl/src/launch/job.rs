@@ -173,7 +173,14 @@ impl Job<'_> {
                 line_length: 0,
                 ..slots
             };
-            arguments::copy(plan, CopyPlan::CLEAR, [&nothing, &slots], [0; 4], launches)?;
+            let unscaled = arguments::ScaleArguments::default();
+            arguments::copy(
+                plan,
+                CopyPlan::CLEAR,
+                [&nothing, &slots],
+                unscaled,
+                launches,
+            )?;
         }
 
         let context = arguments::Context {
