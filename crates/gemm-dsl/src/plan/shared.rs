@@ -23,6 +23,18 @@ pub struct SharedMap {
     pub total: u32,
 }
 
+/// What a map must have room for.
+pub(super) struct Contents {
+    pub stages: u32,
+    /// Of one stage's elements, and of its scales.
+    pub stage_bytes: u32,
+    pub scale_bytes: u32,
+    pub sums_bytes: u32,
+    /// The staging buffers of all warps together.
+    pub buffers: u32,
+    pub table_bytes: u32,
+}
+
 impl SharedMap {
     pub const BARRIER_BYTES: u32 = 8;
 
@@ -52,14 +64,15 @@ impl SharedMap {
     }
 
     /// The map, or else the bytes that it would need.
-    pub(super) fn new(
-        arch: Arch,
-        [stage_bytes, scale_bytes]: [u32; 2],
-        stages: u32,
-        sums_bytes: u32,
-        buffers: u32,
-        table_bytes: u32,
-    ) -> Result<Self, u64> {
+    pub(super) fn new(arch: Arch, contents: Contents) -> Result<Self, u64> {
+        let Contents {
+            stages,
+            stage_bytes,
+            scale_bytes,
+            sums_bytes,
+            buffers,
+            table_bytes,
+        } = contents;
         let staging = (u64::from(stages) * u64::from(stage_bytes)).max(sums_bytes.into());
         let scales = staging + u64::from(buffers * Chunk::BUFFER_BYTES);
         let full_barriers = scales + u64::from(stages) * u64::from(scale_bytes);

@@ -1,6 +1,7 @@
 //! How shared memory is divided among the stages, and what the sums need on their way out.
 
 use super::misfit::Misfit;
+use super::shared::Contents;
 use super::{Chunk, OutputPlan, SharedMap, Warps};
 use crate::hardware::PORTABLE_SHARED_BYTES;
 use crate::{Arch, Tile};
@@ -96,13 +97,15 @@ impl Room<'_> {
     }
 
     fn map(&self, stages: u32, buffers: u32) -> Result<SharedMap, u64> {
-        SharedMap::new(
-            self.arch,
-            self.stage_bytes,
+        let [stage_bytes, scale_bytes] = self.stage_bytes;
+        let contents = Contents {
             stages,
-            self.sums_bytes / self.rounds(),
-            u32::from(self.stores_by_tma) * self.warps.consumer_warps * buffers,
-            SharedMap::group_table_bytes(self.output.batch),
-        )
+            stage_bytes,
+            scale_bytes,
+            sums_bytes: self.sums_bytes / self.rounds(),
+            buffers: u32::from(self.stores_by_tma) * self.warps.consumer_warps * buffers,
+            table_bytes: SharedMap::group_table_bytes(self.output.batch),
+        };
+        SharedMap::new(self.arch, contents)
     }
 }
