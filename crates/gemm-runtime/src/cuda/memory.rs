@@ -84,7 +84,7 @@ impl<'a> Writable<'a> {
     }
 
     fn of_empty(view: Option<CudaViewMut<'a, u8>>) -> Self {
-        Self(view.expect("no bytes fit in any memory"))
+        Self(view.expect("an empty view fits in any memory"))
     }
 
     pub fn duplicate(&self) -> Self {

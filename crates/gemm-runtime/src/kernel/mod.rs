@@ -155,18 +155,18 @@ impl Kernel {
         let scale_leases = scales.map(|scales| scales.map(|scales| scales.source.lease(stream)));
         place(
             &mut problem,
-            leases.each_ref().map(|lease| lease.0),
+            leases.each_ref().map(|lease| lease.address),
             scale_leases
                 .each_ref()
-                .map(|lease| lease.as_ref().map_or(0, |lease| lease.0)),
+                .map(|lease| lease.as_ref().map_or(0, |lease| lease.address)),
         );
         let ends_lease = group_ends.map(|ends| ends.source.lease(stream));
-        problem.group_ends = ends_lease.as_ref().map_or(0, |lease| lease.0);
+        problem.group_ends = ends_lease.as_ref().map_or(0, |lease| lease.address);
         let mut input_leases = ArrayVec::<Lease, { Epilogue::MAX_INPUTS }>::new();
         for input in &mut inputs {
             if let (InputValue::Memory(grid), Some(source)) = input {
                 let lease = source.lease(stream);
-                grid.address = grid.address.wrapping_add(lease.0);
+                grid.address = grid.address.wrapping_add(lease.address);
                 input_leases.push(lease);
             }
         }
@@ -185,7 +185,7 @@ impl Kernel {
                     return Err(Error::Workspace { given, needed });
                 }
                 lease = (needed > 0).then(|| sink.lease(stream));
-                lease.as_ref().map_or(0, |lease| lease.0)
+                lease.as_ref().map_or(0, |lease| lease.address)
             }
             None if needed == 0 => 0,
             None => {

@@ -94,11 +94,11 @@ impl<In: Wide, Out: Narrow> Quantiser<In, Out> {
                 tensor_scale,
             ),
         ];
-        for (offset, (base, _)) in addresses
+        for (offset, lease) in addresses
             .into_iter()
             .filter_map(|(it, lease)| it.zip(lease))
         {
-            *offset = offset.wrapping_add(*base);
+            *offset = offset.wrapping_add(lease.address);
         }
 
         let launches = self

@@ -1,6 +1,6 @@
 //! What views can borrow.
 
-use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut};
+use cudarc::driver::{CudaSlice, CudaStream, CudaView, CudaViewMut, SyncOnDrop};
 
 use crate::buffer::Storage;
 use crate::cuda::{self, Readable, Writable};
@@ -34,8 +34,25 @@ pub enum Sink<'a> {
     Address(Home, u64),
 }
 
-/// An address, and cudarc's record of the access, which must outlive the launch.
-pub type Lease<'a> = (u64, Option<cuda::Access<'a>>);
+/// An address for one launch. It must outlive the launch, since dropping it records the access.
+pub struct Lease<'a> {
+    pub address: u64,
+    _access: Option<cuda::Access<'a>>,
+}
+
+impl<'a> Lease<'a> {
+    fn tracked((address, record): (u64, SyncOnDrop<'a>)) -> Self {
+        let _access = Some(cuda::Access(record));
+        Self { address, _access }
+    }
+
+    fn untracked(address: u64) -> Self {
+        Self {
+            address,
+            _access: None,
+        }
+    }
+}
 
 impl<'a> Source<'a> {
     /// Refuses memory that a launch on `device` could not reach, or could not use in order.
@@ -69,12 +86,9 @@ impl<'a> Source<'a> {
     /// Orders `stream` after earlier writes. Cudarc's memory always comes with a stream.
     pub fn lease(self, stream: Option<&'a CudaStream>) -> Lease<'a> {
         match (self, stream) {
-            (Self::Cudarc(memory), Some(stream)) => {
-                let (address, record) = memory.lease(stream);
-                (address, Some(cuda::Access(record)))
-            }
-            (Self::Cudarc(_), None) => (0, None),
-            (Self::Address(_, address), _) => (address, None),
+            (Self::Cudarc(memory), Some(stream)) => Lease::tracked(memory.lease(stream)),
+            (Self::Cudarc(_), None) => Lease::untracked(0),
+            (Self::Address(_, address), _) => Lease::untracked(address),
         }
     }
 }
@@ -98,12 +112,9 @@ impl<'a> Sink<'a> {
     /// Orders `stream` after earlier reads and writes.
     pub fn lease(self, stream: Option<&'a CudaStream>) -> Lease<'a> {
         match (self, stream) {
-            (Self::Cudarc(memory), Some(stream)) => {
-                let (address, record) = memory.lease(stream);
-                (address, Some(cuda::Access(record)))
-            }
-            (Self::Cudarc(_), None) => (0, None),
-            (Self::Address(_, address), _) => (address, None),
+            (Self::Cudarc(memory), Some(stream)) => Lease::tracked(memory.lease(stream)),
+            (Self::Cudarc(_), None) => Lease::untracked(0),
+            (Self::Address(_, address), _) => Lease::untracked(address),
         }
     }
 }
