@@ -84,6 +84,11 @@ impl Epilogue {
     pub const MAX_INPUTS: usize = 32;
     /// The most programs that `injected` can ask for.
     pub const MAX_SITES: u32 = 4096;
+
+    /// What the PTX calls the site of an injected program.
+    pub fn site_name(index: usize) -> String {
+        format!("epilogue_{index}")
+    }
 }
 
 impl fmt::Display for Epilogue {

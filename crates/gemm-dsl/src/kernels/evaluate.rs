@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::place::Owner;
-use crate::epilogue::Body;
+use crate::epilogue::{Body, Epilogue};
 use crate::plan::OutputPlan;
 use crate::ptx::{Cmp, Number, Ptx, Reg, SiteOperands};
 
@@ -38,7 +38,7 @@ pub fn evaluate<S: Number>(
 /// Branches to one of some sites, by halving them.
 fn dispatch(ptx: &Ptx, site: Reg<u32>, sites: Range<u32>, operands: &SiteOperands) {
     if sites.len() == 1 {
-        return ptx.site(&format!("epilogue_{}", sites.start), operands);
+        return ptx.site(&Epilogue::site_name(sites.start as usize), operands);
     }
     let middle = sites.start.midpoint(sites.end);
     ptx.if_else(

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use gemm_dsl::Plan;
-use gemm_dsl::epilogue::Body;
+use gemm_dsl::epilogue::{Body, Epilogue};
 
 use crate::error::mismatch;
 use crate::function::Function;
@@ -84,7 +84,7 @@ impl Code {
     fn fill(&self, template: &Template) -> Result<String> {
         let (mut stubs, mut ptx) = (template.stubs(), String::new());
         for (index, program) in self.programs.iter().enumerate() {
-            stubs.set(&site_name(index), program)?;
+            stubs.set(&Epilogue::site_name(index), program)?;
         }
         stubs.fill(&mut ptx)?;
         Ok(ptx)
@@ -97,16 +97,14 @@ impl Code {
         for (index, program) in programs.iter().enumerate() {
             let needed = "loaded with programs, if they are to change";
             let edited = || mismatch("kernel", "from `load_with_ptx`", needed);
-            let site = template.ok_or_else(edited)?.site(&site_name(index))?;
+            let site = template
+                .ok_or_else(edited)?
+                .site(&Epilogue::site_name(index))?;
             site.check(program)?;
         }
         let programs = programs.to_vec();
         Ok(Self { parts, programs })
     }
-}
-
-fn site_name(index: usize) -> String {
-    format!("epilogue_{index}")
 }
 
 /// The P of `injected(P)`.
