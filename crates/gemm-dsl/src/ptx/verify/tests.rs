@@ -1,6 +1,6 @@
 use super::verify;
 use crate::ptx::op::Op;
-use crate::ptx::{Branch, Cmp, Mma, ParamKind, Ptx, Reg, Special, WarpMma};
+use crate::ptx::{Branch, Cmp, Mma, MmaRows, ParamKind, Ptx, Reg, Special, WarpMma};
 use crate::{Arch, DType};
 
 /// What the verifier says of a kernel of three warpgroups.
@@ -30,7 +30,7 @@ fn multiply(ptx: &Ptx, sums: &[Reg<f32>]) {
     ptx.mma(
         mma,
         sums,
-        crate::ptx::MmaRows::Shared(ptx.copy(0)),
+        MmaRows::Shared(ptx.copy(0)),
         ptx.copy(0),
         condition(ptx),
     );
@@ -98,6 +98,36 @@ fn the_version_is_the_lowest_that_works() {
 #[test]
 fn a_wgmma_width_must_exist() {
     refused("no such form", |ptx| group(ptx, &ptx.array("sum", 6)));
+}
+
+#[test]
+fn a_wgmma_must_take_its_types_and_layouts() {
+    for (inputs, is_mn_major) in [
+        ([DType::Bf16, DType::F16], [false; 2]),
+        ([DType::F64; 2], [false; 2]),
+        ([DType::E4m3; 2], [false, true]),
+    ] {
+        refused("no such form", |ptx| {
+            let mma = Mma {
+                n: 8,
+                inputs,
+                is_mn_major,
+            };
+            let (sums, rows) = (ptx.array("sum", 4), MmaRows::Shared(ptx.copy(0)));
+            ptx.mma(mma, &sums, rows, ptx.copy(0), condition(ptx));
+        });
+    }
+}
+
+#[test]
+fn a_conversion_must_take_its_types() {
+    refused("no such form", |ptx| _ = ptx.widen(DType::F32, ptx.copy(0)));
+    refused("no such form", |ptx| {
+        _ = ptx.resize::<u32, f32>(ptx.copy(1.0))
+    });
+    refused("no such form", |ptx| {
+        _ = ptx.reinterpret::<u64, f32>(ptx.copy(1.0))
+    });
 }
 
 #[test]
