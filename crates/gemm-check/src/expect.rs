@@ -83,7 +83,11 @@ impl Sample {
     /// # Panics
     /// If there is not one value for each.
     pub fn judge(&self, values: &[f64]) -> Result<Outcome, CheckError> {
-        assert_eq!(values.len(), self.elements.len());
+        assert_eq!(
+            values.len(),
+            self.elements.len(),
+            "a sample needs one value for each of its elements"
+        );
         let tally = self.tally(values.iter().map(|&value| (value, false)));
         tally.verdict(self.has_batches, 0)
     }

@@ -99,7 +99,9 @@ impl<'a> Matrix<'a> {
     pub fn get(&self, row: usize, col: usize) -> f64 {
         assert!(
             row < self.frame.rows && col < self.frame.cols,
-            "no element ({row}, {col})"
+            "a {}x{} matrix has no element ({row}, {col})",
+            self.frame.rows,
+            self.frame.cols
         );
         let index = self.frame.index(row, col);
         let scale = self.scaling.map_or(1.0, |it| it.at([row, col]).0);
