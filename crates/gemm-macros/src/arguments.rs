@@ -15,23 +15,10 @@ pub struct Arguments {
 impl Arguments {
     pub fn new(runtime: &TokenStream, spec: &Spec) -> Self {
         let private = quote!(#runtime::__private);
-        let element = |dtype| match dtype {
-            DType::F16 => quote!(#runtime::f16),
-            DType::Bf16 => quote!(#runtime::bf16),
-            DType::F32 | DType::Tf32 => quote!(::core::primitive::f32),
-            DType::F64 => quote!(::core::primitive::f64),
-            DType::E4m3 => quote!(#runtime::F8E4M3),
-            DType::E5m2 => quote!(#runtime::F8E5M2),
-            DType::E2m1 => quote!(#runtime::E2M1x2),
-            DType::E8m0 => quote!(#runtime::E8M0),
-        };
-        let major = |major| match major {
-            Major::Row => quote!(#runtime::RowMajor),
-            Major::Col => quote!(#runtime::ColMajor),
-        };
+        let element = |dtype| element_type(runtime, dtype);
         let (types, layout) = (spec.precision, spec.layout);
         let [a, b, out] = [types.a, types.b, types.out].map(element);
-        let [a_major, b_major] = [layout.a, layout.b].map(major);
+        let [a_major, b_major] = [layout.a, layout.b].map(|major| layout_type(runtime, major));
         let scales = scale_fields(spec);
         let scale_fields = scales
             .iter()
@@ -121,6 +108,26 @@ impl Arguments {
                 inputs: #erased_inputs,
             }),
         }
+    }
+}
+
+fn element_type(runtime: &TokenStream, dtype: DType) -> TokenStream {
+    match dtype {
+        DType::F16 => quote!(#runtime::f16),
+        DType::Bf16 => quote!(#runtime::bf16),
+        DType::F32 | DType::Tf32 => quote!(::core::primitive::f32),
+        DType::F64 => quote!(::core::primitive::f64),
+        DType::E4m3 => quote!(#runtime::F8E4M3),
+        DType::E5m2 => quote!(#runtime::F8E5M2),
+        DType::E2m1 => quote!(#runtime::E2M1x2),
+        DType::E8m0 => quote!(#runtime::E8M0),
+    }
+}
+
+fn layout_type(runtime: &TokenStream, major: Major) -> TokenStream {
+    match major {
+        Major::Row => quote!(#runtime::RowMajor),
+        Major::Col => quote!(#runtime::ColMajor),
     }
 }
 
