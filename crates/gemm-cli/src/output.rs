@@ -31,13 +31,9 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-/// An error and its causes, less the `error: ` that a declaration's errors bring with them.
+/// An error and its causes.
 pub fn cause(error: &anyhow::Error) -> String {
-    let text = format!("{error:#}");
-    text.strip_prefix("error: ")
-        .unwrap_or(&text)
-        .trim_end()
-        .to_owned()
+    format!("{error:#}").trim_end().to_owned()
 }
 
 /// Fails as [`write_files`] would, but before the work that fills the file.
