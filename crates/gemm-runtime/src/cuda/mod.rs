@@ -1,4 +1,5 @@
-//! The CUDA driver. Apart from the raw constructors, all of this crate's `unsafe` is here.
+//! The CUDA driver. Apart from the raw constructors and `Kernel::load_with_ptx`, all of this crate's
+//! `unsafe` is here.
 
 mod driver;
 mod function;
