@@ -60,11 +60,11 @@ impl Machine {
     pub const H100: Self = Self { sms: 132 };
 
     /// The dense 16-bit operations a microsecond that a rested H100 SXM sustains.
-    pub const H100_FLOPS: f64 = 800e6;
+    pub const H100_FLOPS_PER_US: f64 = 800e6;
     /// Its peak in f32 FMAs, and on the f64 tensor cores.
-    pub const H100_LONG_FLOPS: f64 = 67e6;
+    pub const H100_LONG_FLOPS_PER_US: f64 = 67e6;
     /// The bytes a microsecond that its memory sustains.
-    pub const H100_BYTES: f64 = 3.1e6;
+    pub const H100_BYTES_PER_US: f64 = 3.1e6;
 
     /// The clusters that run at once, with one CTA an SM. A cluster cannot span two groups of
     /// SMs, so those of more than two leave some idle.

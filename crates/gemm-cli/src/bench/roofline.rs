@@ -43,7 +43,8 @@ pub fn limiting_bytes(spec: &Spec, build: Arch, gpu: Capability, problem: Proble
     let bytes = moved_bytes(spec, problem);
     let mut plans = spec.builds().plans.iter();
     let plan = plans.find(|plan| plan.arch == build).unwrap_or(spec.plan());
-    let is_limiting = bytes / Machine::H100_BYTES > flops(problem) / plan.h100_flops();
+    let is_limiting =
+        bytes / Machine::H100_BYTES_PER_US > flops(problem) / plan.h100_flops_per_us();
     (problem.is_grouped() || gpu != Capability::HOPPER || is_limiting).then_some(bytes)
 }
 
@@ -109,7 +110,7 @@ mod tests {
             let spec: Spec = format!("precision: {precision}, arch: {build}")
                 .parse()
                 .unwrap();
-            spec.plan().h100_flops()
+            spec.plan().h100_flops_per_us()
         };
         assert_eq!(rate("e4m3", Arch::Sm80), rate("bf16", Arch::Sm80));
         assert_eq!(rate("e4m3", Arch::Sm89), 2.0 * rate("bf16", Arch::Sm80));

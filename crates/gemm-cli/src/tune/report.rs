@@ -186,8 +186,8 @@ impl Report<'_> {
 
     /// What bounds the product on an H100, and the microseconds that it needs.
     fn roof(&self, problem: Problem) -> (&'static str, f64) {
-        let arithmetic = flops(problem) / self.plan.h100_flops();
-        match moved_bytes(self.spec, problem) / Machine::H100_BYTES {
+        let arithmetic = flops(problem) / self.plan.h100_flops_per_us();
+        match moved_bytes(self.spec, problem) / Machine::H100_BYTES_PER_US {
             memory if memory > arithmetic => ("memory", memory),
             _ => ("arithmetic", arithmetic),
         }

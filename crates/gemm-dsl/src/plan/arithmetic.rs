@@ -110,12 +110,12 @@ impl Arithmetic {
     }
 
     /// The dense operations a microsecond that an H100 SXM has in this type.
-    pub fn h100_flops(&self) -> f64 {
+    pub fn h100_flops_per_us(&self) -> f64 {
         match self.inputs[0] {
-            DType::E4m3 | DType::E5m2 => 2.0 * Machine::H100_FLOPS,
-            DType::Tf32 => Machine::H100_FLOPS / 2.0,
-            DType::F32 | DType::F64 => Machine::H100_LONG_FLOPS,
-            _ => Machine::H100_FLOPS,
+            DType::E4m3 | DType::E5m2 => 2.0 * Machine::H100_FLOPS_PER_US,
+            DType::Tf32 => Machine::H100_FLOPS_PER_US / 2.0,
+            DType::F32 | DType::F64 => Machine::H100_LONG_FLOPS_PER_US,
+            _ => Machine::H100_FLOPS_PER_US,
         }
     }
 

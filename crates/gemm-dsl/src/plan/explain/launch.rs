@@ -148,8 +148,8 @@ fn describe_memory(
     let bytes: f64 = [a, b, out].iter().map(|it| it.bytes() as f64).sum();
     let arithmetic =
         2.0 * f64::from(out.batches.count) * f64::from(m) * f64::from(n) * f64::from(k)
-            / plan.h100_flops();
-    let memory = bytes / Machine::H100_BYTES;
+            / plan.h100_flops_per_us();
+    let memory = bytes / Machine::H100_BYTES_PER_US;
     let bound = if arithmetic > memory {
         "arithmetic"
     } else {

@@ -42,8 +42,8 @@ impl Plan {
     }
 
     /// The dense operations a microsecond that an H100 SXM has in the type that this build multiplies.
-    pub fn h100_flops(&self) -> f64 {
-        Arithmetic::of(&self.spec).h100_flops()
+    pub fn h100_flops_per_us(&self) -> f64 {
+        Arithmetic::of(&self.spec).h100_flops_per_us()
     }
 
     /// Why dense matrices of a size cannot be multiplied, if they cannot.
