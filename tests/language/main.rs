@@ -161,6 +161,26 @@ gemm_kernel! {
 
     #[cfg(any())]
     struct Absent { precision: nonsense, tile: 1x1x1 }
+
+    #[cfg_attr(test, derive(Debug), allow(non_camel_case_types), deprecated)]
+    #[cfg_attr(true, cfg_attr(false, derive(core::clone::Clone)))]
+    struct conditional { precision: f16, tile: 64x8x16, reduction: none }
+
+    #[cfg_attr(test, cfg(false))]
+    struct Forwarded { precision: f16, tile: 64x8x16, reduction: none }
+}
+
+#[test]
+#[expect(deprecated)]
+fn a_kernel_is_clone_and_debug_whichever_of_them_it_derives() {
+    fn load<T: Clone + std::fmt::Debug>(kernel: gemm_runtime::Result<T>) {
+        let kernel = kernel.unwrap();
+        assert_eq!(format!("{:?}", kernel.clone()), format!("{kernel:?}"));
+    }
+    let device = gemm_runtime::Device::simulator();
+    load(Forwarded::load_lazy(&device));
+    load(Commented::load_lazy(&device));
+    load(conditional::load_lazy(&device));
 }
 
 #[test]

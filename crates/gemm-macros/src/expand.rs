@@ -4,45 +4,14 @@ use gemm_dsl::epilogue::Body;
 use gemm_dsl::{Builds, Module, Spec};
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote};
-use syn::{Attribute, Error};
+use syn::Error;
 
 use crate::arguments::Arguments;
+use crate::attributes::Attributes;
 use crate::input::Declaration;
 
 fn args_name(name: &Ident) -> Ident {
     format_ident!("{name}Args", span = name.span())
-}
-
-/// What the struct's attributes mean for the other items: whether they exist, and what they may do.
-fn conditions(declaration: &Declaration) -> TokenStream {
-    let shared = |attribute: &Attribute| match attribute.path().get_ident()?.to_string().as_str() {
-        "cfg" | "allow" => Some(quote!(#attribute)),
-        "deprecated" => Some(quote!(#[allow(deprecated)])),
-        _ => None,
-    };
-    declaration.attributes.iter().filter_map(shared).collect()
-}
-
-/// `Clone` and `Debug`, unless the user has derived them already.
-fn derives(declaration: &Declaration) -> TokenStream {
-    let lists = declaration
-        .attributes
-        .iter()
-        .filter(|it| it.path().is_ident("derive"));
-    let lists = lists.filter_map(|it| it.meta.require_list().ok());
-    let stated: Vec<_> = lists
-        .flat_map(|list| list.tokens.clone())
-        .map(|token| token.to_string())
-        .collect();
-    let all = [
-        ("Clone", quote!(::core::clone::Clone)),
-        ("Debug", quote!(::core::fmt::Debug)),
-    ];
-    let missing = all
-        .iter()
-        .filter(|(name, _)| !stated.iter().any(|it| it == name))
-        .map(|(_, path)| path);
-    quote!(#[derive(#(#missing),*)])
 }
 
 /// The methods that make a kernel. With an injected epilogue, they take its programs.
@@ -91,8 +60,8 @@ pub fn kernel(
         name,
         ..
     } = declaration;
-    let (args, conditions) = (args_name(name), conditions(declaration));
-    let derives = derives(declaration);
+    let (args, stated) = (args_name(name), Attributes::new(attributes));
+    let (conditions, derives) = (stated.shared(), stated.missing_derives());
     let private = quote!(#runtime::__private);
     let loaders = loaders(runtime, &builds.spec);
     let modules = modules.iter().map(|Module { name, arch, ptx }| {
@@ -182,11 +151,8 @@ pub fn stub(declaration: &Declaration, errors: impl IntoIterator<Item = Error>) 
     let Declaration {
         visibility, name, ..
     } = declaration;
-    let cfgs = declaration
-        .attributes
-        .iter()
-        .filter(|it| it.path().is_ident("cfg"));
-    let (args, conditions) = (args_name(name), quote!(#(#cfgs)*));
+    let conditions = Attributes::new(&declaration.attributes).cfgs();
+    let args = args_name(name);
     let errors = errors.into_iter().map(Error::into_compile_error);
     quote! {
         #(#conditions #errors)*

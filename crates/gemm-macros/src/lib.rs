@@ -1,6 +1,7 @@
 //! The procedural macro behind `gemm_kernel!`. Use it through `gemm-runtime`.
 
 mod arguments;
+mod attributes;
 mod expand;
 mod input;
 mod source;
