@@ -34,6 +34,15 @@ pub fn excerpt(text: &str) -> String {
     short
 }
 
+/// The value of the first candidate whose name `word` is the likeliest slip for.
+pub fn nearest<'a, T>(word: &str, candidates: impl Iterator<Item = (&'a str, T)>) -> Option<T> {
+    let fold = |text| excerpt(text).to_lowercase();
+    let word = fold(word);
+    let rank = |(name, value)| (strsim::osa_distance(&word, &fold(name)), value);
+    let (distance, near) = candidates.map(rank).min_by_key(|it| it.0)?;
+    (distance <= word.len() / 3).then_some(near)
+}
+
 pub fn printable(character: char) -> char {
     if character.is_control() {
         ' '

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::text::excerpt;
-
 /// A fault in a program or in marked PTX. Lines count from 1, and long names are cut short.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -55,15 +53,6 @@ impl InjectError {
     pub(crate) fn program(problem: String) -> Self {
         Self::Program { problem }
     }
-}
-
-/// The first of the candidates that `word` is the likeliest slip for.
-pub fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let fold = |text| excerpt(text).to_lowercase();
-    let word = fold(word);
-    let rank = |candidate| (strsim::osa_distance(&word, &fold(candidate)), candidate);
-    let (distance, near) = candidates.map(rank).min_by_key(|it| it.0)?;
-    (distance <= word.len().div_ceil(3)).then_some(near)
 }
 
 fn in_site(site: &Option<String>) -> String {

@@ -6,6 +6,5 @@ mod site;
 mod template;
 
 pub use error::InjectError;
-pub(crate) use error::nearest;
 pub use site::{Mode, Site, SiteOperand};
 pub use template::{Stubs, Template};

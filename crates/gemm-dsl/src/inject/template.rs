@@ -6,10 +6,10 @@ use std::fmt;
 use std::ops::Range;
 
 use super::markers::{self, Marked};
-use super::{InjectError, Site, nearest};
+use super::{InjectError, Site};
 use crate::epilogue::stack::Program;
 use crate::ptx::write_scope;
-use crate::text::excerpt;
+use crate::text::{excerpt, nearest};
 
 /// PTX with marked sites, from any compiler. It can be filled from many threads at once.
 #[derive(Clone)]
@@ -90,7 +90,8 @@ impl Template {
     fn index(&self, name: &str) -> Result<usize, InjectError> {
         let unknown = || InjectError::UnknownSite {
             name: excerpt(name),
-            suggestion: nearest(name, self.sites.iter().map(Site::name)).map(excerpt),
+            suggestion: nearest(name, self.sites.iter().map(|it| (it.name(), it.name())))
+                .map(excerpt),
         };
         self.by_name.get(name).copied().ok_or_else(unknown)
     }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Instruction, Program, Stack, check_length};
-use crate::inject::{InjectError, nearest};
-use crate::text::excerpt;
+use crate::inject::InjectError;
+use crate::text::{excerpt, nearest};
 
 /// Other words for operations, which never print.
 const ALIASES: [(&str, Instruction); 9] = [
@@ -115,12 +115,14 @@ fn instruction(word: &str, named: &[(String, Instruction)]) -> Result<Instructio
     if let Some(constant) = constant(word) {
         return constant.map_err(str::to_owned);
     }
-    Err(match nearest(word, named.iter().map(|it| &*it.0)) {
-        Some(near) if word.len() > 2 => format!("is no instruction: did you mean `{near}`?"),
-        _ => "is no instruction: inputs are `x0`, `x1` and so on, constants are like `1.5` or \
+    Err(
+        match nearest(word, named.iter().map(|it| (&*it.0, &it.0))) {
+            Some(near) if word.len() > 2 => format!("is no instruction: did you mean `{near}`?"),
+            _ => "is no instruction: inputs are `x0`, `x1` and so on, constants are like `1.5` or \
               `7u`, and operations like `add`"
-            .to_owned(),
-    })
+                .to_owned(),
+        },
+    )
 }
 
 /// Nothing, if the word does not look like a constant.

@@ -6,7 +6,7 @@ use super::words;
 use crate::epilogue::{Kind, Operation, Value};
 use crate::spec::names::FUNCTIONS;
 use crate::spec::phrase::Phrase;
-use crate::text::excerpt;
+use crate::text::{excerpt, nearest};
 
 /// How tightly a binary operator binds.
 fn precedence(operator: &str) -> Option<u8> {
@@ -233,7 +233,7 @@ impl<'a> Reader<'a> {
             Some(constant) => Ok(self.number(constant.value)),
             None => {
                 let constants = words::constants(width).map(|it| (it.name, it.path));
-                let help = match words::nearest(name, constants) {
+                let help = match nearest(name, constants) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => "write the number, or add a `scalar` input".to_owned(),
                 };

@@ -6,7 +6,7 @@ use super::words;
 use crate::epilogue::{Builder, Expression, Kind, Operation, Value, Width};
 use crate::spec::phrase::Phrase;
 use crate::spec::{Diagnostic, SpecError};
-use crate::text::{excerpt, thousands};
+use crate::text::{excerpt, nearest, thousands};
 
 const MAX_DEPTH: u32 = 64;
 const MAX_OPERATIONS: u32 = 1024;
@@ -316,7 +316,7 @@ impl<'a> Reader<'a> {
         let constants = words::constants(self.width()).map(|it| (it.name, it.path));
         let constants = constants
             .filter(|it| it.0 == name || it.0.len() > 1 && it.0.eq_ignore_ascii_case(name));
-        let help = match words::nearest(name, variables.chain(constants)) {
+        let help = match nearest(name, variables.chain(constants)) {
             _ if name == "out" => "add `out` to the parameters".to_owned(),
             _ if name == "injected" => {
                 "write `injected(1)`, with the number of programs".to_owned()

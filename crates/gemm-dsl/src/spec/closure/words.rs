@@ -135,16 +135,3 @@ pub fn check_type(width: Width, path: Phrase) -> Result<(), Diagnostic> {
     let fix = excerpt(&spelt.replace(other.name(), width.name()));
     Err(path.error(message, format!("use `{fix}`")))
 }
-
-/// What to write for the candidate that `name` is most likely a misspelling of.
-pub fn nearest<'a>(
-    name: &str,
-    candidates: impl Iterator<Item = (&'a str, &'a str)>,
-) -> Option<&'a str> {
-    let folded = |name: &str| name.chars().take(32).collect::<String>().to_lowercase();
-    let name = folded(name);
-    let distance =
-        |(candidate, spelling)| (strsim::osa_distance(&name, &folded(candidate)), spelling);
-    let (distance, spelling) = candidates.map(distance).min_by_key(|it| it.0)?;
-    (distance <= name.len() / 3).then_some(spelling)
-}
