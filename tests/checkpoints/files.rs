@@ -166,6 +166,19 @@ fn an_oversized_part_gets_a_short_refusal() {
 }
 
 #[test]
+fn a_name_given_twice_is_refused() {
+    let entry =
+        |dtype| format!(r#""w": {{"dtype": "{dtype}", "shape": [1], "data_offsets": [0, 2]}}"#);
+    let header = format!("{{{}, {}}}", entry("F16"), entry("BF16"));
+    let length = (header.len() as u64).to_le_bytes();
+    let contents = [&length, header.as_bytes(), &[0; 2]].concat();
+    refused(
+        Checkpoint::open(folder(&[(SHARDS[0], &contents)])),
+        &[SHARDS[0], "it has `w` twice"],
+    );
+}
+
+#[test]
 fn a_shard_cut_short_is_refused_before_or_after_it_is_opened() {
     let folder = sharded();
     let (opened, path) = (

@@ -1,11 +1,14 @@
 //! One safetensors file, of which only the header and the wanted tensors are read.
 
+use std::collections::HashSet;
+use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use safetensors::tensor::Metadata;
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 
 use super::error::{CheckpointError, Result};
 
@@ -130,7 +133,11 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
         ));
     }
 
-    let header: Metadata = serde_json::from_reader(BufReader::new(file.take(header_bytes)))
+    let mut text = Vec::new();
+    file.take(header_bytes).read_to_end(&mut text)?;
+    let header: Metadata = serde_json::Deserializer::from_slice(&text)
+        .deserialize_map(DistinctNames)
+        .and_then(|()| serde_json::from_slice(&text))
         .or_else(|error| {
             refuse(format!(
                 "its safetensors header is invalid: {}",
@@ -158,4 +165,25 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
         ));
     }
     Ok((header, data_start))
+}
+
+/// Refuses a header that names a tensor twice. `Metadata` would keep the last and say nothing.
+struct DistinctNames;
+
+impl<'de> Visitor<'de> for DistinctNames {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<(), A::Error> {
+        let mut names = HashSet::<String>::new();
+        while let Some((name, IgnoredAny)) = map.next_entry()? {
+            if let Some(name) = names.replace(name) {
+                return Err(A::Error::custom(format!("it has `{name}` twice")));
+            }
+        }
+        Ok(())
+    }
 }
