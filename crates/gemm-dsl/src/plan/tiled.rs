@@ -69,26 +69,7 @@ impl TiledPlan {
         let is_swapped = blueprint.is_swapped(spec);
         let routes =
             Side::BOTH.map(|side| arithmetic.route(side, Blueprint::has_few_rows(spec, tile)));
-        let [mut a, mut b] = Side::BOTH.map(|side| {
-            let dtype = match side.of(routes) {
-                Route::Decoded => spec.operand(side).dtype,
-                _ => side.of(arithmetic.inputs),
-            };
-            let size = (side.rows(tile), tile.k / dtype.packing());
-            OperandTile::new(
-                dtype,
-                arithmetic.is_mn_major(side),
-                size,
-                side.of([cluster_n, cluster_m]),
-            )
-        });
-        let (first, second) = if is_swapped {
-            (&b, &mut a)
-        } else {
-            (&a, &mut b)
-        };
-        second.offset = first.bytes().next_multiple_of(STAGE_ALIGNMENT);
-        let stage_bytes = (second.offset + second.bytes()).next_multiple_of(STAGE_ALIGNMENT);
+        let ([a, b], stage_bytes) = stage_of(spec, blueprint, &arithmetic, routes);
 
         // Columns can be left out only where they are whole lines, and a launch may set their boxes.
         let has_free_boxes = scheme == Scheme::Cluster && cluster_m * cluster_n == 1;
@@ -96,18 +77,17 @@ impl TiledPlan {
             && has_free_boxes
             && !b.is_mn_major
             && spec.tile.is_none();
-        let alignments = [
-            if spec.batch == Batch::Grouped {
-                1
-            } else {
-                tile.m
-            },
-            if narrows {
-                Self::NARROWING_STEP
-            } else {
-                tile.n
-            },
-        ];
+        let row_step = if spec.batch == Batch::Grouped {
+            1
+        } else {
+            tile.m
+        };
+        let column_step = if narrows {
+            Self::NARROWING_STEP
+        } else {
+            tile.n
+        };
+        let alignments = [row_step, column_step];
         let mut scales = ScalePlan::new(
             &arithmetic,
             tile,
@@ -338,6 +318,33 @@ impl TiledPlan {
             shared_bytes: self.shared.total,
         }
     }
+}
+
+/// The operands' places in a stage, and its bytes. The one that gives the wgmmas their rows is first.
+fn stage_of(
+    spec: &Spec,
+    blueprint: Blueprint,
+    arithmetic: &Arithmetic,
+    routes: [Route; 2],
+) -> ([OperandTile; 2], u32) {
+    let (tile, (cluster_m, cluster_n)) = (blueprint.tile, blueprint.sharing);
+    let [mut a, mut b] = Side::BOTH.map(|side| {
+        let dtype = match side.of(routes) {
+            Route::Decoded => spec.operand(side).dtype,
+            _ => side.of(arithmetic.inputs),
+        };
+        let size = (side.rows(tile), tile.k / dtype.packing());
+        let sharers = side.of([cluster_n, cluster_m]);
+        OperandTile::new(dtype, arithmetic.is_mn_major(side), size, sharers)
+    });
+    let (first, second) = if blueprint.is_swapped(spec) {
+        (&b, &mut a)
+    } else {
+        (&a, &mut b)
+    };
+    second.offset = first.bytes().next_multiple_of(STAGE_ALIGNMENT);
+    let bytes = (second.offset + second.bytes()).next_multiple_of(STAGE_ALIGNMENT);
+    ([a, b], bytes)
 }
 
 /// The padding spreads a warp's stores over the banks.
