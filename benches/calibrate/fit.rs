@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs;
 use std::path::PathBuf;
 
 use gemm_dsl::{Builds, Choice, CostModel, Plan, Size};
 
-use crate::{MACHINE, Result, label};
+use crate::{MACHINE, Result, label, read};
 
 /// Estimates within about this ratio of each other count as a toss-up.
 const TOSS_UP: f64 = 0.02;
@@ -34,9 +33,7 @@ pub struct Fit {
 impl Fit {
     pub fn run(&self) -> Result<()> {
         let free = self.free_coefficients()?;
-        let measurements = fs::read_to_string(&self.file)
-            .map_err(|error| format!("cannot read {}: {error}", self.file.display()))?;
-        run(&measurements, &free)
+        run(&read(&self.file)?, &free)
     }
 
     /// Indices into [`CostModel::coefficients`].

@@ -6,6 +6,8 @@ mod pool;
 mod track;
 
 use std::error::Error;
+use std::fs;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -29,6 +31,11 @@ fn label(plan: &Plan, size: Size, choice: Choice) -> String {
     let Outline { tile, cluster, .. } = plan.outline(size, choice, MACHINE);
     let kernel = plan.module_name(&plan.kernels[choice.kernel()]);
     format!("{kernel} {tile} {cluster} {}", choice.splits())
+}
+
+fn read(path: &Path) -> Result<String> {
+    let failed = |error| format!("cannot read {}: {error}", path.display());
+    Ok(fs::read_to_string(path).map_err(failed)?)
 }
 
 fn main() -> ExitCode {

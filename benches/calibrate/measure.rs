@@ -1,7 +1,8 @@
 //! Thousands of short races. `gemm bench` is the careful way to time one.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::env;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::value_parser;
@@ -24,6 +25,9 @@ pub struct Measure {
     /// What to time [default: bf16, on a spread of shapes]
     #[arg(value_name = "DECLARATION | MxNxK")]
     words: Vec<String>,
+    /// Further declarations, each timed at one shape alone: lines of a declaration, a tab and a shape
+    #[arg(long, value_name = "FILE")]
+    rivals: Option<PathBuf>,
     /// The batches or experts of declarations that have them. Groups are uneven, and share out M
     #[arg(long, visible_alias = "experts", value_name = "COUNT", default_value_t = 8,
         value_parser = value_parser!(u32).range(1..=1 << 16))]
@@ -88,14 +92,16 @@ impl Measure {
         if shapes.is_empty() {
             shapes = spread_of_shapes(self.spread, &specs);
         }
+        let mut entries = Vec::from_iter(specs.into_iter().map(|spec| (spec, shapes.clone())));
+        entries.extend(self.rivals.as_deref().map_or(Ok(Vec::new()), read_rivals)?);
         let mut track = Track::new(self.graph_us.into())?;
         let device = track.device();
-        let loaded: Vec<_> = (specs
+        let loaded: Vec<_> = (entries
             .par_iter()
-            .map(|spec| Ok(Kernel::load_lazy(device, spec)?)))
+            .map(|(spec, _)| Ok(Kernel::load_lazy(device, spec)?)))
         .collect();
-        let kernels: Vec<_> = (specs.iter().zip(loaded))
-            .filter_map(|(spec, kernel)| aftermath.report(spec, kernel))
+        let kernels: Vec<_> = (entries.iter().zip(loaded))
+            .filter_map(|((spec, shapes), kernel)| Some((aftermath.report(spec, kernel)?, shapes)))
             .collect();
 
         let shapes_done = self.shapes_done.last().copied().unwrap_or(0);
@@ -104,7 +110,10 @@ impl Measure {
             let mut entrants = Vec::new();
             for entrant in kernels
                 .iter()
-                .flat_map(|kernel| Entrant::likely(kernel, shape, self.batches, self.best.into()))
+                .filter(|(_, shapes)| shapes.contains(&shape))
+                .flat_map(|(kernel, _)| {
+                    Entrant::likely(kernel, shape, self.batches, self.best.into())
+                })
             {
                 let kernel = format!("{}: {}", entrant.spec(), entrant.kernel_name());
                 if broken.contains(&kernel) {
@@ -148,6 +157,19 @@ impl Aftermath {
             .extend(faulted.map(|kernel| format!("--faulted={kernel}")));
         self
     }
+}
+
+/// Each declaration of the file once, with all of its shapes.
+fn read_rivals(path: &Path) -> Result<Vec<(Spec, Vec<Shape>)>> {
+    let text = crate::read(path)?;
+    let mut rivals = BTreeMap::<_, Vec<_>>::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let (declaration, shape) = (line.rsplit_once('\t'))
+            .ok_or_else(|| format!("not a declaration, a tab and a shape: {line}"))?;
+        rivals.entry(declaration).or_default().push(shape.parse()?);
+    }
+    let parse = |(declaration, shapes): (&str, _)| Ok((declaration.parse()?, shapes));
+    rivals.into_iter().map(parse).collect()
 }
 
 /// An even spread over the logarithms of the sides, on the round sizes that models have: half of
