@@ -19,7 +19,8 @@ pub enum ReportKind {
     ReadBeforeReady,
     /// A write to shared memory that an earlier read or write may still be using.
     OverwrittenInUse,
-    /// An asynchronous read of ordinary stores with no `fence.proxy.async` in between.
+    /// TMA or `wgmma` reads ordinary stores, or TMA overwrites what ordinary accesses have used, with
+    /// no `fence.proxy.async` in between.
     MissingProxyFence,
     /// A use of registers that a `wgmma` still owns, or a `wgmma` with no fence before it.
     AccumulatorInFlight,

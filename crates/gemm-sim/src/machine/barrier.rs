@@ -5,8 +5,8 @@ use super::execute::{Flow, Step};
 use super::fault::{Outcome, fault};
 use super::order::Clock;
 use super::warp::Wait;
-use crate::ptx::Bounds;
 use crate::ptx::instruction::{NamedBarrier, Type};
+use crate::ptx::{Bounds, volume};
 
 const REGISTERS_PER_SM: u64 = 65_536;
 
@@ -26,10 +26,7 @@ pub(super) struct ClusterBarrier {
 
 /// The registers that a thread starts with, as `setmaxnreg` counts them: all that its bounds allow.
 pub(super) fn initial_register_budget(bounds: &Bounds) -> u32 {
-    let threads = bounds
-        .max_threads
-        .or(bounds.block.map(super::volume))
-        .unwrap_or(1);
+    let threads = bounds.max_threads.or(bounds.block.map(volume)).unwrap_or(1);
     let resident_threads = threads.saturating_mul(bounds.min_ctas_per_sm.unwrap_or(1).into());
     let share = (REGISTERS_PER_SM / resident_threads.max(1)).min(256) as u32 / 8 * 8;
     bounds.max_registers.map_or(share, |limit| limit.min(share))
@@ -150,11 +147,19 @@ impl Step<'_, '_> {
         Flow::Next
     }
 
-    pub fn set_max_registers(&mut self, count: u32) -> Outcome<Flow> {
+    pub fn set_max_registers(&mut self, count: u32, raises: bool) -> Outcome<Flow> {
         self.require_whole_warp()?;
         let warp = &mut self.cluster.warps[usize::from(self.site.warp)];
+        let present = warp.register_budget;
+        if count != present && raises != (count > present) {
+            let verb = if raises { "raise" } else { "lower" };
+            return Err(fault!(
+                IllegalInstruction,
+                "it cannot {verb} a budget of {present} registers to {count}"
+            ));
+        }
         let cta = &mut self.cluster.ctas[warp.rank];
-        let Some(free) = (cta.free_registers + warp.register_budget).checked_sub(count) else {
+        let Some(free) = (cta.free_registers + present).checked_sub(count) else {
             return Ok(Flow::Block(Wait::Registers));
         };
         (cta.free_registers, warp.register_budget) = (free, count);

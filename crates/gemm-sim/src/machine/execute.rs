@@ -315,7 +315,7 @@ impl<'a> Step<'_, 'a> {
             Op::NamedBarrier(barrier) => return self.named_barrier(barrier),
             Op::ClusterArrive { .. } => self.cluster_arrive()?,
             Op::ClusterWait { .. } => return Ok(self.cluster_wait()),
-            Op::SetMaxRegisters(count) => return self.set_max_registers(*count),
+            &Op::SetMaxRegisters { count, raises } => return self.set_max_registers(count, raises),
             Op::Mbarrier { at, window, action } => return self.mbarrier(*at, *window, action),
             Op::ProxyFence => self.proxy_fence(),
             Op::AsyncCopy(copy) => self.async_copy(copy)?,

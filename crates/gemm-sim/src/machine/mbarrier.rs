@@ -160,7 +160,7 @@ impl Step<'_, '_> {
             match action {
                 MbarrierAction::Init { .. } => self.init(at, counts[lane] as i64)?,
                 MbarrierAction::Invalidate => self.invalidate(at)?,
-                _ => self.arrive(at, counts[lane] as i64, bytes[lane] as i64)?,
+                _ => self.arrive(lane, at, counts[lane] as i64, bytes[lane] as i64)?,
             }
         }
         self.warp_mut().meet();
@@ -206,13 +206,17 @@ impl Step<'_, '_> {
         Ok(())
     }
 
-    fn arrive(&mut self, at: SharedAddress, count: i64, bytes: i64) -> Outcome {
+    fn arrive(&mut self, lane: usize, at: SharedAddress, count: i64, bytes: i64) -> Outcome {
         self.cluster.visit_peer(at.rank, self.site)?;
+        let own_copies = self.warp().copies.private_wait(lane);
         let (barrier, clock) = self.known_mbarrier(at)?;
         barrier.add_bytes(bytes)?;
         if count > 0 {
             barrier.pending_arrivals -= count;
             barrier.arrivals.join(clock);
+            if let Some(copies) = own_copies {
+                barrier.arrivals.learn(copies);
+            }
         }
         barrier.try_complete();
         Ok(())

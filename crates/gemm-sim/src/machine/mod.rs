@@ -30,6 +30,7 @@ mod warp;
 mod wgmma;
 
 use crate::ptx::Entry;
+use crate::ptx::volume;
 use crate::{Launch, Memory, Module, Report, ReportKind, Settings};
 use cluster::Cluster;
 use global::Global;
@@ -60,13 +61,6 @@ impl Gpu<'_> {
         let horizon = 2 << self.random.below(8);
         self.round + 1 + self.random.below(horizon)
     }
-}
-
-fn volume(extent: [u32; 3]) -> u64 {
-    extent
-        .into_iter()
-        .map(u64::from)
-        .fold(1, u64::saturating_mul)
 }
 
 /// The point of `extent` that comes `index`th, with x varying fastest.

@@ -2,6 +2,7 @@
 
 use super::Parsed;
 use super::arithmetic::{float, float_bits};
+use super::floating::flush_subnormal;
 use super::instruction::{Class, Op, Place, Register, Space, Type, Update, Window};
 use super::statement::Statement;
 
@@ -97,14 +98,6 @@ pub(super) fn load_or_store(s: &mut Statement) -> Parsed<Op> {
     };
     cache_policy(s)?;
     Ok(op)
-}
-
-fn flush_subnormal(value: f32) -> f32 {
-    if value.is_subnormal() {
-        0f32.copysign(value)
-    } else {
-        value
-    }
 }
 
 pub(super) fn integer_update(name: &str, ty: Type) -> Update {

@@ -50,10 +50,13 @@ pub(super) fn op(s: &mut Statement) -> Parsed<Op> {
         "mma" => mma::op(s),
         "wgmma" => wgmma::op(s),
         "setmaxnreg" => {
-            s.one_of(&["inc", "dec"])?;
+            let raises = s.one_of(&["inc", "dec"])? == "inc";
             s.require(&["sync", "aligned", "u32"])?;
             let count = s.constant(|n| (24..=256).contains(&n) && n % 8 == 0)?;
-            Ok(Op::SetMaxRegisters(count as u32))
+            Ok(Op::SetMaxRegisters {
+                count: count as u32,
+                raises,
+            })
         }
         "nanosleep" | "griddepcontrol" | "prefetch" | "createpolicy" => hint(s),
         _ => arithmetic::op(s),

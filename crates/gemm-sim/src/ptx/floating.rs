@@ -41,11 +41,19 @@ pub(super) fn extreme(s: &mut Statement) -> Parsed<impl Fn([f64; 2]) -> f64 + us
 pub(super) fn flush(s: &mut Statement) -> impl Fn(f32) -> f32 + Copy + use<> {
     let flushes = s.has("ftz");
     move |value| {
-        if flushes && value.is_subnormal() {
-            0f32.copysign(value)
+        if flushes {
+            flush_subnormal(value)
         } else {
             value
         }
+    }
+}
+
+pub(super) fn flush_subnormal(value: f32) -> f32 {
+    if value.is_subnormal() {
+        0f32.copysign(value)
+    } else {
+        value
     }
 }
 

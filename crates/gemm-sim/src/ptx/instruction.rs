@@ -310,7 +310,10 @@ pub(crate) enum Op {
     ClusterWait {
         aligned: bool,
     },
-    SetMaxRegisters(u32),
+    SetMaxRegisters {
+        count: u32,
+        raises: bool,
+    },
     Mbarrier {
         at: Address,
         window: Window,
@@ -358,7 +361,7 @@ impl Op {
             Self::NamedBarrier(_)
             | Self::ClusterArrive { aligned: true }
             | Self::ClusterWait { aligned: true }
-            | Self::SetMaxRegisters(_)
+            | Self::SetMaxRegisters { .. }
             | Self::LoadMatrix { .. }
             | Self::StoreMatrix { .. }
             | Self::Mma(_)

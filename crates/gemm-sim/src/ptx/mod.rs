@@ -112,3 +112,11 @@ pub(crate) struct Bounds {
     pub min_ctas_per_sm: Option<u32>,
     pub max_registers: Option<u32>,
 }
+
+/// The threads of a block, or the CTAs of a cluster or a grid.
+pub(crate) fn volume(extent: [u32; 3]) -> u64 {
+    extent
+        .into_iter()
+        .map(u64::from)
+        .fold(1, u64::saturating_mul)
+}

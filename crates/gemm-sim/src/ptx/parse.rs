@@ -8,7 +8,7 @@ use super::lex::Tokens;
 use super::names::Names;
 use super::statement::Statement;
 use super::target::Target;
-use super::{Bounds, Entry, ParamSlot, Parsed, decode};
+use super::{Bounds, Entry, ParamSlot, Parsed, decode, volume};
 
 const MAX_PARAM_BYTES: u64 = 32_764;
 
@@ -130,10 +130,7 @@ fn bounds(tokens: &mut Tokens, target: Target) -> Parsed<Bounds> {
         }
         match directive {
             "{" => return Ok(bounds),
-            ".maxntid" => {
-                let sizes = extent(tokens)?.map(u64::from);
-                bounds.max_threads = Some(sizes.into_iter().fold(1, u64::saturating_mul));
-            }
+            ".maxntid" => bounds.max_threads = Some(volume(extent(tokens)?)),
             ".reqntid" => bounds.block = Some(extent(tokens)?),
             ".reqnctapercluster" => bounds.cluster = Some(extent(tokens)?),
             ".minnctapersm" => bounds.min_ctas_per_sm = Some(tokens.number()?),

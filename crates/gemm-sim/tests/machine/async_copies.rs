@@ -107,6 +107,24 @@ fn a_barrier_passes_on_a_wait_and_does_not_replace_it() {
 }
 
 #[test]
+fn an_arrival_passes_on_only_its_own_threads_wait() {
+    let exchange = copy_words(&format!(
+        "setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s+512], 64; bar.sync 0;
+        {COPY} cp.async.wait_all; mbarrier.arrive.shared.b64 _, [%s+512];
+        {} xor.b32 %r0, %r0, 128;",
+        wait("spin", "%s+512", 0)
+    ));
+    exchange.assert_each_thread(|t| input_word(t ^ 32));
+    exchange
+        .edited("[%s+512], 64", "[%s+512], 2")
+        .edited(
+            "mbarrier.arrive",
+            "and.b32 %r1, %t, 31; setp.eq.u32 %p0, %r1, 0; @%p0 mbarrier.arrive",
+        )
+        .assert_reports(ReadBeforeReady, "ld.shared");
+}
+
+#[test]
 fn a_wait_tells_the_lanes_beside_it_nothing() {
     let barrier = "bar.warp.sync -1;";
     let exchange = copy_words(&format!(

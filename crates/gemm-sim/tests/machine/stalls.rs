@@ -1,4 +1,4 @@
-use gemm_sim::ReportKind::{Deadlock, InstructionLimit};
+use gemm_sim::ReportKind::{Deadlock, IllegalInstruction, InstructionLimit};
 use gemm_sim::Settings;
 
 use crate::harness::{Kernel, assert_says, kernel, wait};
@@ -99,6 +99,13 @@ fn registers_that_nobody_gives_up_are_waited_for_in_vain() {
     kernel(384, body)
         .edited("232", "240")
         .assert_reports(Deadlock, "setmaxnreg.inc");
+}
+
+#[test]
+fn a_register_budget_moves_only_the_way_that_it_says() {
+    for wrong in ["inc.sync.aligned.u32 40", "dec.sync.aligned.u32 232"] {
+        kernel(384, format!("setmaxnreg.{wrong};")).assert_reports(IllegalInstruction, wrong);
+    }
 }
 
 #[test]
