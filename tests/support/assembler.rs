@@ -8,10 +8,11 @@ pub fn complaints(arch: &str, ptx: &str) -> Vec<String> {
     let fetched = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(".tools/ptxas");
     let ptxas = std::env::var_os("PTXAS").map_or_else(fetched, PathBuf::from);
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("module.ptx"), ptx).unwrap();
+    let [source, cubin] = ["module.ptx", "module.cubin"].map(|name| folder.path().join(name));
+    std::fs::write(&source, ptx).unwrap();
     let output = Command::new(&ptxas)
-        .args(["--verbose", "--gpu-name", arch, "module.ptx"])
-        .current_dir(&folder)
+        .args(["--verbose", "--gpu-name", arch, "--output-file"])
+        .args([cubin, source])
         .output()
         .unwrap_or_else(|error| panic!("{ptxas:?}: {error}; run scripts/test, or set PTXAS"));
     let log = String::from_utf8_lossy(&output.stderr);
