@@ -1,22 +1,16 @@
 //! Finds the coefficients that best predict the measured times, and above all their order.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
-use gemm_dsl::{Builds, Choice, CostModel, Plan, Size};
+use gemm_dsl::CostModel;
 
+use crate::races::{Lap, Measurements, Race};
 use crate::{MACHINE, Result, label, read};
 
 /// Estimates within about this ratio of each other count as a toss-up.
 const TOSS_UP: f64 = 0.02;
-
-/// The times of the choices of one declaration at one shape.
-struct Race<'a> {
-    plan: &'a Plan,
-    size: Size,
-    times: Vec<(Choice, f64)>,
-}
+/// What time lost by a wrong choice counts for, beside as large an error in an estimate.
+const REGRET_WEIGHT: f64 = 2.0;
 
 #[derive(clap::Args)]
 pub struct Fit {
@@ -54,53 +48,31 @@ impl Fit {
     }
 }
 
-fn run(measurements: &str, free: &[usize]) -> Result<()> {
-    let mut builds = BTreeMap::new();
-    let mut rows: BTreeMap<_, BTreeMap<_, f64>> = BTreeMap::new();
-    for line in measurements.lines() {
-        let [spec, shape, label, micros] = line.split('\t').collect::<Vec<_>>()[..] else {
-            return Err(format!("not a measurement: {line}").into());
-        };
-        if let Entry::Vacant(entry) = builds.entry(spec) {
-            entry.insert(spec.parse::<Builds>()?);
-        }
-        rows.entry((spec, shape))
-            .or_default()
-            .insert(label, micros.parse()?);
-    }
-    let mut races = Vec::new();
-    for ((spec, shape), rows) in rows {
-        let (shape, batches) = shape.split_once('*').unwrap_or((shape, "1"));
-        let (shape, batches) = (shape.parse()?, batches.parse()?);
-        let size = Size { shape, batches };
-        // The kernels' names say which build was timed.
-        for plan in &builds[spec].plans {
-            let timed = |choice| Some((choice, *rows.get(&*label(plan, size, choice))?));
-            let times: Vec<_> = plan.choices(size, MACHINE).filter_map(timed).collect();
-            races.extend((!times.is_empty()).then_some(Race { plan, size, times }));
-        }
-    }
-
+fn run(text: &str, free: &[usize]) -> Result<()> {
+    let measurements = Measurements::parse(text)?;
+    let races = measurements.races()?;
     if races.is_empty() {
         return Err("no line times a choice that its declaration still has".into());
     }
+    let races = Vec::from_iter(&races);
 
     report("the present model", &races, &CostModel::H100);
     if free.is_empty() {
-        races.iter().for_each(Race::print_choice);
+        let of_auto = races.iter().filter(|race| !race.is_stated);
+        of_auto.for_each(|race| print_choice(race));
         return Ok(());
     }
-    let (even, odd) = (races.iter().step_by(2), races.iter().skip(1).step_by(2));
-    report(
-        "fitted to half of the shapes, on the other half",
-        odd,
-        &fit(&even.collect::<Vec<_>>(), free),
-    );
-    let mut model = fit(&races.iter().collect::<Vec<_>>(), free);
-    report("fitted to all", &races, &model);
-    for races in races.chunk_by(|x, y| std::ptr::eq(x.plan, y.plan)) {
-        report(&format!("  {}", races[0].plan.spec), races, &model);
+    if races.len() > 1 {
+        let half = |first| Vec::from_iter(races.iter().copied().skip(first).step_by(2));
+        let model = fit(&half(0), free);
+        report(
+            "fitted to half of the shapes, on the other half",
+            &half(1),
+            &model,
+        );
     }
+    let mut model = fit(&races, free);
+    report("fitted to all", &races, &model);
     for (name, value) in model.coefficients() {
         println!("{name}: {value:.3e},");
     }
@@ -109,9 +81,9 @@ fn run(measurements: &str, free: &[usize]) -> Result<()> {
 
 /// Scales one coefficient at a time, in ever smaller steps, for as long as that helps.
 fn fit(races: &[&Race], free: &[usize]) -> CostModel {
-    let loss = |model: &CostModel| races.iter().map(|race| race.loss(model)).sum::<f64>();
+    let total = |model: &CostModel| races.iter().map(|race| loss(race, model)).sum::<f64>();
     let mut best = CostModel::H100;
-    let mut least = loss(&best);
+    let mut least = total(&best);
     for step in [1.3, 1.1, 1.04, 1.015, 1.005] {
         let mut before = f64::INFINITY;
         while least < before * 0.9998 {
@@ -122,7 +94,7 @@ fn fit(races: &[&Race], free: &[usize]) -> CostModel {
             {
                 let mut trial = best;
                 *trial.coefficients()[index].1 *= factor;
-                let loss = loss(&trial);
+                let loss = total(&trial);
                 if loss < least {
                     (best, least) = (trial, loss);
                 }
@@ -132,88 +104,87 @@ fn fit(races: &[&Race], free: &[usize]) -> CostModel {
     best
 }
 
-impl Race<'_> {
-    fn fastest(&self) -> f64 {
-        self.times
+/// The error of the estimates, mostly of the fast choices, plus the time lost by trusting them.
+fn loss(race: &Race, model: &CostModel) -> f64 {
+    let pairs = Vec::from_iter(
+        race.laps
             .iter()
-            .map(|entry| entry.1)
-            .fold(f64::INFINITY, f64::min)
-    }
-
-    /// Each choice's estimate and its measured time.
-    fn compare(&self, model: &CostModel) -> Vec<(f64, f64)> {
-        let estimate = |choice| self.plan.estimate(self.size, choice, MACHINE, model);
-        self.times
-            .iter()
-            .map(|&(choice, time)| (estimate(choice), time))
-            .collect()
-    }
-
-    fn print_choice(&self) {
-        let Self { plan, size, times } = self;
-        let chosen = plan.select(*size, MACHINE);
-        let time = times
-            .iter()
-            .find(|it| it.0 == chosen)
-            .map_or(f64::NAN, |it| it.1);
-        let best = times.iter().min_by(|x, y| x.1.total_cmp(&y.1));
-        let &(best, least) = best.expect("a race has entrants");
-        let [chosen, best] = [chosen, best].map(|choice| label(plan, *size, choice));
-        println!(
-            "{}\t{}\t{:.3}\t{chosen}\t{time}\t{best}\t{least}",
-            plan.spec,
-            size.shape,
-            time / least
-        );
-    }
-
-    /// The error of the estimates, mostly of the fast choices, plus the time lost by trusting them.
-    fn loss(&self, model: &CostModel) -> f64 {
-        let (pairs, fastest) = (self.compare(model), self.fastest());
-        let lowest = pairs
-            .iter()
-            .map(|pair| pair.0)
-            .fold(f64::INFINITY, f64::min);
-        let mean = |term: &dyn Fn(f64, f64) -> (f64, f64)| {
-            let terms = pairs.iter().map(|&(estimate, time)| term(estimate, time));
-            let (weights, sum) = terms.fold((0.0, 0.0), |sums, (weight, value)| {
-                (sums.0 + weight, sums.1 + weight * value)
-            });
-            sum / weights
-        };
-        let error =
-            mean(&|estimate, time| ((fastest / time).powi(3), (estimate / time).ln().abs()));
-        let regret = mean(&|estimate, time| {
-            (
-                (lowest / estimate).powf(TOSS_UP.recip()),
-                (time / fastest).ln(),
-            )
+            .map(|lap| (race.estimate(lap, model), lap.us)),
+    );
+    let fastest = race.fastest().us;
+    let lowest = pairs
+        .iter()
+        .map(|pair| pair.0)
+        .fold(f64::INFINITY, f64::min);
+    let mean = |term: &dyn Fn(f64, f64) -> (f64, f64)| {
+        let terms = pairs.iter().map(|&(estimate, time)| term(estimate, time));
+        let (weights, sum) = terms.fold((0.0, 0.0), |sums, (weight, value)| {
+            (sums.0 + weight, sums.1 + weight * value)
         });
-        error + 2.0 * regret
+        sum / weights
+    };
+    let error = mean(&|estimate, time| ((fastest / time).powi(3), (estimate / time).ln().abs()));
+    let regret = mean(&|estimate, time| {
+        (
+            (lowest / estimate).powf(TOSS_UP.recip()),
+            (time / fastest).ln(),
+        )
+    });
+    error + REGRET_WEIGHT * regret
+}
+
+/// What `auto` takes, and the fastest way of all.
+fn print_choice(race: &Race) {
+    let Race {
+        product,
+        size,
+        laps,
+        rival,
+        ..
+    } = race;
+    let plan = laps[0].plan;
+    let chosen = plan.select(*size, MACHINE);
+    let us = (laps.iter().find(|lap| lap.choice == chosen)).map_or(f64::NAN, |lap| lap.us);
+    let own = race.fastest();
+    let best = rival.filter(|rival| rival.us < own.us).unwrap_or(own);
+    println!(
+        "{product}\t{}\t{:.3}\t{}\t{us:.2}\t{}\t{:.2}",
+        size.shape,
+        us / best.us,
+        label(plan, *size, chosen),
+        label(best.plan, *size, best.choice),
+        best.us
+    );
+}
+
+fn report(title: &str, races: &[&Race], model: &CostModel) {
+    println!("{title}:");
+    for races in races.chunk_by(|x, y| (&x.product, x.is_stated) == (&y.product, y.is_stated)) {
+        let (mut error, mut behind_own, mut behind_rivals) = (0.0, Vec::new(), Vec::new());
+        for race in races {
+            let (chosen, Lap { us: fastest, .. }) = (race.chosen(model), race.fastest());
+            error += (race.estimate(&chosen, model) / chosen.us - 1.0).abs();
+            behind_own.extend(race.has_choice().then_some(chosen.us / fastest - 1.0));
+            behind_rivals.extend(race.rival.map(|it| chosen.us / it.us.min(fastest) - 1.0));
+        }
+        println!(
+            "  {}{}: the choice's estimate is off by {:.1}% on average",
+            races[0].product,
+            if races[0].is_stated { ", stated" } else { "" },
+            100.0 * error / races.len() as f64
+        );
+        print_gaps("the best of its choices", &behind_own);
+        print_gaps("the best of those and its rivals", &behind_rivals);
     }
 }
 
-fn report<'a>(label: &str, races: impl IntoIterator<Item = &'a Race<'a>>, model: &CostModel) {
-    let (mut errors, mut regrets) = (Vec::new(), Vec::new());
-    for race in races {
-        let chosen = race
-            .compare(model)
-            .into_iter()
-            .min_by(|x, y| x.0.total_cmp(&y.0));
-        let (estimate, time) = chosen.expect("a race has entrants");
-        errors.push((estimate / time - 1.0).abs());
-        // With one way to run a shape there is no choice to get wrong.
-        if race.plan.choices(race.size, MACHINE).count() > 1 {
-            regrets.push(time / race.fastest() - 1.0);
-        }
+fn print_gaps(best: &str, gaps: &[f64]) {
+    if !gaps.is_empty() {
+        println!(
+            "    {:.1}% behind {best} on average, and over 5% behind on {} of {} shapes",
+            100.0 * gaps.iter().sum::<f64>() / gaps.len() as f64,
+            gaps.iter().filter(|&&gap| gap > 0.05).count(),
+            gaps.len()
+        );
     }
-    let percent = |values: &[f64]| 100.0 * values.iter().sum::<f64>() / values.len() as f64;
-    let behind = regrets.iter().filter(|&&regret| regret > 0.05).count();
-    println!(
-        "{label}: the choice is {:.1}% behind the best on average, and over 5% behind on {behind} of {} \
-         shapes; its estimate is off by {:.1}% on average",
-        percent(&regrets),
-        regrets.len(),
-        percent(&errors),
-    );
 }

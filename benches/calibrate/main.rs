@@ -3,6 +3,7 @@
 mod fit;
 mod measure;
 mod pool;
+mod races;
 mod track;
 
 use std::error::Error;

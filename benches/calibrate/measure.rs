@@ -66,10 +66,12 @@ impl Measure {
         } = self.measure()?;
         if !resumption.is_empty() {
             let mut successor = Command::new(env::current_exe()?);
-            successor
-                .args(env::args_os().skip(1))
-                .args(resumption)
-                .status()?;
+            successor.args(env::args_os().skip(1)).args(resumption);
+            let status = successor.status()?;
+            return Err(format!(
+                "a kernel faulted, and the process that went on ended with {status}"
+            )
+            .into());
         }
         match failures {
             0 => Ok(()),
@@ -87,13 +89,18 @@ impl Measure {
             (shapes.into_iter().map(str::parse)).collect::<std::result::Result<Vec<Shape>, _>>()?;
 
         let mut aftermath = Aftermath::default();
-        let parse = |text: &str| aftermath.report(text, text.parse::<Spec>().map_err(Into::into));
+        let parse = |text: &str| aftermath.report(text, timeable(text));
         let specs: Vec<_> = declarations.into_iter().filter_map(parse).collect();
         if shapes.is_empty() {
             shapes = spread_of_shapes(self.spread, &specs);
         }
         let mut entries = Vec::from_iter(specs.into_iter().map(|spec| (spec, shapes.clone())));
         entries.extend(self.rivals.as_deref().map_or(Ok(Vec::new()), read_rivals)?);
+        for shape in entries.iter().flat_map(|(_, shapes)| shapes) {
+            if !shapes.contains(shape) {
+                shapes.push(*shape);
+            }
+        }
         let mut track = Track::new(self.graph_us.into())?;
         let device = track.device();
         let loaded: Vec<_> = (entries
@@ -159,6 +166,14 @@ impl Aftermath {
     }
 }
 
+fn timeable(declaration: &str) -> Result<Spec> {
+    let spec: Spec = declaration.parse()?;
+    match &spec.builds().spec.epilogue {
+        Some(_) => Err("the model leaves epilogues out, so time it without one".into()),
+        None => Ok(spec),
+    }
+}
+
 /// Each declaration of the file once, with all of its shapes.
 fn read_rivals(path: &Path) -> Result<Vec<(Spec, Vec<Shape>)>> {
     let text = crate::read(path)?;
@@ -168,7 +183,7 @@ fn read_rivals(path: &Path) -> Result<Vec<(Spec, Vec<Shape>)>> {
             .ok_or_else(|| format!("not a declaration, a tab and a shape: {line}"))?;
         rivals.entry(declaration).or_default().push(shape.parse()?);
     }
-    let parse = |(declaration, shapes): (&str, _)| Ok((declaration.parse()?, shapes));
+    let parse = |(declaration, shapes): (&str, _)| Ok((timeable(declaration)?, shapes));
     rivals.into_iter().map(parse).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Memory for any declaration's arguments. Each launch takes the next part of a long pool, so that
+//! Memory for operands, scales and outputs. Each launch takes the next part of a long pool, so that
 //! none finds its inputs in L2.
 
 use std::collections::HashMap;
