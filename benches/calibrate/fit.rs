@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use gemm_dsl::CostModel;
+use rayon::prelude::*;
 
 use crate::races::{Lap, Measurements, Race};
 use crate::{MACHINE, Result, label, read};
@@ -81,7 +82,11 @@ fn run(text: &str, free: &[usize]) -> Result<()> {
 
 /// Scales one coefficient at a time, in ever smaller steps, for as long as that helps.
 fn fit(races: &[&Race], free: &[usize]) -> CostModel {
-    let total = |model: &CostModel| races.iter().map(|race| loss(race, model)).sum::<f64>();
+    let total = |model: &CostModel| {
+        // Summed in order, so that a fit repeats.
+        let losses: Vec<_> = races.par_iter().map(|race| loss(race, model)).collect();
+        losses.iter().sum::<f64>()
+    };
     let mut best = CostModel::H100;
     let mut least = total(&best);
     for step in [1.3, 1.1, 1.04, 1.015, 1.005] {
