@@ -16,6 +16,8 @@ const WORKSPACE_BYTES: usize = 2 << 30;
 const ROUNDS: usize = 5;
 /// A choice this much slower than its best rival, by estimate or in one launch, is left out.
 const HOPELESS: f64 = 1.4;
+/// What the host may add to the time of one launch. Without it, chance would leave short ones out.
+const JITTER_US: f64 = 30.0;
 
 /// One way to run a declaration at a shape. It prints as the start of its line for `fit`.
 #[derive(Clone, Copy)]
@@ -135,7 +137,7 @@ impl Track {
         for (&entrant, &us) in entrants.iter().zip(&first_us) {
             let rivals = (entrants.iter().zip(&first_us)).filter(|rival| entrant.rivals(rival.0));
             let best_us = rivals.map(|(_, &us)| us).fold(f64::INFINITY, f64::min);
-            if us < HOPELESS * best_us {
+            if us < HOPELESS * best_us + JITTER_US {
                 let launches = (self.graph_us / best_us).ceil().max(3.0);
                 graphs.push(self.capture(entrant, launches as usize)?);
                 hopeful.push((entrant, launches));
