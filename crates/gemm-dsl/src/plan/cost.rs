@@ -1,12 +1,14 @@
 //! The cost model: how long a launch takes, from its waves, its bytes and its reduction.
 
 use super::{Chunk, CostModel, Cut, Engine, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps};
-use crate::hardware::{Machine, PIECE_SIDE};
+use crate::hardware::{Machine, PIECE_SIDE, TMA_ALIGNMENT};
 use crate::{DType, Shape, Side};
 
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides
 /// only how many splits an `atomic` with no count gets.
 const ATOMIC_SLOWDOWN: f64 = 4.0;
+/// A K block that takes no more of each line of `b` reads memory in short runs.
+const SHORT_LINE_BYTES: u32 = 128;
 
 impl CostModel {
     pub(super) fn time(
@@ -23,7 +25,8 @@ impl CostModel {
         let (between_items, last_item) = self.finish(plan, shape, partition);
         let changeovers = (load.items - 1.0) * between_items;
 
-        let block = self.block_time(plan, partition.cut, &load);
+        let block =
+            self.block_time(plan, partition.cut, &load) + self.drift(plan, partition, &load);
         let arithmetic = load.blocks * block.max(self.block_interval(plan, partition));
         let from_l2 = self.intake(plan, shape, partition, &load)
             + batches * self.l2(plan, shape, partition) / f64::from(machine.sms);
@@ -34,25 +37,48 @@ impl CostModel {
             true => self.portable_overlap,
             false => self.arithmetic_overlap,
         };
+        let out_bytes = u64::from(shape.n) * u64::from(plan.precision.out.bytes());
+        let is_unaligned = has_wgmmas(plan) && !out_bytes.is_multiple_of(TMA_ALIGNMENT.into());
         let main = overlapped(arithmetic + changeovers, feed, overlap)
-            * (1.0 + only_if(plan.scheme == Scheme::StreamK, self.stream_slowness));
+            * (1.0 + only_if(plan.scheme == Scheme::StreamK, self.stream_slowness))
+            * (1.0 + only_if(is_unaligned, self.unaligned_slowness));
 
-        self.launch
-            + only_if(plan.flex.is_some(), self.flexible_launch)
-            + self.cluster_launch * f64::from(partition.cluster_size - 1)
+        self.start(plan, shape, partition, &load)
             + self.conversions(plan, shape, batches)
             + main
             + last_item
             + self.reduce(plan, partition)
     }
 
+    /// From the end of the launch before until the stages flow.
+    fn start(&self, plan: &TiledPlan, shape: Shape, partition: &Partition, load: &Load) -> f64 {
+        let time = self.launch
+            + only_if(plan.flex.is_some(), self.flexible_launch)
+            + self.cluster_launch * f64::from(partition.cluster_size - 1);
+        if !has_wgmmas(plan) {
+            return time;
+        }
+        let is_scattered = load.items == 1.0 && plan.line_bytes()[1] <= SHORT_LINE_BYTES;
+        let shares_b = partition.cut.cluster_m > 1;
+        let rows = f64::from(partition.tiles_m) * f64::from(partition.cut.cluster_tile()[0]);
+        let empty_share = 1.0 - f64::from(shape.m) / rows.max(1.0);
+        time + only_if(is_scattered, self.short_line_start * load.busy)
+            - only_if(load.busy <= 0.5, self.early_start)
+            - only_if(shares_b, self.empty_rows_gain * empty_share)
+    }
+
+    /// What a K block adds where several rows of tiles read `b` over several waves.
+    fn drift(&self, plan: &TiledPlan, partition: &Partition, load: &Load) -> f64 {
+        let doublings = f64::from(partition.tiles_m.max(1)).log2() * load.items.log2();
+        only_if(has_wgmmas(plan), self.drift * doublings)
+    }
+
     /// The least time from one K block to the next: all stages but one are being filled.
     fn block_interval(&self, plan: &TiledPlan, partition: &Partition) -> f64 {
-        let stages = plan.stages_of(partition);
-        only_if(
-            !plan.arch.is_portable(),
-            self.refill / f64::from(stages - 1),
-        )
+        let is_slower = has_wgmmas(plan) && is_ragged(plan, partition.cut);
+        let refill = self.refill * (1.0 + only_if(is_slower, self.ragged_refill));
+        let filling = f64::from(plan.stages_of(partition) - 1);
+        only_if(!plan.arch.is_portable(), refill / filling)
     }
 
     /// The time for an SM to multiply one K block that it has.
@@ -164,8 +190,6 @@ impl CostModel {
         let sums = f64::from(partition.cut.rows.min(shape.m) * partition.cut.columns);
         let sums_bytes = sums * f64::from(plan.output.sum.bytes());
         let to_slot = sums_bytes / self.slot_rate;
-        let width = partition.cut.extent(plan.column_side());
-        let is_ragged = !(width * plan.precision.out.bytes()).is_multiple_of(Chunk::FULL_ROW_BYTES);
         let stored = sums
             * f64::from(plan.precision.out.bytes())
             * if plan.is_swapped {
@@ -173,7 +197,7 @@ impl CostModel {
             } else {
                 1.0
             }
-            * (1.0 + only_if(is_ragged, self.ragged_weight));
+            * (1.0 + only_if(is_ragged(plan, partition.cut), self.ragged_weight));
         let next_tile = self.next_item + stored / self.early_store_rate;
         match plan.scheme {
             Scheme::Whole => (next_tile, stored / self.store_rate),
@@ -237,7 +261,9 @@ impl CostModel {
                     partition.tiles_n,
                     shape.n,
                 );
-        load.blocks * bytes / self.sm_intake
+        let scatter = f64::from(partition.splits).log2() * f64::from(columns);
+        let pace = 1.0 + only_if(has_wgmmas(plan), self.split_slowness * scatter);
+        load.blocks * bytes * pace / self.sm_intake
     }
 
     /// The time for L2 to serve every request, at one SM's share of its rate.
@@ -293,6 +319,17 @@ impl CostModel {
 fn row_bytes(plan: &TiledPlan, shape: Shape) -> [f64; 2] {
     plan.line_bytes()
         .map(|bytes| f64::from(bytes) / f64::from(plan.tile.k) * f64::from(shape.k))
+}
+
+/// Some terms have been fitted only to such kernels.
+fn has_wgmmas(plan: &TiledPlan) -> bool {
+    plan.arithmetic.engine == Engine::Wgmma
+}
+
+/// Whether the tile ends amid a chunk.
+fn is_ragged(plan: &TiledPlan, cut: Cut) -> bool {
+    let bytes = cut.extent(plan.column_side()) * plan.precision.out.bytes();
+    !bytes.is_multiple_of(Chunk::FULL_ROW_BYTES)
 }
 
 fn only_if(condition: bool, term: f64) -> f64 {
