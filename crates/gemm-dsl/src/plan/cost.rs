@@ -7,6 +7,9 @@ use crate::{DType, Shape, Side};
 /// The scalar additions of `atomic` move bytes this many times slower than stores do. This decides
 /// only how many splits an `atomic` with no count gets.
 const ATOMIC_SLOWDOWN: f64 = 4.0;
+/// At the power limit, loads that could have been multicast cost clock speed. `calibrate`'s races are too
+/// short to show that, so this is not fitted: it decides what they leave as a toss-up.
+const UNSHARED_SLOWNESS: f64 = 0.01;
 /// A K block that takes no more of each line of `b` reads memory in short runs.
 const SHORT_LINE_BYTES: u32 = 128;
 
@@ -41,7 +44,8 @@ impl CostModel {
         let is_unaligned = has_wgmmas(plan) && !out_bytes.is_multiple_of(TMA_ALIGNMENT.into());
         let main = overlapped(arithmetic + changeovers, feed, overlap)
             * (1.0 + only_if(plan.scheme == Scheme::StreamK, self.stream_slowness))
-            * (1.0 + only_if(is_unaligned, self.unaligned_slowness));
+            * (1.0 + only_if(is_unaligned, self.unaligned_slowness))
+            * (1.0 + only_if(wastes_power(plan, partition, &load), UNSHARED_SLOWNESS));
 
         self.start(plan, shape, partition, &load)
             + self.conversions(plan, shape, batches)
@@ -324,6 +328,12 @@ fn row_bytes(plan: &TiledPlan, shape: Shape) -> [f64; 2] {
 /// Some terms have been fitted only to such kernels.
 fn has_wgmmas(plan: &TiledPlan) -> bool {
     plan.arithmetic.engine == Engine::Wgmma
+}
+
+/// Whether CTAs load the same `b` wave after wave, each for itself.
+fn wastes_power(plan: &TiledPlan, partition: &Partition, load: &Load) -> bool {
+    let is_unshared = partition.cut.sharing_ctas() == 1;
+    has_wgmmas(plan) && is_unshared && partition.tiles_m > 1 && load.items > 1.0
 }
 
 /// Whether the tile ends amid a chunk.
