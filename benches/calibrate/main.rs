@@ -34,6 +34,11 @@ fn label(plan: &Plan, size: Size, choice: Choice) -> String {
     format!("{kernel} {tile} {cluster} {}", choice.splits())
 }
 
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
+}
+
 fn read(path: &Path) -> Result<String> {
     let failed = |error| format!("cannot read {}: {error}", path.display());
     Ok(fs::read_to_string(path).map_err(failed)?)

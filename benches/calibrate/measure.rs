@@ -25,7 +25,7 @@ pub struct Measure {
     /// What to time [default: bf16, on a spread of shapes]
     #[arg(value_name = "DECLARATION | MxNxK")]
     words: Vec<String>,
-    /// Further declarations, each timed at one shape alone: lines of a declaration, a tab and a shape
+    /// Further declarations, each timed only at its own shapes: lines of a declaration, a tab and a shape
     #[arg(long, value_name = "FILE")]
     rivals: Option<PathBuf>,
     /// The batches or experts of declarations that have them. Groups are uneven, and share out M

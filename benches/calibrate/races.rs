@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gemm_dsl::{Builds, Choice, CostModel, Plan, Size, Spec};
 
-use crate::{MACHINE, Result, label};
+use crate::{MACHINE, Result, label, median};
 
 /// Every time of every choice: by declaration, by size, and by label.
 pub struct Measurements<'a>(BTreeMap<&'a str, (Builds, BTreeMap<&'a str, Times<'a>>)>);
@@ -119,9 +119,4 @@ impl<'a> Race<'a> {
         laps.min_by(|x, y| time(x).total_cmp(&time(y)))
             .expect("a race has entrants")
     }
-}
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
 }

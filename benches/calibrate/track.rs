@@ -10,7 +10,7 @@ use gemm_dsl::{Batch, Choice, CostModel, Shape, Size};
 use gemm_runtime::{Buffer, Device, Kernel, Spec, cudarc};
 
 use crate::pool::Pools;
-use crate::{MACHINE, Result, label};
+use crate::{MACHINE, Result, label, median};
 
 const WORKSPACE_BYTES: usize = 2 << 30;
 const ROUNDS: usize = 5;
@@ -165,8 +165,6 @@ impl Track {
         for (turn, pair) in marks.windows(2).enumerate() {
             times[turn % graphs.len()].push(f64::from(pair[0].elapsed_ms(&pair[1])?) * 1e3);
         }
-        let median =
-            |mut times: Vec<f64>| *times.select_nth_unstable_by(rounds / 2, f64::total_cmp).1;
         Ok(times.into_iter().map(median).collect())
     }
 
