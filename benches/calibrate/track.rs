@@ -150,7 +150,8 @@ impl Track {
             .collect())
     }
 
-    /// Each graph's median time in microseconds, with the graphs taking turns.
+    /// Each graph's time in microseconds, with the graphs taking turns. The clock may drop in any round,
+    /// so a time is the graph's median share of a round, times the median round.
     fn time(&self, graphs: &[CudaGraph], rounds: usize) -> Result<Vec<f64>> {
         let now = || {
             self.stream
@@ -161,11 +162,19 @@ impl Track {
             graph.launch()?;
             marks.push(now()?);
         }
-        let mut times = vec![Vec::new(); graphs.len()];
-        for (turn, pair) in marks.windows(2).enumerate() {
-            times[turn % graphs.len()].push(f64::from(pair[0].elapsed_ms(&pair[1])?) * 1e3);
+        let elapsed = |from: usize, turns: usize| -> Result<f64> {
+            Ok(f64::from(marks[from].elapsed_ms(&marks[from + turns])?) * 1e3)
+        };
+        let (mut shares, mut totals) = (vec![Vec::new(); graphs.len()], Vec::new());
+        for first in (0..rounds).map(|round| round * graphs.len()) {
+            let total = elapsed(first, graphs.len())?;
+            for (turn, shares) in (first..).zip(&mut shares) {
+                shares.push(elapsed(turn, 1)? / total);
+            }
+            totals.push(total);
         }
-        Ok(times.into_iter().map(median).collect())
+        let round = median(totals);
+        Ok(shares.into_iter().map(|it| median(it) * round).collect())
     }
 
     fn capture(&mut self, entrant: Entrant, launches: usize) -> Result<CudaGraph> {
