@@ -5,7 +5,7 @@
 mod assembler;
 mod support;
 
-use assembler::complaints;
+use assembler::{assemble, complaints};
 use gemm_dsl::Module;
 use gemm_runtime::Spec;
 use rayon::prelude::*;
@@ -90,6 +90,28 @@ fn serialised_wgmmas_and_spills_would_be_noticed() {
     let said = |from, to| complaints(module.arch(), &module.ptx().replace(from, to)).concat();
     assert!(said("wgmma.fence.sync.aligned;", "").contains("C75"));
     assert!(said("inc.sync.aligned.u32 240", "inc.sync.aligned.u32 176").contains("bytes spill"));
+}
+
+/// The fence that says what we mean needs PTX 8.6, and so a newer driver than anything else does.
+#[test]
+fn the_fence_before_peers_read_sums_is_a_release_of_shared_memory_to_the_cluster() {
+    const ARRIVE: &str = "\n    barrier.cluster.arrive";
+    for declaration in [
+        "tile: 16x64x64",
+        "tile: 128x128x64",
+        "tile: 64x64x64, cluster: 2x1",
+    ] {
+        let text = format!("precision: bf16, {declaration}, reduction: cluster(2)");
+        let module = &text.parse::<Spec>().unwrap().modules().unwrap()[0];
+        let ours = module.ptx().replace(".version 8.0", ".version 8.6");
+        let meant = ours.replace(
+            &format!("fence.proxy.async.shared::cta;{ARRIVE}"),
+            &format!("fence.release.sync_restrict::shared::cta.cluster;{ARRIVE}"),
+        );
+        assert!(ours != meant, "{text} has no such fence");
+        let [ours, meant] = [ours, meant].map(|ptx| assemble(module.arch(), &ptx).unwrap());
+        assert!(ours == meant, "the machine code of {text} differs");
+    }
 }
 
 #[test]

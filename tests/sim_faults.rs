@@ -196,9 +196,11 @@ fn the_unbroken_kernels_pass() {
 
 #[test]
 fn a_store_without_its_bounds_check() {
-    // Until its first tile is summed, a warp aims past the output, and the check skips the store.
-    // TMA would clip that store anyway, but it cannot clip one that starts before the output.
-    let aimed_before = kernel().replace("%tile_row, 0x7fffffff", "%tile_row, -16");
+    // A warp that aims past the output skips the store. TMA would clip that store anyway, but it cannot
+    // clip one that starts before the output. Here a first tile, too, stores the chunks of one before it.
+    let aimed_before = kernel()
+        .replace("%tile_row, 0x7fffffff", "%tile_row, -16")
+        .replace("mov.b32 %next_chunk, ", "mov.b32 %next_chunk, 0; // ");
     aimed_before.run(0).unwrap();
     aimed_before
         .remove("bra.uni $stored")

@@ -20,6 +20,13 @@ struct Launch {
     width: u32,
 }
 
+impl Launch {
+    /// Whatever the output's type, its last TMA store is then narrower than the others.
+    fn ends_amid_a_chunk(&self) -> bool {
+        !self.width.is_multiple_of(32)
+    }
+}
+
 /// Checks a launch for each value that `kind` gives any, and counts them. Each has tiles that end inside
 /// the output and at its edge, and more K blocks than stages.
 fn verify_each<Kind: Hash + Eq>(
@@ -91,10 +98,8 @@ fn hopper_widths_suit_every_type_layout_and_epilogue() {
         format!("bf16, epilogue: {GATED}"),
     ];
     declarations.par_iter().for_each(|declaration| {
-        assert!(
-            verify_each(declaration, |case| case, |_| ()) >= 3,
-            "{declaration}"
-        );
+        let count = verify_each(declaration, |case| case, Launch::ends_amid_a_chunk);
+        assert!(count >= 5, "{declaration}");
     });
     let awkward = |case: Case| {
         case.batches(2).out(Placement {
@@ -102,7 +107,7 @@ fn hopper_widths_suit_every_type_layout_and_epilogue() {
             padding: 3,
         })
     };
-    assert!(verify_each("bf16, batch: strided", awkward, |_| ()) >= 3);
+    assert!(verify_each("bf16, batch: strided", awkward, Launch::ends_amid_a_chunk) >= 5);
 }
 
 #[test]

@@ -167,18 +167,24 @@ impl<'a> Consumer<'a> {
             let blocks = ptx.select(has_chunk, few, Shape::MAX_DIMENSION);
             self.summation.add_blocks(ptx, run, Some(blocks));
             ptx.comment("Store one of those chunks.");
-            for (index, chunk) in (0..).zip(&output.deferred) {
-                let is_due = ptx.test(turn, Cmp::Eq, index);
-                ptx.if_then("other_chunk", Branch::Uniform, is_due, || {
-                    output.store(ptx, chunk)
-                });
-            }
+            ptx.if_then("no_chunk", Branch::Uniform, has_chunk, || {
+                for (index, chunk) in (0..).zip(&output.deferred) {
+                    let is_due = ptx.test(turn, Cmp::Eq, index);
+                    ptx.if_then("other_chunk", Branch::Uniform, is_due, || {
+                        output.store(ptx, chunk)
+                    });
+                }
+            });
         };
-        if chunks > 0 {
-            let turns = 0..chunks + u32::from(to_the_end);
-            ptx.for_each("next_chunk", turns, 1, take_turn);
-        } else if to_the_end {
-            self.add_the_rest(ptx, run);
+        match (chunks, to_the_end) {
+            (0, false) => {}
+            (0, true) => self.add_the_rest(ptx, run),
+            (_, false) => ptx.for_each("next_chunk", 0..chunks, 1, take_turn),
+            (_, true) => {
+                // Nothing is held before the first tile, and each turn's branches would hold a small one up.
+                let first = ptx.select(run.work.is_first(ptx), chunks, 0);
+                ptx.for_each_from("next_chunk", first, chunks + 1, 1, take_turn);
+            }
         }
     }
 

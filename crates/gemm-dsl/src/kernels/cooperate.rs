@@ -2,7 +2,7 @@
 //! of the output, so that whoever adds them need not know how the warps held them.
 
 use super::accumulate::Accumulators;
-use super::combine::{Pieces, add_pieces};
+use super::combine::{Pieces, Unit, add_pieces};
 use super::finish::{Finisher, Spot};
 use super::param;
 use super::place::{Origin, Place};
@@ -85,16 +85,14 @@ impl<S: Number> Partial<'_, S> {
         ptx.if_else(
             "alone",
             is_split,
-            || ptx.sync_cluster(),
+            || ptx.share_with_cluster(),
             || sync_consumers(ptx, plan),
         );
 
         ptx.comment("Add this CTA's share of the tile from every split, and store it.");
         self.add_share(ptx, self.place.origin, Some(splits));
         ptx.comment("Stay until no peer reads this CTA's sums.");
-        ptx.if_then("unread", Branch::Uniform, is_split, || {
-            ptx.sync_cluster_relaxed()
-        });
+        ptx.if_then("unread", Branch::Uniform, is_split, || ptx.sync_cluster());
     }
 
     /// The same with no cluster, a round of rows at a time.
@@ -167,10 +165,7 @@ impl<S: Number> Partial<'_, S> {
         );
         let units = ptx.mul(rows, row_units);
         let first = splits.map_or(self.thread.index, |_| {
-            let split = plan
-                .sharing()
-                .quotient(ptx, ptx.special(Special::RankInCluster));
-            ptx.mad(split, threads, self.thread.index)
+            ptx.mad(self.split(ptx), threads, self.thread.index)
         });
         let next = ptx.variable("unit", first);
         let remains = || ptx.test(next, Cmp::Lt, units);
@@ -204,22 +199,74 @@ impl<S: Number> Partial<'_, S> {
             let wanted: Vec<_> = spots.iter().map(|spot| spot.is_wanted).collect();
             let finisher = Finisher::new(ptx, &plan.output, owner, spots);
             let totals = match &pieces {
-                Some(pieces) => add_pieces(ptx, &wanted, pieces, |index, piece| {
-                    // A piece that does not exist is not loaded, but its address must still be legal.
-                    let piece = ptx.min(piece, ptx.sub(pieces.end, 1));
-                    let peer =
-                        ptx.mad(piece, plan.sharing().value(ptx), self.schedule.rank.sharing);
-                    Peer(ptx.map_to_peer(addresses[index], peer), 0)
-                }),
-                None => {
-                    let load = |(&is_wanted, &address)| {
-                        ptx.load_if(is_wanted, Shared(address, 0), S::from(0.0))
-                    };
-                    wanted.iter().zip(&addresses).map(load).collect()
-                }
+                Some(pieces) => self.totals(ptx, &wanted, &addresses, pieces),
+                None => own_units(ptx, &wanted, &addresses),
             };
             finisher.store(ptx, &totals);
         });
         ptx.sync_warp();
     }
+
+    /// Which part of K this CTA has summed.
+    fn split(&self, ptx: &Ptx) -> Reg<u32> {
+        let sharing = self.schedule.plan.sharing();
+        sharing.quotient(ptx, ptx.special(Special::RankInCluster))
+    }
+
+    /// The wanted units at these addresses, summed over the CTAs that split K.
+    fn totals(
+        &self,
+        ptx: &Ptx,
+        wanted: &[Reg<bool>],
+        addresses: &[Reg<u32>],
+        pieces: &Pieces,
+    ) -> Vec<Unit<S>> {
+        let Schedule { plan, rank, .. } = self.schedule;
+        let in_piece = |address, piece| {
+            // A piece that does not exist is not loaded, but its address must still be legal.
+            let piece = ptx.min(piece, ptx.sub(pieces.end, 1));
+            let peer = ptx.mad(piece, plan.sharing().value(ptx), rank.sharing);
+            Peer(ptx.map_to_peer(address, peer), 0)
+        };
+        // Two sums add up the same in either order, so a CTA need not know which of them is its own.
+        let of_two = || {
+            let (other, has_other) = (
+                ptx.xor(self.split(ptx), 1),
+                ptx.test(pieces.end, Cmp::Eq, 2),
+            );
+            let load = |(&is_wanted, &address)| -> Unit<S> {
+                ptx.load_if(
+                    ptx.and(is_wanted, has_other),
+                    in_piece(address, other),
+                    S::from(-0.0),
+                )
+            };
+            let theirs = Vec::from_iter(wanted.iter().zip(addresses).map(load));
+            let units = own_units(ptx, wanted, addresses);
+            for (&sum, &their) in units.as_flattened().iter().zip(theirs.as_flattened()) {
+                ptx.increase(sum, their);
+            }
+            units
+        };
+        let of_many = || {
+            add_pieces(ptx, wanted, pieces, |index, piece| {
+                in_piece(addresses[index], piece)
+            })
+        };
+        let unit = |_| std::array::from_fn(|_| ptx.copy(S::from(0.0)));
+        let totals: Vec<Unit<S>> = wanted.iter().map(unit).collect();
+        let set = |units: Vec<Unit<S>>| {
+            for (&total, &sum) in totals.as_flattened().iter().zip(units.as_flattened()) {
+                ptx.set(total, sum);
+            }
+        };
+        let are_few = ptx.test(pieces.end, Cmp::Lt, 3);
+        ptx.if_else("many_splits", are_few, || set(of_two()), || set(of_many()));
+        totals
+    }
+}
+
+fn own_units<S: Number>(ptx: &Ptx, wanted: &[Reg<bool>], addresses: &[Reg<u32>]) -> Vec<Unit<S>> {
+    let load = |(&is_wanted, &address)| ptx.load_if(is_wanted, Shared(address, 0), S::from(0.0));
+    wanted.iter().zip(addresses).map(load).collect()
 }

@@ -163,7 +163,14 @@ impl<'a> Loader<'a> {
 
 impl Strip<'_> {
     /// Loads this CTA's part of one K block.
-    pub fn load(&self, ptx: &Ptx, vacancy: &Vacancy, block: Reg<u32>, policy: Option<Reg<u64>>) {
+    pub fn load(
+        &self,
+        ptx: &Ptx,
+        vacancy: &Vacancy,
+        block: Reg<u32>,
+        is_shared: bool,
+        policy: Option<Reg<u64>>,
+    ) {
         let Loader {
             plan,
             side,
@@ -173,20 +180,18 @@ impl Strip<'_> {
             ..
         } = *self.loader;
         let first = ptx.mad(vacancy.stage, plan.stage_stride().value(ptx), destination);
-        plan.sharers(side).branch(ptx, |is_shared| {
-            self.for_each_box(ptx, block, |panel, from| {
-                let to = match plan.panel_stride(side) {
-                    Amount::Fixed(bytes) => Shared(first, tile.offset + panel * bytes),
-                    bytes => Shared(ptx.mad(bytes.register(ptx), panel, first), tile.offset),
-                };
-                ptx.tensor_load(
-                    to,
-                    from,
-                    vacancy.barrier,
-                    multicast.filter(|_| is_shared),
-                    policy,
-                );
-            });
+        self.for_each_box(ptx, block, |panel, from| {
+            let to = match plan.panel_stride(side) {
+                Amount::Fixed(bytes) => Shared(first, tile.offset + panel * bytes),
+                bytes => Shared(ptx.mad(bytes.register(ptx), panel, first), tile.offset),
+            };
+            ptx.tensor_load(
+                to,
+                from,
+                vacancy.barrier,
+                multicast.filter(|_| is_shared),
+                policy,
+            );
         });
     }
 

@@ -9,6 +9,7 @@ mod consume;
 mod cooperate;
 mod copy;
 mod decode;
+mod divide;
 mod double;
 mod evaluate;
 mod expand;
@@ -43,6 +44,7 @@ mod warp_mma;
 mod warp_sum;
 mod words;
 
+use self::divide::divide;
 use crate::plan::{CopyPlan, Param};
 use crate::ptx::{self, Ptx, Reg, Violation};
 use crate::{Arch, Batch, Builds, DType, KernelPlan, Plan};
@@ -117,10 +119,4 @@ impl Plan {
 
 fn param(ptx: &Ptx, param: Param) -> Reg<u32> {
     ptx.param(param.name())
-}
-
-/// The quotient and the remainder.
-fn divide(ptx: &Ptx, value: Reg<u32>, divisor: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
-    let quotient = ptx.div(value, divisor);
-    (quotient, ptx.sub(value, ptx.mul(quotient, divisor)))
 }

@@ -1,6 +1,7 @@
 //! Where a tile lies: its batch or expert, its row and its column.
 
 use super::address::{in_batch, line_address};
+use super::divide::Divisor;
 use super::groups::Groups;
 use super::{divide, param};
 use crate::plan::{OutputPlan, Param};
@@ -151,7 +152,8 @@ impl Tiling {
         let (tile, top) = match self.batch {
             Batch::Single => (tile, None),
             Batch::Strided => {
-                let (batch, tile) = divide(ptx, tile, tiles_a_batch(ptx));
+                let tiles = self.divisor(ptx, tiles_a_batch(ptx), Param::OverBatchTiles);
+                let (batch, tile) = divide(ptx, tile, tiles);
                 owner.batch = Some(batch);
                 (tile, None)
             }
@@ -170,7 +172,7 @@ impl Tiling {
                 )
             }
         };
-        let Origin { row, column } = scale(raster(ptx, tile, tiles_m));
+        let Origin { row, column } = scale(self.raster(ptx, tile, tiles_m));
         let row = top.map_or(row, |top| ptx.add(row, top));
         Place {
             origin: Origin { row, column },
@@ -178,30 +180,46 @@ impl Tiling {
             tiles_m,
         }
     }
+
+    /// A tile's place, counted in tiles. They run across a band and then along it, so that a wave shares
+    /// rows and columns in L2. Every other band runs backwards, from the data that is still there.
+    fn raster(&self, ptx: &Ptx, tile: Reg<u32>, tiles_m: Reg<u32>) -> Origin {
+        let tiles_n = param(ptx, Param::TilesN);
+        let by_rows = ptx.test(param(ptx, Param::RunsAlongRows), Cmp::Ne, 0);
+        let (breadth, length) = (
+            ptx.select(by_rows, tiles_n, tiles_m),
+            ptx.select(by_rows, tiles_m, tiles_n),
+        );
+        let full_width = param(ptx, Param::Band);
+        let band_tiles = self.divisor(ptx, ptx.mul(full_width, length), Param::OverBandTiles);
+        let (band, within) = divide(ptx, tile, band_tiles);
+        let edge = ptx.mul(band, full_width);
+        let left = ptx.sub(breadth, edge);
+        let width = Divisor::select(
+            ptx,
+            ptx.test(left, Cmp::Lt, full_width),
+            self.divisor(ptx, left, Param::OverLastBand),
+            self.divisor(ptx, full_width, Param::OverBand),
+        );
+        let (along, across) = divide(ptx, within, width);
+        let forwards = ptx.test(ptx.and(band, 1), Cmp::Eq, 0);
+        let along = ptx.select(forwards, along, ptx.sub(ptx.sub(length, 1), along));
+        let across = ptx.add(edge, across);
+        Origin {
+            row: ptx.select(by_rows, along, across),
+            column: ptx.select(by_rows, across, along),
+        }
+    }
+
+    /// The host does not know a group's tiles, so it has no reciprocals for them.
+    fn divisor(&self, ptx: &Ptx, tiles: Reg<u32>, reciprocal: Param) -> Divisor {
+        match self.batch {
+            Batch::Grouped => tiles.into(),
+            _ => Divisor::with_reciprocal(ptx, tiles, reciprocal),
+        }
+    }
 }
 
 fn tiles_a_batch(ptx: &Ptx) -> Reg<u32> {
     ptx.mul(param(ptx, Param::TilesM), param(ptx, Param::TilesN))
-}
-
-/// A tile's place, counted in tiles. They run across a band and then along it, so that a wave shares
-/// rows and columns in L2. Every other band runs backwards, from the data that is still there.
-fn raster(ptx: &Ptx, tile: Reg<u32>, tiles_m: Reg<u32>) -> Origin {
-    let tiles_n = param(ptx, Param::TilesN);
-    let by_rows = ptx.test(param(ptx, Param::RunsAlongRows), Cmp::Ne, 0);
-    let (breadth, length) = (
-        ptx.select(by_rows, tiles_n, tiles_m),
-        ptx.select(by_rows, tiles_m, tiles_n),
-    );
-    let full_width = param(ptx, Param::Band);
-    let (band, within) = divide(ptx, tile, ptx.mul(full_width, length));
-    let edge = ptx.mul(band, full_width);
-    let (along, across) = divide(ptx, within, ptx.min(ptx.sub(breadth, edge), full_width));
-    let forwards = ptx.test(ptx.and(band, 1), Cmp::Eq, 0);
-    let along = ptx.select(forwards, along, ptx.sub(ptx.sub(length, 1), along));
-    let across = ptx.add(edge, across);
-    Origin {
-        row: ptx.select(by_rows, along, across),
-        column: ptx.select(by_rows, across, along),
-    }
 }

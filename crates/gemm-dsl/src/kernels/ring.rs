@@ -61,7 +61,7 @@ impl Ring {
             ptx.barrier_init_fence();
         });
         self.sharers.branch(ptx, |are_several| match are_several {
-            true => ptx.sync_cluster_relaxed(),
+            true => ptx.sync_cluster(),
             false => ptx.sync_threads(0, threads),
         });
     }
@@ -133,6 +133,13 @@ impl Producer {
             barrier,
         });
         self.0.advance(ptx);
+    }
+
+    /// Follows a `fill`. The variable becomes 0 once every stage has had one.
+    pub fn pause_in_first_round(&self, ptx: &Ptx, nanoseconds: Reg<u32>) {
+        // The parity is 1 until then.
+        ptx.set(nanoseconds, ptx.mul(nanoseconds, self.0.parity));
+        ptx.when(ptx.test(nanoseconds, Cmp::Ne, 0), || ptx.sleep(nanoseconds));
     }
 
     /// Keeps the CTA alive until no peer can signal it any more.

@@ -1,5 +1,6 @@
 //! Which tiles and K blocks a CTA takes, and in what order. `Partition` defines the terms.
 
+use super::divide::Divisor;
 use super::groups::Groups;
 use super::place::{Origin, Place, Tiling};
 use super::thread::{Rank, Thread};
@@ -156,17 +157,23 @@ impl<'a> Schedule<'a> {
 
 /// A tile and its K blocks. The first splits take one block more, where they cannot be equal.
 fn even_split(ptx: &Ptx, schedule: Schedule, item: Reg<u32>) -> [Reg<u32>; 3] {
-    let splits = param(ptx, Param::Splits);
+    let splits = Divisor::splits(ptx);
     // Neighbours should want the same operands, unless a cluster needs its splits side by side.
     let (tile, split) = if schedule.plan.scheme == Scheme::Cluster {
         divide(ptx, item, splits)
     } else {
-        let (split, tile) = divide(ptx, item, schedule.tiling.tile_count(ptx));
+        let (split, tile) = split_and_tile(ptx, schedule.tiling, item);
         (tile, split)
     };
     let (each, extra) = divide(ptx, param(ptx, Param::Blocks), splits);
     let start = |split| ptx.mad(split, each, ptx.min(split, extra));
     [tile, start(split), start(ptx.add(split, 1))]
+}
+
+/// Those of an item of an even split through the workspace.
+fn split_and_tile(ptx: &Ptx, tiling: Tiling, item: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
+    let tiles = Divisor::with_reciprocal(ptx, tiling.tile_count(ptx), Param::OverTiles);
+    divide(ptx, item, tiles)
 }
 
 /// Which span a stream-K item belongs to, whether it is the span's second piece, and whether it is
@@ -222,6 +229,16 @@ impl Work<'_> {
         }
     }
 
+    /// Whether it is the first item of its CTA.
+    pub fn is_first(&self, ptx: &Ptx) -> Reg<bool> {
+        let clusters = self
+            .schedule
+            .plan
+            .sharing()
+            .quotient(ptx, ptx.special(Special::CtaCount));
+        ptx.test(self.item, Cmp::Lt, clusters)
+    }
+
     /// How many K blocks come before the last `count`.
     pub fn blocks_before_last(&self, ptx: &Ptx, count: Reg<u32>) -> Reg<u32> {
         ptx.sub(ptx.max(ptx.sub(self.end, self.block), count), count)
@@ -238,7 +255,7 @@ impl Work<'_> {
             _ => ptx.mad(
                 self.tile,
                 param(ptx, Param::Splits),
-                ptx.div(self.item, self.schedule.tiling.tile_count(ptx)),
+                split_and_tile(ptx, self.schedule.tiling, self.item).0,
             ),
         }
     }

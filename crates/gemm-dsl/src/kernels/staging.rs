@@ -4,13 +4,15 @@ use super::address::advanced;
 use super::words::element;
 use crate::hardware::{TMA_ALIGNMENT, WARP_THREADS};
 use crate::plan::{Chunk, Param};
-use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared};
+use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared, Value};
 
 #[derive(Clone, Copy)]
 pub struct Staged {
     pub chunk: Chunk,
     pub buffer: Reg<u32>,
     pub lane: Reg<u32>,
+    /// The bytes of each row, if a launch may have fewer than the chunk.
+    pub row_bytes: Option<Reg<u32>>,
 }
 
 /// The rows and columns of a chunk that the output has, and the address of the first element.
@@ -99,11 +101,11 @@ impl Staged {
         };
         let first = self.address(ptx, row, ptx.mul(unit, TMA_ALIGNMENT));
         for (step, fragments) in (0..).zip(pairs.chunks(4)) {
-            let to = match is_transposed {
-                false => self.along_row(ptx, first, step * 32),
-                true => Shared(first, step * 16 * self.chunk.row_bytes()),
-            };
-            ptx.store_matrices(to, fragments, is_transposed);
+            let store = |to| ptx.store_matrices(to, fragments, is_transposed);
+            match is_transposed {
+                false => self.along_row(ptx, first, step * 32, store),
+                true => store(Shared(first, step * 16 * self.chunk.row_bytes())),
+            }
         }
     }
 
@@ -116,14 +118,10 @@ impl Staged {
             ptx.mul(ptx.and(self.lane, 3), 2 * size),
         );
         for (step, four) in (0..).zip(words.chunks(size as usize)) {
-            let Shared(base, offset) = self.along_row(ptx, first, step * 8 * size);
-            for half in 0..2 {
-                let to = Shared(base, offset + half as u32 * 8 * self.chunk.row_bytes());
-                match *four {
-                    [bytes] => ptx.store_bytes(to, ptx.shr(bytes, 16 * half as u32), 2),
-                    _ => ptx.store(to, &four[2 * half..][..2]),
-                }
-            }
+            self.in_two_rows(ptx, first, step * 8 * size, |half, to| match *four {
+                [bytes] => ptx.store_bytes(to, ptx.shr(bytes, 16 * half), 2),
+                _ => ptx.store(to, &four[2 * half as usize..][..2]),
+            });
         }
     }
 
@@ -136,11 +134,9 @@ impl Staged {
             ptx.mul(ptx.and(self.lane, 3), size),
         );
         for step in 0..self.chunk.columns / 4 {
-            let Shared(base, offset) = self.along_row(ptx, first, step * 4 * size);
-            for half in 0..2 {
-                let to = Shared(base, offset + half * 8 * self.chunk.row_bytes());
-                ptx.store_bytes(to, element(ptx, words, 2 * step + half, size), size);
-            }
+            self.in_two_rows(ptx, first, step * 4 * size, |half, to| {
+                ptx.store_bytes(to, element(ptx, words, 2 * step + half, size), size)
+            });
         }
     }
 
@@ -161,19 +157,56 @@ impl Staged {
 
     /// Where a byte of a row lies.
     fn address(&self, ptx: &Ptx, row: Reg<u32>, byte: Reg<u32>) -> Reg<u32> {
-        let byte = match self.chunk.swizzle_bytes() {
-            0 => byte,
-            _ => ptx.xor(byte, ptx.mul(ptx.and(row, 7), TMA_ALIGNMENT)),
+        let swizzled = || ptx.xor(byte, ptx.mul(ptx.and(row, 7), TMA_ALIGNMENT));
+        let byte = match self.is_swizzled(ptx) {
+            Value::Reg(is_swizzled) => ptx.select(is_swizzled, swizzled(), byte),
+            Value::Immediate(true) => swizzled(),
+            Value::Immediate(false) => byte,
         };
-        ptx.add(self.buffer, ptx.mad(row, self.chunk.row_bytes(), byte))
+        let pitch = self
+            .row_bytes
+            .map_or(self.chunk.row_bytes().into(), Value::Reg);
+        ptx.add(self.buffer, ptx.mad(row, pitch, byte))
     }
 
-    /// The address `bytes` further along the row than `first`, whose own place in the row has none
-    /// of their bits.
-    fn along_row(&self, ptx: &Ptx, first: Reg<u32>, bytes: u32) -> Shared {
-        match self.chunk.swizzle_bytes() > 0 && bytes > 0 {
-            true => Shared(ptx.xor(first, bytes), 0),
-            false => Shared(first, bytes),
+    /// Has `write` take the address `bytes` further along the row than `first`, if the row is so long.
+    /// The place of `first` in the row has none of their bits.
+    fn along_row(&self, ptx: &Ptx, first: Reg<u32>, bytes: u32, write: impl FnOnce(Shared)) {
+        if bytes == 0 {
+            return write(Shared(first, 0));
+        }
+        let to = match self.is_swizzled(ptx) {
+            Value::Reg(is_swizzled) => Shared(
+                ptx.select(is_swizzled, ptx.xor(first, bytes), ptx.add(first, bytes)),
+                0,
+            ),
+            Value::Immediate(true) => Shared(ptx.xor(first, bytes), 0),
+            Value::Immediate(false) => Shared(first, bytes),
+        };
+        match self.row_bytes {
+            Some(length) => ptx.when(ptx.test(length, Cmp::Ge, bytes + 1), || write(to)),
+            None => write(to),
+        }
+    }
+
+    /// The same for that row and the one 8 below it, which `write` is told as 0 and 1.
+    fn in_two_rows(&self, ptx: &Ptx, first: Reg<u32>, bytes: u32, write: impl Fn(u32, Shared)) {
+        self.along_row(ptx, first, bytes, |upper @ Shared(base, offset)| {
+            write(0, upper);
+            write(
+                1,
+                match self.row_bytes {
+                    Some(pitch) => Shared(ptx.mad(pitch, 8, base), offset),
+                    None => Shared(base, offset + 8 * self.chunk.row_bytes()),
+                },
+            );
+        });
+    }
+
+    fn is_swizzled(&self, ptx: &Ptx) -> Value<bool> {
+        match (self.chunk.swizzle_bytes(), self.row_bytes) {
+            (span @ 1.., Some(bytes)) => ptx.test(bytes, Cmp::Eq, span).into(),
+            (span, _) => (span > 0).into(),
         }
     }
 }

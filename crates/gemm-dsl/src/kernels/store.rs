@@ -9,7 +9,7 @@ use super::thread::Thread;
 use super::words::round;
 use crate::Shape;
 use crate::plan::{Amount, Chunk, OutputPlan, Param, StorePlan, TiledPlan};
-use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox, Value};
+use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox, TensorMap, Value};
 
 /// A thread's part of a chunk, in the output's type.
 pub struct Rounded {
@@ -108,8 +108,8 @@ impl<'a> Output<'a> {
                 let staged = self.stage(ptx, is_issuer, &[*chunk], |_| words.clone())[0];
                 let part = || self.part(ptx, chunk);
                 let send = || self.send(ptx, is_issuer, &staged);
-                let by_tma = || match self.ends_in_tile(ptx, chunk) {
-                    Some(is_whole) => ptx.if_else("inner_edge", is_whole, send, || {
+                let by_tma = || match self.ends_in_group(ptx, chunk) {
+                    Some(is_whole) => ptx.if_else("group_edge", is_whole, send, || {
                         staged.copy_vectors_out(ptx, part())
                     }),
                     None => send(),
@@ -181,11 +181,8 @@ impl<'a> Output<'a> {
             self.meets_output(ptx, farthest(0)),
             self.meets_output(ptx, farthest(1)),
         );
-        // A tile's own edge is its group's last row, or the last column of a launch's wgmmas.
-        let across =
-            usize::from(!self.plan.is_transposed && matches!(self.width, Amount::Given(_)));
         let meet = self
-            .ends_in_tile(ptx, farthest(across))
+            .ends_in_group(ptx, farthest(0))
             .map_or(meet, |is_whole| ptx.and(meet, is_whole));
         ptx.if_else(
             "near_edge",
@@ -212,6 +209,7 @@ impl<'a> Output<'a> {
                 chunk,
                 buffer: self.next_buffer(ptx),
                 lane: self.lane,
+                row_bytes: self.row_bytes(ptx, &chunk),
             };
             staged.write(ptx, &words(index));
             staged
@@ -239,18 +237,24 @@ impl<'a> Output<'a> {
     }
 
     fn send(&self, ptx: &Ptx, is_issuer: Reg<bool>, Staged { chunk, buffer, .. }: &Staged) {
-        let map = if chunk.is_full() {
-            Param::MapOut
-        } else {
-            Param::MapOutTail
-        };
         let Origin { row, column } = self.corner(ptx, chunk);
         let place = TensorBox {
-            map: ptx.tensor_map(map.name()),
+            map: self.map(ptx, chunk),
             corner: [column, row],
             batch: self.place.owner.batch_of_rows(),
         };
         ptx.when(is_issuer, || ptx.tensor_store(place, Shared(*buffer, 0)));
+    }
+
+    /// The tensor map whose box is what the launch has of a chunk.
+    fn map(&self, ptx: &Ptx, chunk: &Chunk) -> TensorMap {
+        let tail = || ptx.tensor_map(Param::MapOutTail.name());
+        if !chunk.is_full() {
+            return tail();
+        }
+        let full = ptx.tensor_map(Param::MapOut.name());
+        self.has_columns(ptx, chunk.column + chunk.columns)
+            .map_or(full, |is_full| ptx.select_map(is_full, full, tail()))
     }
 
     fn corner(&self, ptx: &Ptx, chunk: &Chunk) -> Origin {
@@ -275,24 +279,36 @@ impl<'a> Output<'a> {
         (needed > self.least_width).then(|| ptx.test(self.width.register(ptx), Cmp::Ge, needed))
     }
 
-    /// TMA clips a store to the output, but knows nothing of groups, or of a narrower launch. No kernel has both.
-    fn ends_in_tile(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<bool>> {
+    /// How many columns they make of a chunk that they reach, unless those of every launch make all.
+    fn columns(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<u32>> {
+        let needed = (chunk.column + chunk.columns) * chunk.pairing;
+        (needed > self.least_width).then(|| {
+            let columns = ptx.div_by(self.width.register(ptx), chunk.pairing);
+            ptx.min(ptx.sub(columns, chunk.column), chunk.columns)
+        })
+    }
+
+    /// The bytes of each of its rows in the output, unless they are the same in every launch.
+    fn row_bytes(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<u32>> {
+        let columns = (!chunk.is_transposed).then(|| self.columns(ptx, chunk))??;
+        Some(ptx.mul(columns, chunk.element_bytes))
+    }
+
+    /// TMA clips a store to the output, but knows nothing of groups.
+    fn ends_in_group(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<bool>> {
         let bottom = || ptx.add(self.place.origin.row, chunk.corner()[0] + chunk.size()[0]);
         self.place
             .owner
             .end
             .map(|end| ptx.test(end, Cmp::Ge, bottom()))
-            .or_else(|| self.has_columns(ptx, chunk.column + chunk.columns))
     }
 
     /// What the output has of a chunk that meets it.
     fn part(&self, ptx: &Ptx, chunk: &Chunk) -> Part {
         let (Origin { row, column }, mut size) =
             (self.corner(ptx, chunk), chunk.size().map(Value::from));
-        if let Value::Reg(columns) = self.width.in_units(ptx, chunk.pairing) {
-            size[usize::from(!chunk.is_transposed)] = ptx
-                .min(ptx.sub(columns, chunk.column), chunk.columns)
-                .into();
+        if let Some(columns) = self.columns(ptx, chunk) {
+            size[usize::from(!chunk.is_transposed)] = columns.into();
         }
         let [height, width] = size;
         Part {

@@ -6,7 +6,7 @@ use super::multiply::Multiplier;
 use super::place::Place;
 use super::ring::Consumer;
 use super::schedule::Work;
-use crate::plan::{ScaleRole, TiledPlan};
+use crate::plan::{ScaleRole, Scheme, TiledPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg};
 
 pub struct Summation<'a> {
@@ -21,10 +21,10 @@ pub struct Summation<'a> {
 
 /// What a run of K blocks carries from one to the next.
 pub struct Run<'a> {
-    work: &'a Work<'a>,
+    pub work: &'a Work<'a>,
     /// The scales of the coming block's first steps.
     scales: Vec<Loaded>,
-    /// Where the tile lies, once its last block has begun.
+    /// Where the tile lies, by the time that its last block has begun.
     place: Option<Place>,
 }
 
@@ -72,6 +72,9 @@ impl<'a> Summation<'a> {
             ptx.if_else("no_blocks", work.has_block(ptx), first, || {
                 locate(ptx, work, run.place)
             });
+        } else if self.plan.scheme == Scheme::Cluster {
+            // This CTA's only tile is still on its way.
+            run.place = Some(work.place(ptx));
         }
         run
     }

@@ -120,6 +120,9 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
     let loaders = Side::BOTH.map(|side| Loader::new(ptx, schedule, side, ring.thread.shared));
     let evict_first = ptx.evict_first();
     let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
+    let pause = plan
+        .may_pause()
+        .then(|| ptx.variable("pause", param(ptx, Param::Pause)));
     let ring = ring.producer(ptx);
     let alone = |body: &dyn Fn()| match plan.plans_ahead() {
         true => {
@@ -134,6 +137,7 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         // A box that several CTAs prefetch at once costs more time than it saves.
         ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
         work.for_each_k_block(ptx, Branch::Divergent, Some(prefetch), || {
+            ptx.keep_rolled();
             for strip in [&b, &a] {
                 ptx.when(strip.is_first, || strip.prefetch(ptx, work.block));
             }
@@ -141,24 +145,42 @@ fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         work.rewind(ptx);
         ptx.set(prefetch, 0);
         ptx.wait_for_prerequisites();
-        work.for_each_k_block(ptx, Branch::Divergent, None, || {
-            ring.fill(ptx, stage_bytes, |vacancy| {
-                // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
-                // a cache hint, even a neutral one.
-                let load_b = |policy| b.load(ptx, vacancy, work.block, policy);
-                ptx.if_else(
-                    "shared_b",
-                    b.is_streamed,
-                    || load_b(Some(evict_first)),
-                    || load_b(None),
-                );
-                a.load(ptx, vacancy, work.block, None);
+        // A small tile's K block takes less time than a branch for each load would, so each kind has a loop.
+        let load_blocks = |policy| {
+            with_sharing(ptx, plan, |[shares_a, shares_b]| {
+                work.for_each_k_block(ptx, Branch::Divergent, None, || {
+                    ptx.keep_rolled();
+                    ring.fill(ptx, stage_bytes, |vacancy| {
+                        b.load(ptx, vacancy, work.block, shares_b, policy);
+                        a.load(ptx, vacancy, work.block, shares_a, None);
+                    });
+                    pause.inspect(|&pause| ring.pause_in_first_round(ptx, pause));
+                });
             });
-        });
+        };
+        // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
+        // a cache hint, even a neutral one.
+        ptx.if_else(
+            "shared_b",
+            b.is_streamed,
+            || load_blocks(Some(evict_first)),
+            || load_blocks(None),
+        );
     };
     schedule.for_each_item(ptx, Branch::Divergent, |work| {
         let place = work.place(ptx);
         alone(&|| load_tile(work, place));
     });
     alone(&|| ring.drain(ptx));
+}
+
+/// Runs `body` with whether the launch multicasts each operand. A flexible kernel's never does both.
+fn with_sharing(ptx: &Ptx, plan: &TiledPlan, body: impl Fn([bool; 2])) {
+    plan.sharers(Side::B)
+        .branch(ptx, |shares_b| match shares_b && plan.flex.is_some() {
+            true => body([false, true]),
+            false => plan
+                .sharers(Side::A)
+                .branch(ptx, |shares_a| body([shares_a, shares_b])),
+        });
 }

@@ -3,12 +3,11 @@
 use super::{Argument, Grid, Launch, Launches, Matrix, Problem, ScaleGrid};
 use crate::hardware::{TMA_ALIGNMENT, VECTOR_BYTES, WARP_THREADS};
 use crate::plan::{CopyPlan, HELPER_THREADS, Param, Partition, ReducePlan, Scheme, TiledPlan};
-use crate::{Batch, KernelPlan, Plan, ScaleLayout, Shape, Side};
+use crate::ptx::reciprocal;
+use crate::{KernelPlan, Plan, ScaleLayout, Shape, Side};
 
 /// Deferred stores further apart than this many K blocks disturb the loads no less.
 const WIDEST_STORE_SPACING: u32 = 4;
-/// How much of the operands a launch brings into L2 before the one before it has ended.
-const PREFETCH_BYTES: u64 = 6 << 20;
 
 /// Kernels add such counts in 32 bits.
 fn count(value: u64) -> Option<u32> {
@@ -218,9 +217,15 @@ impl<'w> Context<'_, 'w> {
             ))
         };
         let output = |is_full| {
-            let chunk = tiled.store.as_ref().and_then(|store| store.chunk(is_full));
-            let ([rows, columns], swizzle_bytes) =
-                chunk.map_or(([0; 2], 0), |chunk| (chunk.size(), chunk.swizzle_bytes()));
+            let store = tiled
+                .store
+                .as_ref()
+                .expect("only a kernel with TMA stores has their maps");
+            let chunk = match is_full {
+                true => store.full_chunk(),
+                false => store.last_chunk(cut.extent(tiled.column_side())),
+            };
+            let ([rows, columns], swizzle_bytes) = (chunk.size(), chunk.swizzle_bytes());
             let box_size = [columns, rows];
             Argument::TensorMap(out.tensor_map(
                 box_size,
@@ -235,6 +240,8 @@ impl<'w> Context<'_, 'w> {
         let global = |side: Side, field: fn(ScaleGrid) -> u64| {
             Argument::U64(side.of(self.problem.global_scales).map_or(0, field))
         };
+        // None of these is greater than the count of items.
+        let over = |divisor: u64| Argument::U64(reciprocal(divisor as u32));
         Argument::U32(match param {
             Param::MapA => return input(Side::A, false),
             Param::MapB => return input(Side::B, false),
@@ -265,6 +272,12 @@ impl<'w> Context<'_, 'w> {
             Param::GlobalScaleBStride => return global(Side::B, |it| it.batches.stride_bytes),
             Param::OutStride => return Argument::U64(out.batches.stride_bytes),
             Param::GroupEnds => return Argument::U64(self.problem.group_ends),
+            Param::OverBandTiles => return over(partition.band_tiles()),
+            Param::OverBand => return over(partition.band.into()),
+            Param::OverLastBand => return over(partition.last_band().into()),
+            Param::OverBatchTiles => return over(partition.batch_tiles()),
+            Param::OverTiles => return over(partition.tiles()),
+            Param::OverSplits => return over(partition.splits.into()),
             Param::Batches => self.problem.batches,
             Param::LastBatchA => a.batches.count - 1,
             Param::LastBatchB => b.batches.count - 1,
@@ -292,7 +305,8 @@ impl<'w> Context<'_, 'w> {
                     .map_or(0, |store| store.deferred.len() as u32);
                 (partition.blocks / (deferred + 1)).clamp(1, WIDEST_STORE_SPACING)
             }
-            Param::Prefetch => self.prefetch_blocks(),
+            Param::Prefetch => tiled.prefetch_blocks(*shape, partition),
+            Param::Pause => tiled.pause(cut),
             Param::TilesM => partition.tiles_m,
             Param::TilesN => partition.tiles_n,
             Param::RunsAlongRows => partition.runs_along_rows.into(),
@@ -332,26 +346,5 @@ impl<'w> Context<'_, 'w> {
             operand.scale_layout == ScaleLayout::Swizzled || scales.column_stride_bytes == 1;
         let bits = scales.address | scales.row_stride_bytes | scales.batch_stride_bytes;
         are_adjacent && (bits | u64::from(columns)).is_multiple_of(2)
-    }
-
-    /// The first reader of each strip prefetches this many of its K blocks.
-    fn prefetch_blocks(&self) -> u32 {
-        let (shape, tiled, partition) = (self.problem.shape, self.tiled, self.partition);
-        // A grouped kernel does not know its tiles until the one before it has ended.
-        if tiled.output.batch == Batch::Grouped {
-            return 0;
-        }
-        let cut = partition.cut;
-        let tiles = partition.wave * (partition.cluster_size / cut.sharing_ctas());
-        let bytes = |side: Side| {
-            let in_wave = u64::from(side.of(cut.cluster_tile())) * u64::from(tiles);
-            let rows = u64::from(side.rows(shape)) * u64::from(partition.batches);
-            rows.saturating_mul(partition.splits.into()).min(in_wave)
-                * u64::from(side.of(tiled.line_bytes()))
-        };
-        let blocks = PREFETCH_BYTES
-            .checked_div(bytes(Side::A) + bytes(Side::B))
-            .unwrap_or(0);
-        blocks.min(tiled.stages_of(partition).into()) as u32
     }
 }

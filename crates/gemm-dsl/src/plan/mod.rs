@@ -16,6 +16,7 @@ mod outline;
 mod output;
 mod params;
 mod partition;
+mod ramp;
 mod refusal;
 mod rules;
 mod scales;

@@ -58,6 +58,8 @@ params! {
     StoreSpacing: U32 = "store_spacing",
     /// The K blocks to bring into L2 while the kernel before still runs.
     Prefetch: U32 = "prefetch_blocks",
+    /// The nanoseconds from one of a CTA's first K blocks to the next.
+    Pause: U32 = "pause_ns",
 
     /// The batches, or the experts.
     Batches: U32 = "batches",
@@ -99,6 +101,16 @@ params! {
     SpanLength: U32 = "span_length",
     Spans: U32 = "spans",
     SlotRows: U32 = "slot_rows",
+
+    // Reciprocals, as `ptx::reciprocal` makes them.
+    /// Of the tiles of a full band.
+    OverBandTiles: U64 = "over_band_tiles",
+    /// Of the tiles across such a band, and across a narrower one at the edge.
+    OverBand: U64 = "over_band",
+    OverLastBand: U64 = "over_last_band",
+    OverBatchTiles: U64 = "over_batch_tiles",
+    OverTiles: U64 = "over_tiles",
+    OverSplits: U64 = "over_splits",
 
     // What follows from the `Cut`.
     CtaRows: U32 = "cta_rows",
@@ -205,12 +217,19 @@ impl Param {
         }
     }
 
-    /// What a kernel needs to find a tile's batch or expert.
+    /// What a kernel needs to find a tile, beside the counts of tiles.
     pub fn of_schedule(batch: Batch) -> &'static [Self] {
+        use Param::*;
         match batch {
-            Batch::Single => &[],
-            Batch::Strided => &[Self::Batches],
-            Batch::Grouped => &[Self::Batches, Self::GroupEnds],
+            Batch::Single => &[OverBandTiles, OverBand, OverLastBand],
+            Batch::Strided => &[
+                OverBandTiles,
+                OverBand,
+                OverLastBand,
+                OverBatchTiles,
+                Batches,
+            ],
+            Batch::Grouped => &[Batches, GroupEnds],
         }
     }
 }
@@ -219,17 +238,20 @@ impl Param {
 pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
     use Param::*;
     let (scheme, store, staged) = (plan.scheme, plan.store.as_ref(), &plan.scales.staged);
-    let has_chunk = |is_full| store.is_some_and(|store| store.chunk(is_full).is_some());
+    let has_chunk = |is_full| store.is_some_and(|store| store.has_chunk(is_full));
     let (writes_output, batch) = (plan.writes_output(), plan.output.batch);
     let of_output: Vec<_> = plan.output.params().collect();
     let has_tma = !plan.arch.is_portable();
-    let groups: [(bool, &[Param]); 25] = [
+    let groups: [(bool, &[Param]); 27] = [
         (has_tma, &[MapA, MapB]),
         (plan.has_tail_map(Side::A), &[MapATail]),
         (plan.has_tail_map(Side::B), &[MapBTail]),
         (!has_tma, &[A, APitch, B, BPitch]),
         (has_chunk(true), &[MapOut]),
-        (has_chunk(false), &[MapOutTail]),
+        (
+            has_chunk(false) || (store.is_some() && plan.flex.is_some()),
+            &[MapOutTail],
+        ),
         (writes_output, &of_output),
         (
             !has_tma
@@ -240,6 +262,7 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
         ),
         (true, &[M, TilesM, TilesN, RunsAlongRows, Band, Blocks]),
         (has_tma, &[Prefetch]),
+        (plan.may_pause(), &[Pause]),
         (
             !has_tma
                 || staged
@@ -268,7 +291,11 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
             &[StoreSpacing],
         ),
         (scheme == Scheme::Cluster, &[VectorColumns]),
-        (scheme.splits_evenly(), &[Splits]),
+        (scheme.splits_evenly(), &[Splits, OverSplits]),
+        (
+            scheme.splits_evenly() && scheme != Scheme::Cluster,
+            &[OverTiles],
+        ),
         (
             scheme == Scheme::StreamK,
             &[WholeTiles, TileLength, SpanLength, Spans],

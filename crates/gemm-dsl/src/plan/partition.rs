@@ -196,6 +196,28 @@ impl Partition {
         tile_count(self.tiles_m, self.tiles_n, self.batches)
     }
 
+    pub fn batch_tiles(&self) -> u64 {
+        tile_count(self.tiles_m, self.tiles_n, 1)
+    }
+
+    /// The tiles of a full band of the raster.
+    pub fn band_tiles(&self) -> u64 {
+        u64::from(self.band) * u64::from(self.raster()[1])
+    }
+
+    /// The tiles across the narrower band at the edge, or 0 if there is none.
+    pub fn last_band(&self) -> u32 {
+        self.raster()[0] % self.band
+    }
+
+    /// The tiles across all bands, and along each.
+    fn raster(&self) -> [u32; 2] {
+        match self.runs_along_rows {
+            true => [self.tiles_n, self.tiles_m],
+            false => [self.tiles_m, self.tiles_n],
+        }
+    }
+
     /// The turns that clusters take: tiles, splits of tiles, or spans.
     pub fn cluster_turns(&self, plan: &TiledPlan) -> u64 {
         match plan.scheme {

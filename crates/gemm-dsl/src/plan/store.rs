@@ -129,9 +129,30 @@ impl StorePlan {
         }
     }
 
-    /// A chunk that is full, or one that is not, if there is one.
-    pub fn chunk(&self, is_full: bool) -> Option<&Chunk> {
-        let mut chunks = self.immediate.iter().chain(&self.deferred);
-        chunks.find(|chunk| chunk.is_full() == is_full)
+    /// Whether any chunk is full, or whether any is not.
+    pub fn has_chunk(&self, is_full: bool) -> bool {
+        self.chunks().any(|chunk| chunk.is_full() == is_full)
+    }
+
+    /// One of the size of every full chunk.
+    pub fn full_chunk(&self) -> Chunk {
+        let any = *self.chunks().next().expect("a tile has sums");
+        Chunk {
+            columns: Chunk::FULL_ROW_BYTES / any.element_bytes,
+            ..any
+        }
+    }
+
+    /// One of the size of a slab's last, in a launch whose wgmmas have this many columns.
+    pub fn last_chunk(&self, width: u32) -> Chunk {
+        let full = self.full_chunk();
+        Chunk {
+            columns: (width / full.pairing - 1) % full.columns + 1,
+            ..full
+        }
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.immediate.iter().chain(&self.deferred)
     }
 }

@@ -14,6 +14,14 @@ macro_rules! binary {
     )*};
 }
 
+/// What [`Ptx::div_with`] takes for a divisor: a factor in the low word, and a shift in the high one.
+/// The factor errs upwards by too little for any value under 2^31 to reach the next quotient.
+pub fn reciprocal(divisor: u32) -> u64 {
+    let divisor = u64::from(divisor.max(1));
+    let shift = divisor.next_power_of_two().ilog2();
+    (1_u64 << (31 + shift)).div_ceil(divisor) | u64::from(shift) << 32
+}
+
 /// Arithmetic. Integers are unsigned, and wrap.
 impl Ptx {
     binary! {
@@ -42,6 +50,13 @@ impl Ptx {
         let product = self.mad_wide(value, reciprocal, self.copy(0));
         let operands = vec![operand(product), constant(32 + shift)];
         self.resize::<u32, u64>(self.compute(Op::Binary(Binary::Shr, Type::U64), operands))
+    }
+
+    /// For a value under 2^31, and a divisor of which [`reciprocal`] made the other operand.
+    pub fn div_with(&self, value: Reg<u32>, reciprocal: Reg<u64>) -> Reg<u32> {
+        let [factor, shift] = self.split(reciprocal);
+        let product = self.mad_wide(self.add(value, value), factor, self.copy(0));
+        self.shr(self.split(product)[1], shift)
     }
 
     pub fn rem_by(&self, value: Reg<u32>, divisor: u32) -> Reg<u32> {
@@ -204,5 +219,32 @@ impl Ptx {
             Op::Packed(Packed::Fma, dtype),
             vec![operand(a), operand(b), operand(c)],
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reciprocal;
+
+    #[test]
+    fn reciprocals_divide_exactly_where_their_error_is_greatest() {
+        const MOST: u64 = (1 << 31) - 1;
+        let near_powers = (1..=31).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]);
+        for divisor in (1..5000)
+            .chain(near_powers)
+            .chain((1..MOST).step_by(104_729))
+        {
+            let divisor = divisor.min(MOST);
+            let words = reciprocal(divisor as u32);
+            let (factor, shift) = (words & u64::from(u32::MAX), words >> 32);
+            let last = MOST / divisor * divisor;
+            for value in [0, divisor - 1, divisor, last - 1, last, MOST] {
+                assert_eq!(
+                    (2 * value * factor) >> 32 >> shift,
+                    value / divisor,
+                    "{value} by {divisor}"
+                );
+            }
+        }
     }
 }

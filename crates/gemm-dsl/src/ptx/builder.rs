@@ -163,12 +163,24 @@ impl Ptx {
         step: u32,
         body: impl FnOnce(Reg<u32>),
     ) {
-        let next = self.variable(name, range.start);
+        self.for_each_from(name, range.start, range.end, step, body);
+    }
+
+    /// The same, from a number that may be known only at run time.
+    pub fn for_each_from(
+        &self,
+        name: &'static str,
+        start: impl Into<Value<u32>>,
+        end: u32,
+        step: u32,
+        body: impl FnOnce(Reg<u32>),
+    ) {
+        let next = self.variable(name, start);
         self.repeat(name, Branch::Uniform, || {
-            self.instruction(None, Op::NoUnroll, vec![]);
+            self.keep_rolled();
             body(next);
             self.increase(next, step);
-            self.test(next, Cmp::Lt, range.end)
+            self.test(next, Cmp::Lt, end)
         });
     }
 
@@ -186,6 +198,11 @@ impl Ptx {
                 condition()
             });
         });
+    }
+
+    /// Opens the body of a loop that ptxas is not to unroll.
+    pub fn keep_rolled(&self) {
+        self.instruction(None, Op::NoUnroll, vec![]);
     }
 
     /// Ends the thread.

@@ -248,22 +248,30 @@ impl Ptx {
         self.emit(Op::SyncWarp, vec![ALL_LANES]);
     }
 
+    /// Pauses for up to twice as long.
+    pub fn sleep(&self, nanoseconds: Reg<u32>) {
+        self.emit(Op::Sleep, vec![operand(nanoseconds)]);
+    }
+
     /// Waits until `threads` of the CTA have come to the barrier of this number.
     pub fn sync_threads(&self, barrier: u32, threads: u32) {
         self.emit(Op::SyncThreads, vec![constant(barrier), constant(threads)]);
     }
 
-    /// Waits for the cluster's threads that have not exited.
+    /// Waits for the cluster's threads that have not exited. It orders no memory except what a fence before
+    /// it names: to order all, it would take a flush to the whole GPU, of about half a microsecond.
     pub fn sync_cluster(&self) {
-        self.emit(Op::ClusterArrive { relaxed: false }, vec![]);
+        self.emit(Op::ClusterArrive, vec![]);
         self.emit(Op::ClusterWait, vec![]);
     }
 
-    /// The same, but it orders no memory except what a fence before it names. That saves a flush to
-    /// the whole GPU.
-    pub fn sync_cluster_relaxed(&self) {
-        self.emit(Op::ClusterArrive { relaxed: true }, vec![]);
-        self.emit(Op::ClusterWait, vec![]);
+    /// The same, and then lets every CTA read what this thread has stored in its own CTA's shared memory.
+    ///
+    /// PTX 8.6 spells the fence `fence.release.sync_restrict::shared::cta.cluster`, which no driver before
+    /// 565 knows. For sm_90a the proxy fence is the same machine code, and a test holds ptxas to that.
+    pub fn share_with_cluster(&self) {
+        self.async_proxy_fence();
+        self.sync_cluster();
     }
 
     /// The `value` of the lane whose number differs from this one's by `bits`.

@@ -18,6 +18,7 @@ mod tensor;
 mod verify;
 mod warp;
 
+pub use arithmetic::reciprocal;
 pub use builder::{Branch, Ptx};
 pub use float::Real;
 pub use instructions::{Address, Global, Peer, Shared};

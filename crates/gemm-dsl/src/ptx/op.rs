@@ -176,10 +176,9 @@ pub enum Op {
     ShuffleXor(Type),
     Elect,
     SyncWarp,
+    Sleep,
     SyncThreads,
-    ClusterArrive {
-        relaxed: bool,
-    },
+    ClusterArrive,
     ClusterWait,
     MapToPeer,
     BarrierInit,
@@ -307,6 +306,7 @@ impl Op {
             Self::Shuffle => vec![Write(U32), Read(U32), Read(U32), Constant, Constant],
             Self::ShuffleXor(ty) => vec![Write(ty), Read(ty), Read(U32), Constant, Constant],
             Self::SyncThreads => vec![Constant, Constant],
+            Self::Sleep => vec![Read(U32)],
             Self::TensorPrefetch { rank } => vec![Tensor(rank)],
             Self::Elect => vec![Write(Pred), Constant],
             Self::MapToPeer => vec![Write(U32), Read(U32), Read(U32)],
@@ -343,7 +343,7 @@ impl Op {
             }
             Self::Return
             | Self::NoUnroll
-            | Self::ClusterArrive { .. }
+            | Self::ClusterArrive
             | Self::ClusterWait
             | Self::BarrierInitFence
             | Self::BulkCommit

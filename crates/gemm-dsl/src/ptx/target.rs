@@ -91,6 +91,7 @@ impl Op {
             | Self::NoUnroll
             | Self::Shuffle
             | Self::SyncWarp
+            | Self::Sleep
             | Self::SyncThreads => (Arch::Sm80, Isa(7, 0)),
             Self::EvictFirst => (Arch::Sm80, Isa(7, 4)),
             Self::ParamToGeneric => (Arch::Sm80, Isa(7, 7)),
