@@ -91,11 +91,14 @@ fn every_cluster_of_every_hopper_kernel_in_one_wave_and_in_several() {
 fn hopper_widths_suit_every_type_layout_and_epilogue() {
     let declarations = [
         "f16 -> e4m3, layout: row * row".to_owned(),
+        "bf16 -> e4m3".to_owned(),
         "tf32".to_owned(),
         "e4m3, scaling: tensorwise, accumulate: fast".to_owned(),
         format!("bf16 * e2m1, scaling: none * mx, epilogue: {BIAS}"),
         format!("bf16 -> f32, epilogue: {EVERY_INPUT}"),
         format!("bf16, epilogue: {GATED}"),
+        format!("bf16 -> e4m3, epilogue: {GATED}"),
+        format!("bf16 -> f32, epilogue: {GATED}"),
     ];
     declarations.par_iter().for_each(|declaration| {
         let count = verify_each(declaration, |case| case, Launch::ends_amid_a_chunk);

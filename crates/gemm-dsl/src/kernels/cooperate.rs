@@ -260,7 +260,8 @@ impl<S: Number> Partial<'_, S> {
                 ptx.set(total, sum);
             }
         };
-        let are_few = ptx.test(pieces.end, Cmp::Lt, 3);
+        // But which of two f64 NaNs comes out may depend on the order, and so on the row.
+        let are_few = ptx.test(pieces.end, Cmp::Lt, if S::BYTES == 4 { 3 } else { 2 });
         ptx.if_else("many_splits", are_few, || set(of_two()), || set(of_many()));
         totals
     }

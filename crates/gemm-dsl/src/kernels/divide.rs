@@ -1,6 +1,5 @@
 //! Division by numbers that only a launch knows.
 
-use super::param;
 use crate::plan::Param;
 use crate::ptx::{Ptx, Reg};
 
@@ -19,10 +18,6 @@ impl Divisor {
             value,
             reciprocal: Some(ptx.param(reciprocal.name())),
         }
-    }
-
-    pub fn splits(ptx: &Ptx) -> Self {
-        Self::with_reciprocal(ptx, param(ptx, Param::Splits), Param::OverSplits)
     }
 
     pub fn select(ptx: &Ptx, condition: Reg<bool>, yes: Self, no: Self) -> Self {

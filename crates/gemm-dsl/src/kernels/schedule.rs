@@ -157,7 +157,7 @@ impl<'a> Schedule<'a> {
 
 /// A tile and its K blocks. The first splits take one block more, where they cannot be equal.
 fn even_split(ptx: &Ptx, schedule: Schedule, item: Reg<u32>) -> [Reg<u32>; 3] {
-    let splits = Divisor::splits(ptx);
+    let splits = Divisor::with_reciprocal(ptx, param(ptx, Param::Splits), Param::OverSplits);
     // Neighbours should want the same operands, unless a cluster needs its splits side by side.
     let (tile, split) = if schedule.plan.scheme == Scheme::Cluster {
         divide(ptx, item, splits)

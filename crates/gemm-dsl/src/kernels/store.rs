@@ -276,13 +276,17 @@ impl<'a> Output<'a> {
     /// Whether the launch's wgmmas make so many of a chunk's columns, unless those of every launch do.
     fn has_columns(&self, ptx: &Ptx, count: u32) -> Option<Reg<bool>> {
         let needed = count * self.output.pairing();
-        (needed > self.least_width).then(|| ptx.test(self.width.register(ptx), Cmp::Ge, needed))
+        self.may_lack(count)
+            .then(|| ptx.test(self.width.register(ptx), Cmp::Ge, needed))
+    }
+
+    fn may_lack(&self, columns: u32) -> bool {
+        columns * self.output.pairing() > self.least_width
     }
 
     /// How many columns they make of a chunk that they reach, unless those of every launch make all.
     fn columns(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<u32>> {
-        let needed = (chunk.column + chunk.columns) * chunk.pairing;
-        (needed > self.least_width).then(|| {
+        self.may_lack(chunk.column + chunk.columns).then(|| {
             let columns = ptx.div_by(self.width.register(ptx), chunk.pairing);
             ptx.min(ptx.sub(columns, chunk.column), chunk.columns)
         })

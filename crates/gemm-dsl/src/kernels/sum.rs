@@ -73,7 +73,7 @@ impl<'a> Summation<'a> {
                 locate(ptx, work, run.place)
             });
         } else if self.plan.scheme == Scheme::Cluster {
-            // This CTA's only tile is still on its way.
+            // The CTA has no other tile, so there is time for this until its first stage is full.
             run.place = Some(work.place(ptx));
         }
         run

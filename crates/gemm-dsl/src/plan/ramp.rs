@@ -32,6 +32,8 @@ impl TiledPlan {
         let blocks = PREFETCH_BYTES
             .checked_div(bytes(Side::A) + bytes(Side::B))
             .unwrap_or(0);
+        // A launch that leaves half of the SMs idle lets the next start there. The few rows that a cluster
+        // sums are bound by memory, and gain from all that is prefetched.
         let starts_late =
             self.scheme != Scheme::Cluster && partition.items > u64::from(partition.wave / 2);
         let most = if starts_late {

@@ -259,7 +259,7 @@ impl Ptx {
     }
 
     /// Waits for the cluster's threads that have not exited. It orders no memory except what a fence before
-    /// it names: to order all, it would take a flush to the whole GPU, of about half a microsecond.
+    /// it names: to order all, it would take a slow flush to the whole GPU.
     pub fn sync_cluster(&self) {
         self.emit(Op::ClusterArrive, vec![]);
         self.emit(Op::ClusterWait, vec![]);
