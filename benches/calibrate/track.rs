@@ -151,25 +151,28 @@ impl Track {
     }
 
     /// Each graph's time in microseconds, with the graphs taking turns. The clock may drop in any round,
-    /// so a time is the graph's median share of a round, times the median round.
+    /// so a time is the graph's median share of a round, times the median round. It also follows what ran
+    /// just before, so each round starts at another graph.
     fn time(&self, graphs: &[CudaGraph], rounds: usize) -> Result<Vec<f64>> {
         let now = || {
             self.stream
                 .record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))
         };
         let mut marks = vec![now()?];
-        for graph in (0..rounds).flat_map(|_| graphs) {
-            graph.launch()?;
+        let count = graphs.len();
+        let order = |round| (0..count).map(move |turn| (turn + round * count / rounds) % count);
+        for index in (0..rounds).flat_map(order) {
+            graphs[index].launch()?;
             marks.push(now()?);
         }
         let elapsed = |from: usize, turns: usize| -> Result<f64> {
             Ok(f64::from(marks[from].elapsed_ms(&marks[from + turns])?) * 1e3)
         };
-        let (mut shares, mut totals) = (vec![Vec::new(); graphs.len()], Vec::new());
-        for first in (0..rounds).map(|round| round * graphs.len()) {
-            let total = elapsed(first, graphs.len())?;
-            for (turn, shares) in (first..).zip(&mut shares) {
-                shares.push(elapsed(turn, 1)? / total);
+        let (mut shares, mut totals) = (vec![Vec::new(); count], Vec::new());
+        for round in 0..rounds {
+            let total = elapsed(round * count, count)?;
+            for (turn, index) in (round * count..).zip(order(round)) {
+                shares[index].push(elapsed(turn, 1)? / total);
             }
             totals.push(total);
         }

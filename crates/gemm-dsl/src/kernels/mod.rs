@@ -25,6 +25,7 @@ mod multiply;
 mod pipeline;
 mod place;
 mod portable;
+mod produce;
 mod reduce;
 mod repack;
 mod ring;

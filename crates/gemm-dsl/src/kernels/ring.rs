@@ -135,13 +135,6 @@ impl Producer {
         self.0.advance(ptx);
     }
 
-    /// Follows a `fill`. The variable becomes 0 once every stage has had one.
-    pub fn pause_in_first_round(&self, ptx: &Ptx, nanoseconds: Reg<u32>) {
-        // The parity is 1 until then.
-        ptx.set(nanoseconds, ptx.mul(nanoseconds, self.0.parity));
-        ptx.when(ptx.test(nanoseconds, Cmp::Ne, 0), || ptx.sleep(nanoseconds));
-    }
-
     /// Keeps the CTA alive until no peer can signal it any more.
     pub fn drain(&self, ptx: &Ptx) {
         self.0.ring.sharers.if_several(ptx, || {

@@ -137,7 +137,7 @@ impl<'a> Output<'a> {
         // A narrow launch would never find all of them clear.
         let count = match self.width {
             Amount::Fixed(_) => chunks.len().max(1),
-            Amount::Given(_) => self.plan.buffers as usize,
+            Amount::Given(_) => 2,
         };
         for (first, run) in (0..).step_by(count).zip(chunks.chunks(count)) {
             self.store_run(ptx, run, |index| words(first + index));

@@ -7,16 +7,15 @@ use super::consume::consume;
 use super::double::Doubles;
 use super::fma::Singles;
 use super::groups::Groups;
-use super::load::Loader;
-use super::param;
+use super::produce::produce;
 use super::ring::Ring;
 use super::scale_warps::load_scales;
-use super::schedule::{Schedule, Work};
+use super::schedule::Schedule;
 use super::thread::Thread;
 use super::warp_sum::{Core, WarpSum};
-use crate::plan::{Param, TiledPlan};
+use crate::plan::TiledPlan;
 use crate::ptx::{Branch, Cmp, ParamKind, Ptx};
-use crate::{Batch, DType, Side};
+use crate::{Batch, DType};
 
 pub fn emit(ptx: &Ptx, plan: &TiledPlan) {
     ptx.comment("Set up. None of this depends on the kernel before, so it may overlap it.");
@@ -112,75 +111,4 @@ fn consume_by_warps<'a, C: Core<'a>>(ptx: &'a Ptx, schedule: Schedule<'a>, ring:
         });
         sum.send(ptx, work, work.place(ptx));
     });
-}
-
-/// One thread comes here, or else a whole warp, whose other lanes only help to find the tiles.
-fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
-    let plan = schedule.plan;
-    let loaders = Side::BOTH.map(|side| Loader::new(ptx, schedule, side, ring.thread.shared));
-    let evict_first = ptx.evict_first();
-    let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
-    let pause = plan
-        .may_pause()
-        .then(|| ptx.variable("pause", param(ptx, Param::Pause)));
-    let ring = ring.producer(ptx);
-    let alone = |body: &dyn Fn()| match plan.plans_ahead() {
-        true => {
-            ptx.if_then("loaded", Branch::Divergent, ptx.elect(), body);
-            ptx.sync_warp();
-        }
-        false => body(),
-    };
-    let load_tile = |work: &Work, place| {
-        let [a, b] = loaders.each_ref().map(|loader| loader.strip(ptx, place));
-        let stage_bytes = ptx.add(a.bytes, b.bytes);
-        // A box that several CTAs prefetch at once costs more time than it saves.
-        ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
-        work.for_each_k_block(ptx, Branch::Divergent, Some(prefetch), || {
-            ptx.keep_rolled();
-            for strip in [&b, &a] {
-                ptx.when(strip.is_first, || strip.prefetch(ptx, work.block));
-            }
-        });
-        work.rewind(ptx);
-        ptx.set(prefetch, 0);
-        ptx.wait_for_prerequisites();
-        // A small tile's K block takes less time than a branch for each load would, so each kind has a loop.
-        let load_blocks = |policy| {
-            with_sharing(ptx, plan, |[shares_a, shares_b]| {
-                work.for_each_k_block(ptx, Branch::Divergent, None, || {
-                    ptx.keep_rolled();
-                    ring.fill(ptx, stage_bytes, |vacancy| {
-                        b.load(ptx, vacancy, work.block, shares_b, policy);
-                        a.load(ptx, vacancy, work.block, shares_a, None);
-                    });
-                    pause.inspect(|&pause| ring.pause_in_first_round(ptx, pause));
-                });
-            });
-        };
-        // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
-        // a cache hint, even a neutral one.
-        ptx.if_else(
-            "shared_b",
-            b.is_streamed,
-            || load_blocks(Some(evict_first)),
-            || load_blocks(None),
-        );
-    };
-    schedule.for_each_item(ptx, Branch::Divergent, |work| {
-        let place = work.place(ptx);
-        alone(&|| load_tile(work, place));
-    });
-    alone(&|| ring.drain(ptx));
-}
-
-/// Runs `body` with whether the launch multicasts each operand. A flexible kernel's never does both.
-fn with_sharing(ptx: &Ptx, plan: &TiledPlan, body: impl Fn([bool; 2])) {
-    plan.sharers(Side::B)
-        .branch(ptx, |shares_b| match shares_b && plan.flex.is_some() {
-            true => body([false, true]),
-            false => plan
-                .sharers(Side::A)
-                .branch(ptx, |shares_a| body([shares_a, shares_b])),
-        });
 }

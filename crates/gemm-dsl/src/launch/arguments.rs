@@ -306,6 +306,7 @@ impl<'w> Context<'_, 'w> {
                 (partition.blocks / (deferred + 1)).clamp(1, WIDEST_STORE_SPACING)
             }
             Param::Prefetch => tiled.prefetch_blocks(*shape, partition),
+            Param::PausedBlocks => tiled.paused_blocks(partition),
             Param::Pause => tiled.pause(cut),
             Param::TilesM => partition.tiles_m,
             Param::TilesN => partition.tiles_n,

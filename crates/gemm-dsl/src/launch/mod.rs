@@ -116,7 +116,7 @@ pub struct Launch<'a> {
     pub inputs: &'a [u64],
 }
 
-const MAX_ARGUMENTS: usize = 53;
+const MAX_ARGUMENTS: usize = 54;
 
 impl Launch<'_> {
     /// The most parameters that a kernel has, but for those of the epilogue's inputs...

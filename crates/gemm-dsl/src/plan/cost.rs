@@ -1,6 +1,6 @@
 //! The cost model: how long a launch takes, from its waves, its bytes and its reduction.
 
-use super::{Chunk, CostModel, Cut, Engine, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps};
+use super::{CostModel, Cut, Engine, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps};
 use crate::hardware::{Machine, PIECE_SIDE, TMA_ALIGNMENT};
 use crate::{DType, Shape, Side};
 
@@ -28,13 +28,12 @@ impl CostModel {
         let (between_items, last_item) = self.finish(plan, shape, partition);
         let changeovers = (load.items - 1.0) * between_items;
 
-        let block =
-            self.block_time(plan, partition.cut, &load) + self.drift(plan, partition, &load);
+        let block = self.block_time(plan, partition.cut, &load);
+        let block = self.strained(block, plan, shape, partition.cut, &load);
         let arithmetic = load.blocks * block.max(self.block_interval(plan, partition));
         let from_l2 = self.intake(plan, shape, partition, &load)
             + batches * self.l2(plan, shape, partition) / f64::from(machine.sms);
-        let memory =
-            batches * self.memory(plan, shape) * (1.0 + self.idle_slowness * (1.0 - load.busy));
+        let memory = batches * self.memory(plan, shape, partition.cut, &load);
         let feed = overlapped(from_l2 + changeovers, memory, self.feed_overlap);
         let overlap = match plan.arch.is_portable() {
             true => self.portable_overlap,
@@ -42,12 +41,14 @@ impl CostModel {
         };
         let out_bytes = u64::from(shape.n) * u64::from(plan.precision.out.bytes());
         let is_unaligned = has_wgmmas(plan) && !out_bytes.is_multiple_of(TMA_ALIGNMENT.into());
+        let is_transposed = plan.is_swapped && plan.scheme == Scheme::Whole;
         let main = overlapped(arithmetic + changeovers, feed, overlap)
             * (1.0 + only_if(plan.scheme == Scheme::StreamK, self.stream_slowness))
             * (1.0 + only_if(is_unaligned, self.unaligned_slowness))
+            * (1.0 + only_if(is_unaligned && is_transposed, self.transposed_slowness))
             * (1.0 + only_if(wastes_power(plan, partition, &load), UNSHARED_SLOWNESS));
 
-        self.start(plan, shape, partition, &load)
+        self.start(plan, partition, &load)
             + self.conversions(plan, shape, batches)
             + main
             + last_item
@@ -55,7 +56,10 @@ impl CostModel {
     }
 
     /// From the end of the launch before until the stages flow.
-    fn start(&self, plan: &TiledPlan, shape: Shape, partition: &Partition, load: &Load) -> f64 {
+    fn start(&self, plan: &TiledPlan, partition: &Partition, load: &Load) -> f64 {
+        if plan.arch.is_portable() {
+            return self.portable_launch;
+        }
         let time = self.launch
             + only_if(plan.flex.is_some(), self.flexible_launch)
             + self.cluster_launch * f64::from(partition.cluster_size - 1);
@@ -63,26 +67,29 @@ impl CostModel {
             return time;
         }
         let is_scattered = load.items == 1.0 && plan.line_bytes()[1] <= SHORT_LINE_BYTES;
-        let shares_b = partition.cut.cluster_m > 1;
-        let rows = f64::from(partition.tiles_m) * f64::from(partition.cut.cluster_tile()[0]);
-        let empty_share = 1.0 - f64::from(shape.m) / rows.max(1.0);
+        let is_relaunched = plan.scheme == Scheme::Cluster && load.items > 1.0;
         time + only_if(is_scattered, self.short_line_start * load.busy)
+            + only_if(is_relaunched, self.second_wave)
             - only_if(load.busy <= 0.5, self.early_start)
-            - only_if(shares_b, self.empty_rows_gain * empty_share)
     }
 
-    /// What a K block adds where several rows of tiles read `b` over several waves.
-    fn drift(&self, plan: &TiledPlan, partition: &Partition, load: &Load) -> f64 {
-        let doublings = f64::from(partition.tiles_m.max(1)).log2() * load.items.log2();
-        only_if(has_wgmmas(plan), self.drift * doublings)
+    /// The time of a K block, with what large tiles and many waves add to it.
+    fn strained(&self, time: f64, plan: &TiledPlan, shape: Shape, cut: Cut, load: &Load) -> f64 {
+        if !has_wgmmas(plan) {
+            return time;
+        }
+        let [of_a, of_b] = plan.line_bytes();
+        let stage_bytes = f64::from(cut.rows.min(shape.m) * of_a + cut.columns * of_b);
+        let is_tall = plan.warps.slabs > 1 && load.items > 1.0;
+        (time + self.drift * load.items.log2())
+            * (1.0 + self.stage_slowness * stage_bytes)
+            * (1.0 + only_if(is_tall, self.slab_slowness))
     }
 
     /// The least time from one K block to the next: all stages but one are being filled.
     fn block_interval(&self, plan: &TiledPlan, partition: &Partition) -> f64 {
-        let is_slower = has_wgmmas(plan) && is_ragged(plan, partition.cut);
-        let refill = self.refill * (1.0 + only_if(is_slower, self.ragged_refill));
         let filling = f64::from(plan.stages_of(partition) - 1);
-        only_if(!plan.arch.is_portable(), refill / filling)
+        only_if(!plan.arch.is_portable(), self.refill / filling)
     }
 
     /// The time for an SM to multiply one K block that it has.
@@ -95,7 +102,7 @@ impl CostModel {
         let [rows, columns, depth] = [cut.rows, columns, plan.tile.k].map(f64::from);
         let Warps { slabs, width, .. } = plan.warps;
         let consumers = f64::from(plan.warps.consumers());
-        let mut time = 2.0 * rows * columns * depth * self.operation_time(plan, cut, load);
+        let mut time = 2.0 * rows * columns * depth * self.operation_time(plan, load);
         time += match plan.arch.is_portable() {
             true => self.block_barrier,
             false => self.block_overhead,
@@ -131,27 +138,15 @@ impl CostModel {
     }
 
     /// The time that an SM takes for one operation.
-    fn operation_time(&self, plan: &TiledPlan, cut: Cut, load: &Load) -> f64 {
-        let (
-            Warps {
-                slabs,
-                width,
-                mma_width,
-                ..
-            },
-            input,
-        ) = (plan.warps, plan.arithmetic.inputs[0]);
+    fn operation_time(&self, plan: &TiledPlan, load: &Load) -> f64 {
+        let (Warps { slabs, width, .. }, input) = (plan.warps, plan.arithmetic.inputs[0]);
         let of_type = match input {
             DType::E4m3 | DType::E5m2 => self.fp8_time,
             DType::Tf32 => self.tf32_time,
             _ => 1.0,
         };
         if plan.arithmetic.engine == Engine::Wgmma {
-            let promoted_width = plan
-                .step()
-                .map_or(cut.extent(plan.column_side()), |_| mma_width);
             let pace = (1.0 + self.throttling * load.busy)
-                * (1.0 + self.narrowness * 64.0 / f64::from(promoted_width))
                 * (1.0 + only_if(plan.warps.consumers() == 1, self.lone_slowness))
                 * (1.0 + only_if(plan.flex.is_some(), self.flexible_slowness));
             return pace * of_type / self.sm_flops;
@@ -186,7 +181,7 @@ impl CostModel {
 
     /// The time of a copy that reads and writes this many bytes in all.
     pub(super) fn copy_time(&self, bytes: f64) -> f64 {
-        self.launch + bytes / self.copy_rate
+        self.helper_launch + bytes / self.copy_rate
     }
 
     /// The time between two items on one SM, and after the last.
@@ -200,13 +195,15 @@ impl CostModel {
                 self.transposed_weight
             } else {
                 1.0
-            }
-            * (1.0 + only_if(is_ragged(plan, partition.cut), self.ragged_weight));
-        let next_tile = self.next_item + stored / self.early_store_rate;
+            };
+        let next_tile = self.next_item
+            + only_if(plan.flex.is_some(), self.flexible_item)
+            + stored / self.early_store_rate;
         match plan.scheme {
             Scheme::Whole => (next_tile, stored / self.store_rate),
             Scheme::Cluster => {
-                let barriers = only_if(partition.splits > 1, self.cluster_barriers);
+                let barriers = only_if(partition.splits > 1, self.cluster_barriers)
+                    + self.split_level * f64::from(partition.splits).log2();
                 let finish = self.shared_latency + sums_bytes / self.shared_rate + barriers;
                 (self.next_cta + finish, finish)
             }
@@ -266,7 +263,9 @@ impl CostModel {
                     shape.n,
                 );
         let scatter = f64::from(partition.splits).log2() * f64::from(columns);
-        let pace = 1.0 + only_if(has_wgmmas(plan), self.split_slowness * scatter);
+        let scatter = only_if(has_wgmmas(plan), scatter);
+        let pace = (1.0 + self.split_slowness * scatter)
+            * (1.0 + self.split_row_slowness * scatter * f64::from(rows.min(shape.m)));
         load.blocks * bytes * pace / self.sm_intake
     }
 
@@ -302,10 +301,12 @@ impl CostModel {
         bytes / self.l2_rate
     }
 
-    fn memory(&self, plan: &TiledPlan, shape: Shape) -> f64 {
+    fn memory(&self, plan: &TiledPlan, shape: Shape, cut: Cut, load: &Load) -> f64 {
         let ([m, n], [of_a, of_b]) = ([shape.m, shape.n].map(f64::from), row_bytes(plan, shape));
         let output = self.output_weight * m * n * f64::from(plan.precision.out.bytes());
-        (m * of_a + n * of_b + output) / self.memory_rate
+        let open_lines = only_if(has_wgmmas(plan), load.busy * f64::from(cut.columns));
+        let bytes = m * of_a + n * of_b * (1.0 + self.line_slowness * open_lines) + output;
+        bytes / self.memory_rate * (1.0 + self.idle_slowness * (1.0 - load.busy))
     }
 
     fn reduce(&self, plan: &TiledPlan, partition: &Partition) -> f64 {
@@ -334,12 +335,6 @@ fn has_wgmmas(plan: &TiledPlan) -> bool {
 fn wastes_power(plan: &TiledPlan, partition: &Partition, load: &Load) -> bool {
     let is_unshared = partition.cut.sharing_ctas() == 1;
     has_wgmmas(plan) && is_unshared && partition.tiles_m > 1 && load.items > 1.0
-}
-
-/// Whether the tile ends amid a chunk.
-fn is_ragged(plan: &TiledPlan, cut: Cut) -> bool {
-    let bytes = cut.extent(plan.column_side()) * plan.precision.out.bytes();
-    !bytes.is_multiple_of(Chunk::FULL_ROW_BYTES)
 }
 
 fn only_if(condition: bool, term: f64) -> f64 {

@@ -186,7 +186,7 @@ impl TiledPlan {
             true => self.shared.scales,
             false => self.shared.staging,
         };
-        (room / self.stage_bytes(partition.cut)).min(self.stages)
+        (room / self.stage_bytes(partition.cut)).min(self.useful_stages(partition.cut))
     }
 
     fn amount(&self, fixed: u32, param: Param) -> Amount {

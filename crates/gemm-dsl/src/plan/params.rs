@@ -58,7 +58,8 @@ params! {
     StoreSpacing: U32 = "store_spacing",
     /// The K blocks to bring into L2 while the kernel before still runs.
     Prefetch: U32 = "prefetch_blocks",
-    /// The nanoseconds from one of a CTA's first K blocks to the next.
+    /// How many of a CTA's first K blocks a pause follows, and its nanoseconds.
+    PausedBlocks: U32 = "paused_blocks",
     Pause: U32 = "pause_ns",
 
     /// The batches, or the experts.
@@ -262,7 +263,7 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
         ),
         (true, &[M, TilesM, TilesN, RunsAlongRows, Band, Blocks]),
         (has_tma, &[Prefetch]),
-        (plan.may_pause(), &[Pause]),
+        (plan.may_pause(), &[PausedBlocks, Pause]),
         (
             !has_tma
                 || staged

@@ -12,7 +12,9 @@ const PAUSED_STAGE_BYTES: u32 = 28 << 10;
 /// As rows, times columns, times bytes along K: about 300 cycles.
 const PAUSED_STAGE_WORK: u32 = 1200 << 10;
 /// The bytes of a stage for each nanosecond of the pause after it.
-const BYTES_A_NANOSECOND: u32 = 200;
+const BYTES_A_NANOSECOND: u32 = 240;
+/// A flexible kernel that pauses is slower with more stages than this, unless it is swapped.
+const MOST_PAUSED_STAGES: u32 = 6;
 
 impl TiledPlan {
     /// The first reader of each strip prefetches this many of its K blocks.
@@ -59,7 +61,23 @@ impl TiledPlan {
         }
     }
 
-    /// Whether any launch does.
+    /// How many loads such a pause follows. After one more, the producer waits for a stage anyway.
+    pub(crate) fn paused_blocks(&self, partition: &Partition) -> u32 {
+        match self.pause(partition.cut) {
+            0 => 0,
+            _ => self.stages_of(partition) - 1,
+        }
+    }
+
+    /// The most stages that a launch takes, if it has room for them.
+    pub(super) fn useful_stages(&self, cut: Cut) -> u32 {
+        match self.flex.is_some() && !self.is_swapped && self.pause(cut) > 0 {
+            true => MOST_PAUSED_STAGES,
+            false => self.stages,
+        }
+    }
+
+    /// Whether any launch pauses.
     pub(crate) fn may_pause(&self) -> bool {
         self.pause(self.cut()) > 0
     }

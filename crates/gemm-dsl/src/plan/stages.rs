@@ -74,8 +74,12 @@ impl Room<'_> {
 
     /// The same for a flexible kernel, whose launches fit as many stages as they can in all that is left.
     pub fn divide_flexibly(&self) -> Result<(u32, u32, SharedMap), Misfit> {
-        let has_room = self.map(ENOUGH_STAGES, 2).is_ok();
-        let (_, buffers, map) = self.divide(has_room.then_some(ENOUGH_STAGES))?;
+        // Second buffers for several consumers would often cost a launch a stage.
+        let most_buffers = if self.warps.consumers() > 1 { 1 } else { 2 };
+        let has_room = self.map(ENOUGH_STAGES, most_buffers).is_ok();
+        let (stages, buffers, map) = self.divide(has_room.then_some(ENOUGH_STAGES))?;
+        let buffers = buffers.min(most_buffers);
+        let map = self.map(stages, buffers).unwrap_or(map);
         Ok((
             MAX_FLEXIBLE_STAGES,
             buffers,

@@ -32,7 +32,6 @@ const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, scheme: Scheme)
 const FLEXIBLE: &[Blueprint] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     flexible((128, 256, 64), Side::B, 64, Scheme::Whole),
-    flexible((160, 256, 64), Side::A, 136, Scheme::Whole),
     flexible((256, 160, 64), Side::B, 64, Scheme::Whole),
     flexible((192, 192, 64), Side::A, 72, Scheme::Whole),
     flexible((160, 128, 64), Side::A, 72, Scheme::Whole),
@@ -41,11 +40,13 @@ const FLEXIBLE: &[Blueprint] = &[
     flexible((64, 128, 128), Side::B, 32, Scheme::Whole),
     usual((128, 64, 64), (2, 1), Scheme::Whole),
     usual((64, 64, 128), (2, 1), Scheme::Whole),
+    usual((64, 48, 128), (1, 1), Scheme::Whole),
     flexible((152, 128, 64), Side::A, 56, Scheme::Cluster),
     flexible((160, 64, 64), Side::A, 88, Scheme::Cluster),
     flexible((80, 64, 128), Side::A, 24, Scheme::Cluster),
-    usual((128, 256, 64), (2, 1), Scheme::TwoPhase),
+    usual((64, 32, 128), (2, 1), Scheme::Cluster),
     usual((64, 64, 128), (2, 2), Scheme::TwoPhase),
+    usual((56, 64, 128), (2, 2), Scheme::TwoPhase),
     usual((32, 64, 128), (1, 1), Scheme::Cluster),
     usual((8, 64, 256), (1, 1), Scheme::Cluster),
 ];
