@@ -152,7 +152,7 @@ impl Track {
 
     /// Each graph's time in microseconds, with the graphs taking turns. The clock may drop in any round,
     /// so a time is the graph's median share of a round, times the median round. It also follows what ran
-    /// just before, so each round starts at another graph.
+    /// just before, so the rounds are rotated, and every other one is reversed.
     fn time(&self, graphs: &[CudaGraph], rounds: usize) -> Result<Vec<f64>> {
         let now = || {
             self.stream
@@ -160,7 +160,16 @@ impl Track {
         };
         let mut marks = vec![now()?];
         let count = graphs.len();
-        let order = |round| (0..count).map(move |turn| (turn + round * count / rounds) % count);
+        let order = |round: usize| {
+            (0..count).map(move |turn| {
+                let turn = if round % 2 == 1 {
+                    count - 1 - turn
+                } else {
+                    turn
+                };
+                (turn + round * count / rounds) % count
+            })
+        };
         for index in (0..rounds).flat_map(order) {
             graphs[index].launch()?;
             marks.push(now()?);

@@ -53,6 +53,7 @@ pub fn produce(ptx: &Ptx, schedule: Schedule, ring: Ring) {
         if let Some(count) = paused {
             ptx.comment("Leave the first stages time to arrive one by one.");
             blocks(Some(count), &|| {
+                // Most of these have been prefetched, which carries no cache hint either.
                 with_sharing(ptx, plan, |sharing| load_block(sharing, None));
                 ptx.sleep(param(ptx, Param::Pause));
             });

@@ -134,7 +134,7 @@ impl<'a> Output<'a> {
     /// data. So chunks that are clear of the edges go without branches, and fill every buffer under
     /// one fence.
     fn store_all(&self, ptx: &Ptx, chunks: &[Chunk], words: impl Fn(usize) -> Vec<Reg<u32>>) {
-        // A narrow launch would never find all of them clear.
+        // A narrow launch would never find all of them clear, so a flexible kernel takes them in pairs.
         let count = match self.width {
             Amount::Fixed(_) => chunks.len().max(1),
             Amount::Given(_) => 2,

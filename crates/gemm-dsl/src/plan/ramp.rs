@@ -46,7 +46,7 @@ impl TiledPlan {
         blocks.min(self.stages_of(partition).min(most).into()) as u32
     }
 
-    /// The nanoseconds to pause after each of the loads that first fill the ring. Large stages that are
+    /// The nanoseconds to pause between the loads that first fill the ring. Large stages that are
     /// all asked for at once come late together, and the tensor cores wait for the first.
     pub(crate) fn pause(&self, cut: Cut) -> u32 {
         let [of_a, of_b] = self.line_bytes();
@@ -61,7 +61,7 @@ impl TiledPlan {
         }
     }
 
-    /// How many loads such a pause follows. After one more, the producer waits for a stage anyway.
+    /// How many loads such a pause follows.
     pub(crate) fn paused_blocks(&self, partition: &Partition) -> u32 {
         match self.pause(partition.cut) {
             0 => 0,

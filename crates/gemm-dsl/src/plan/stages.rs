@@ -77,9 +77,9 @@ impl Room<'_> {
         // Second buffers for several consumers would often cost a launch a stage.
         let most_buffers = if self.warps.consumers() > 1 { 1 } else { 2 };
         let has_room = self.map(ENOUGH_STAGES, most_buffers).is_ok();
-        let (stages, buffers, map) = self.divide(has_room.then_some(ENOUGH_STAGES))?;
+        let (stages, buffers, _) = self.divide(has_room.then_some(ENOUGH_STAGES))?;
         let buffers = buffers.min(most_buffers);
-        let map = self.map(stages, buffers).unwrap_or(map);
+        let map = self.map(stages, buffers).expect("fewer buffers fit too");
         Ok((
             MAX_FLEXIBLE_STAGES,
             buffers,
