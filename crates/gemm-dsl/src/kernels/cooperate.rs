@@ -5,7 +5,7 @@ use super::accumulate::Accumulators;
 use super::combine::{Pieces, Unit, add_pieces};
 use super::finish::{Finisher, Spot};
 use super::param;
-use super::place::{Origin, Place};
+use super::place::{Origin, Owner, Place};
 use super::schedule::Schedule;
 use super::thread::{Thread, sync_consumers};
 use crate::Side;
@@ -28,48 +28,70 @@ pub struct Partial<'a, S> {
 impl<S: Number> Partial<'_, S> {
     /// Writes, or adds, the rows that the output has into a slot of the workspace.
     pub fn write_to_slot(&self, ptx: &Ptx, slot: Reg<u32>) {
-        let Schedule { plan, rank, .. } = self.schedule;
-        let pitch = plan.cut().cluster_tile()[1] * S::BYTES;
-        let row = ptx.mad(rank.m, plan.tile.m, self.corner.row);
-        let column = ptx.mad(rank.n, plan.tile.n, self.corner.column);
-        let slot_bytes = ptx.mul(param(ptx, Param::SlotRows), pitch);
-        let slot = ptx.mad_wide(slot, slot_bytes, ptx.param(Param::Partials.name()));
-        // The bytes to the next block, and to the next place in one: by row, and then by column.
-        let strides = [
-            (SIDE * pitch, SIDE * S::BYTES),
-            (SIDE * SIDE * S::BYTES, S::BYTES),
-        ];
-        let first =
-            [row, column]
-                .into_iter()
-                .zip(strides)
-                .fold(slot, |address, (at, (block, place))| {
-                    let in_block = ptx.mul(ptx.rem_by(at, SIDE), place);
-                    ptx.mad_wide(ptx.mad(ptx.div_by(at, SIDE), block, in_block), 1, address)
-                });
-        let offset = |at: [u32; 2]| -> u32 {
-            at.into_iter()
-                .zip(strides)
-                .map(|(at, (block, place))| at / SIDE * block + at % SIDE * place)
-                .sum()
-        };
-        let first_row = ptx.add(self.place.origin.row, self.corner.row);
+        let plan = self.schedule.plan;
+        let (first, owner) = (self.corner_in_slot(ptx, slot), self.rows_from_corner(ptx));
         self.accumulators.for_each_row(|row, runs| {
-            ptx.when(
-                self.place.owner.has_row(ptx, ptx.offset(first_row, row)),
-                || {
-                    for &(column, sums) in runs {
-                        let at = |index| Global(first, offset([row, column + index]));
-                        match plan.scheme {
-                            Scheme::Atomic => (0..)
-                                .zip(sums)
-                                .for_each(|(index, &sum)| ptx.atomic_add(at(index), sum)),
-                            _ => ptx.store(at(0), sums),
-                        }
+            let (above, in_block) = (row - row % SIDE, row % SIDE * SIDE);
+            let (base, before) = match plan.slot_columns() {
+                Amount::Fixed(columns) => (first, above * columns + in_block),
+                columns => (
+                    ptx.mad_wide(columns.register(ptx), above * S::BYTES, first),
+                    in_block,
+                ),
+            };
+            let at = |column: u32| {
+                let in_row = column / SIDE * SIDE * SIDE + column % SIDE;
+                Global(base, (before + in_row) * S::BYTES)
+            };
+            ptx.when(owner.has_row(ptx, ptx.copy(row)), || {
+                for &(column, sums) in runs {
+                    match plan.scheme {
+                        Scheme::Atomic => (column..)
+                            .zip(sums)
+                            .for_each(|(column, &sum)| ptx.atomic_add(at(column), sum)),
+                        _ => ptx.store(at(column), sums),
                     }
-                },
-            );
+                }
+            });
         });
+    }
+
+    /// The address of the thread's first sum. A slot is rows of square blocks.
+    fn corner_in_slot(&self, ptx: &Ptx, slot: Reg<u32>) -> Reg<u64> {
+        let Schedule { plan, rank, .. } = self.schedule;
+        let columns = plan.slot_columns().value(ptx);
+        let row = ptx.mad(rank.m, plan.extent(Side::A).value(ptx), self.corner.row);
+        let column = ptx.mad(rank.n, plan.tile.n, self.corner.column);
+        let blocks = ptx.mad(
+            ptx.div_by(row, SIDE),
+            columns,
+            ptx.sub(column, ptx.rem_by(column, SIDE)),
+        );
+        let in_slot = ptx.mad(
+            ptx.add(blocks, ptx.rem_by(row, SIDE)),
+            SIDE,
+            ptx.rem_by(column, SIDE),
+        );
+        let slot_bytes = ptx.mul(ptx.mul(param(ptx, Param::SlotRows), columns), S::BYTES);
+        let slot = ptx.mad_wide(slot, slot_bytes, ptx.param(Param::Partials.name()));
+        ptx.mad_wide(in_slot, S::BYTES, slot)
+    }
+
+    /// The rows that both the output and the launch's tile have, counted from the thread's first.
+    /// Each row then takes one test against a constant.
+    fn rows_from_corner(&self, ptx: &Ptx) -> Owner {
+        let Place { origin, owner, .. } = self.place;
+        let end = match self.schedule.plan.extent(Side::A) {
+            Amount::Fixed(_) => owner.end(ptx),
+            rows => ptx.min(owner.end(ptx), ptx.add(origin.row, rows.value(ptx))),
+        };
+        let first = ptx.add(origin.row, self.corner.row);
+        let from_first = |row| ptx.sub(ptx.max(row, first), first);
+        Owner {
+            start: owner.start.map(from_first),
+            end: Some(from_first(end)),
+            ..owner
+        }
     }
 
     /// Puts the sums where the stages were. Each CTA of the cluster's K side then adds a share of

@@ -86,13 +86,14 @@ impl TiledPlan {
         }
     }
 
-    /// What a flexible kernel relies on: any run of lines is a box, rows past a cut are not loaded, and
-    /// nothing but barriers follows the staging buffers.
+    /// What a flexible kernel relies on: any run of lines is a box, rows past a cut are not loaded,
+    /// nothing but barriers follows the staging buffers, and a slot has room for all of a tile's columns.
     pub(super) fn can_flex(&self) -> bool {
         let is_free = |side| self.trims(side) && self.operand(side).has_boxes_of_any_lines();
         Side::BOTH.into_iter().all(is_free)
             && self.scales.bytes == 0
             && self.output.batch != Batch::Grouped
+            && !(self.scheme.uses_workspace() && self.flexes(Side::B))
     }
 
     fn flexes(&self, side: Side) -> bool {
@@ -138,6 +139,11 @@ impl TiledPlan {
 
     pub(crate) fn stage_stride(&self) -> Amount {
         self.amount(self.shared.stage_bytes, Param::StageBytes)
+    }
+
+    /// The columns of a slot of the workspace.
+    pub(crate) fn slot_columns(&self) -> Amount {
+        self.amount(self.cut().cluster_tile()[1], Param::TileColumns)
     }
 
     /// The bytes from one panel of an operand to the next.

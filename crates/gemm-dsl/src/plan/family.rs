@@ -88,8 +88,8 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Blueprint> {
     blueprints
 }
 
-/// Whether the declaration leaves a kernel's cluster and stages free, and gives it nothing that depends
-/// on them: scales in its stages, a table of groups, or slots.
+/// Whether the declaration leaves a kernel's cluster, stages and splits free, and gives it nothing that
+/// depends on them: scales in its stages, or a table of groups.
 fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
     let is_staged = |side| {
         arithmetic
@@ -112,7 +112,7 @@ fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, blueprint: &mut Blueprint) -
     let output = OutputPlan::of(spec);
     if flex.side == Side::A {
         // Swapped, the sums of these leave through shared memory, as those of other blueprints do.
-        return blueprint.scheme != Scheme::Whole || !(spec.is_gated() || output.has_matrices());
+        return blueprint.scheme.splits_evenly() || !(spec.is_gated() || output.has_matrices());
     }
     flex.step = match arithmetic.is_mn_major(Side::B) {
         // A whole panel.

@@ -243,7 +243,7 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
     let (writes_output, batch) = (plan.writes_output(), plan.output.batch);
     let of_output: Vec<_> = plan.output.params().collect();
     let has_tma = !plan.arch.is_portable();
-    let groups: [(bool, &[Param]); 27] = [
+    let groups: [(bool, &[Param]); 28] = [
         (has_tma, &[MapA, MapB]),
         (plan.has_tail_map(Side::A), &[MapATail]),
         (plan.has_tail_map(Side::B), &[MapBTail]),
@@ -302,6 +302,10 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
             &[WholeTiles, TileLength, SpanLength, Spans],
         ),
         (scheme.uses_workspace(), &[SlotRows, Partials]),
+        (
+            scheme.uses_workspace() && plan.flex.is_some(),
+            &[TileColumns],
+        ),
         (true, Param::of_schedule(batch)),
         (has_tma && batch.repeats(Side::A), &[LastBatchA]),
         (has_tma && batch.repeats(Side::B), &[LastBatchB]),
@@ -338,4 +342,37 @@ pub fn of_tiled(plan: &TiledPlan) -> Vec<Param> {
                 .chain(batch.repeats(scale.side).then_some(scale.batch_stride))
         }))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Builds, Launch};
+
+    #[test]
+    fn a_launch_has_room_for_the_longest_list() {
+        let types = [
+            "bf16",
+            "e2m1, scaling: nvfp4",
+            "e4m3, scaling: rowwise",
+            "e4m3, scaling: block_1x128_1x128",
+            "f16 * e2m1, scaling: none * nvfp4",
+            "f16 * e2m1, scaling: none * mx",
+        ];
+        let mut longest = 0;
+        for types in types {
+            for batch in ["strided", "grouped"] {
+                for reduction in ["auto", "cluster", "two_phase", "stream_k"] {
+                    let builds: Builds = format!(
+                        "precision: {types}, batch: {batch}, reduction: {reduction}, \
+                         epilogue: |[gate, up]| gate * up"
+                    )
+                    .parse()
+                    .unwrap();
+                    let kernels = builds.plans.iter().flat_map(|plan| plan.family());
+                    longest = kernels.fold(longest, |most, it| most.max(it.params.len()));
+                }
+            }
+        }
+        assert!(longest <= Launch::MAX_ARGUMENTS, "{longest}");
+    }
 }

@@ -84,18 +84,20 @@ impl Plan {
     /// The most slots that any M up to this one's can need, in bytes.
     pub(crate) fn most_slot_bytes(&self, size: Size, machine: Machine) -> u64 {
         let invariant = self.invariant_splits(size.shape, machine);
-        let bytes = |(kernel, tiled): (usize, &TiledPlan)| {
+        let bytes = |kernel, tiled: &TiledPlan, cut| {
             let fixed = tiled.splits.or(invariant);
             let choice = Choice {
                 kernel,
                 splits: fixed.unwrap_or(1),
-                cut: tiled.cut(),
+                cut,
             };
             let partition = Partition::new(tiled, size, choice, machine);
             let wave = u64::from(partition.wave);
             let slots = match tiled.scheme {
                 Scheme::Whole | Scheme::Cluster => 0,
                 Scheme::StreamK if tiled.store.is_none() => partition.spans + partition.tiles(),
+                // A narrower cut has more tiles.
+                Scheme::StreamK if tiled.flex.is_some() => 2 * wave,
                 Scheme::StreamK => wave + partition.tiles().min(wave),
                 Scheme::TwoPhase if !tiled.serves_any_shape(&self.spec) => MOST_WAVES * wave,
                 Scheme::TwoPhase if fixed.is_none() => partition.slots.max(MOST_WAVES * wave),
@@ -106,7 +108,9 @@ impl Plan {
         self.family()
             .enumerate()
             .filter(|(_, tiled)| tiled.scheme.uses_workspace() && self.may_run(tiled, size.shape))
-            .map(bytes)
+            .flat_map(|(kernel, tiled)| {
+                shortlist::sharings(tiled, size.shape).map(move |cut| bytes(kernel, tiled, cut))
+            })
             .max()
             .unwrap_or(0)
     }
@@ -176,8 +180,15 @@ impl Plan {
             splits,
             cut,
         };
+        // With no partial wave, stream-K is only a longer kernel for whole tiles.
+        let is_of_use = move |&choice: &Choice| {
+            let tiled = self.tiled(choice);
+            tiled.scheme != Scheme::StreamK
+                || tiled.serves_any_shape(&self.spec)
+                || Partition::new(tiled, size, choice, machine).split_tiles() > 0
+        };
         let tiled = self.family().nth(kernel);
-        tiled.into_iter().flat_map(move |tiled| {
+        let all = tiled.into_iter().flat_map(move |tiled| {
             shortlist::sharings(tiled, size.shape).flat_map(move |cut| {
                 let counts = self.split_counts(of_kernel(1, cut), size, machine, only);
                 counts.into_iter().flat_map(move |splits| {
@@ -186,7 +197,8 @@ impl Plan {
                     cuts.into_iter().map(move |cut| of_kernel(splits, cut))
                 })
             })
-        })
+        });
+        all.filter(is_of_use)
     }
 
     fn split_counts(
@@ -203,7 +215,6 @@ impl Plan {
         let is_optional = !tiled.serves_any_shape(&self.spec);
         let mut counts = arrayvec::ArrayVec::new();
         match (tiled.scheme, tiled.splits.or(only)) {
-            (Scheme::StreamK, _) if is_optional && unsplit.split_tiles() == 0 => {}
             _ if !self.may_run(tiled, size.shape) => {}
             (Scheme::Cluster, Some(count)) if tiled.splits.is_none() && count > most_in_cluster => {
             }

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Cut, Size, TiledPlan};
+use super::{Cut, Scheme, Size, TiledPlan};
 use crate::Shape;
 use crate::hardware::Machine;
 
@@ -46,22 +46,32 @@ pub fn promising(
     };
     let wave = machine.resident_clusters(plan.cluster_size(widest, splits));
     let may_repeat = is_needed && widest.sharing_ctas() <= 2;
-    let waves = |cut: Cut| {
+    // A cluster holds its splits. Those that meet in the workspace are items of their own.
+    let each = if plan.scheme.uses_workspace() {
+        splits
+    } else {
+        1
+    };
+    let items = |cut: Cut| {
         let [rows, columns] = cut.cluster_tile();
         let tiles = u64::from(shape.m.div_ceil(rows)) * u64::from(shape.n.div_ceil(columns));
-        (
-            tiles,
-            tiles.saturating_mul(batches.into()).div_ceil(wave.into()),
-        )
+        tiles.saturating_mul(u64::from(batches) * u64::from(each))
     };
     // Of widths that make as many tiles, only the least is of use.
     let mut tight = ArrayVec::<(u64, Cut), 32>::new();
     let mut last = None;
     for width in plan.widths() {
         let cut = widest.with_extent(flex.side, width);
-        let (tiles, waves) = waves(cut);
-        if last.replace(tiles) != Some(tiles) && (may_repeat || waves == 1) {
-            tight.push((waves.saturating_mul(u64::from(width) + TILE_OVERHEAD), cut));
+        let items = items(cut);
+        let waves = items.div_ceil(wave.into());
+        if last.replace(items) != Some(items) && (may_repeat || waves == 1) {
+            // Stream-K shares out a partial wave.
+            let turns = if plan.scheme == Scheme::StreamK {
+                items
+            } else {
+                waves
+            };
+            tight.push((turns.saturating_mul(u64::from(width) + TILE_OVERHEAD), cut));
         }
     }
     let fewest = tight.pop();
