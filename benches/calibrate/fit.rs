@@ -1,12 +1,13 @@
-//! Finds the coefficients that best predict the measured times, and above all their order.
+//! Finds the formula's coefficients that best predict the measured times, and above all their order.
 
 use std::path::PathBuf;
 
 use gemm_dsl::CostModel;
 use rayon::prelude::*;
 
-use crate::races::{Lap, Measurements, Race};
-use crate::{MACHINE, Result, label, read};
+use crate::races::{Measurements, Race};
+use crate::report::report;
+use crate::{Result, read};
 
 /// Estimates within about this ratio of each other count as a toss-up.
 const TOSS_UP: f64 = 0.02;
@@ -20,9 +21,6 @@ pub struct Fit {
     /// Fit these coefficients, and leave the others as they are [default: all]
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
-    /// Fit nothing, and list the present model's choice at each shape beside the best
-    #[arg(long, conflicts_with = "only")]
-    list: bool,
 }
 
 impl Fit {
@@ -35,7 +33,7 @@ impl Fit {
     fn free_coefficients(&self) -> Result<Vec<usize>> {
         let mut model = CostModel::H100;
         let names = Vec::from_iter(model.coefficients().into_iter().map(|(name, _)| name));
-        if self.only.is_empty() && !self.list {
+        if self.only.is_empty() {
             return Ok((0..names.len()).collect());
         }
         let index = |name: &String| {
@@ -52,28 +50,24 @@ impl Fit {
 fn run(text: &str, free: &[usize]) -> Result<()> {
     let measurements = Measurements::parse(text)?;
     let races = measurements.races()?;
-    if races.is_empty() {
-        return Err("no line times a choice that its declaration still has".into());
-    }
     let races = Vec::from_iter(&races);
 
-    report("the present model", &races, &CostModel::H100);
-    if free.is_empty() {
-        let of_auto = races.iter().filter(|race| !race.is_stated);
-        of_auto.for_each(|race| print_choice(race));
-        return Ok(());
-    }
+    let report = |title, races: &[&Race], model: CostModel| {
+        report(title, races, |race, lap| race.forecast(lap, &model).us);
+    };
+
+    report("the present formula", &races, CostModel::H100);
     if races.len() > 1 {
         let half = |first| Vec::from_iter(races.iter().copied().skip(first).step_by(2));
         let model = fit(&half(0), free);
         report(
             "fitted to half of the shapes, on the other half",
             &half(1),
-            &model,
+            model,
         );
     }
     let mut model = fit(&races, free);
-    report("fitted to all", &races, &model);
+    report("fitted to all", &races, model);
     for (name, value) in model.coefficients() {
         println!("{name}: {value:.3e},");
     }
@@ -114,7 +108,7 @@ fn loss(race: &Race, model: &CostModel) -> f64 {
     let pairs = Vec::from_iter(
         race.laps
             .iter()
-            .map(|lap| (race.estimate(lap, model), lap.us)),
+            .map(|lap| (race.forecast(lap, model).us, lap.us)),
     );
     let fastest = race.fastest().us;
     let lowest = pairs
@@ -136,60 +130,4 @@ fn loss(race: &Race, model: &CostModel) -> f64 {
         )
     });
     error + REGRET_WEIGHT * regret
-}
-
-/// What `auto` takes, and the fastest way of all.
-fn print_choice(race: &Race) {
-    let Race {
-        product,
-        size,
-        laps,
-        rival,
-        ..
-    } = race;
-    let plan = laps[0].plan;
-    let chosen = plan.select(*size, MACHINE);
-    let us = (laps.iter().find(|lap| lap.choice == chosen)).map_or(f64::NAN, |lap| lap.us);
-    let own = race.fastest();
-    let best = rival.filter(|rival| rival.us < own.us).unwrap_or(own);
-    println!(
-        "{product}\t{}\t{:.3}\t{}\t{us:.2}\t{}\t{:.2}",
-        size.shape,
-        us / best.us,
-        label(plan, *size, chosen),
-        label(best.plan, *size, best.choice),
-        best.us
-    );
-}
-
-fn report(title: &str, races: &[&Race], model: &CostModel) {
-    println!("{title}:");
-    for races in races.chunk_by(|x, y| (&x.product, x.is_stated) == (&y.product, y.is_stated)) {
-        let (mut error, mut behind_own, mut behind_rivals) = (0.0, Vec::new(), Vec::new());
-        for race in races {
-            let (chosen, Lap { us: fastest, .. }) = (race.chosen(model), race.fastest());
-            error += (race.estimate(&chosen, model) / chosen.us - 1.0).abs();
-            behind_own.extend(race.has_choice().then_some(chosen.us / fastest - 1.0));
-            behind_rivals.extend(race.rival.map(|it| chosen.us / it.us.min(fastest) - 1.0));
-        }
-        println!(
-            "  {}{}: the choice's estimate is off by {:.1}% on average",
-            races[0].product,
-            if races[0].is_stated { ", stated" } else { "" },
-            100.0 * error / races.len() as f64
-        );
-        print_gaps("the best of its choices", &behind_own);
-        print_gaps("the best of those and its rivals", &behind_rivals);
-    }
-}
-
-fn print_gaps(best: &str, gaps: &[f64]) {
-    if !gaps.is_empty() {
-        println!(
-            "    {:.1}% behind {best} on average, and over 5% behind on {} of {} shapes",
-            100.0 * gaps.iter().sum::<f64>() / gaps.len() as f64,
-            gaps.iter().filter(|&&gap| gap > 0.05).count(),
-            gaps.len()
-        );
-    }
 }

@@ -1,9 +1,12 @@
 //! Fits the cost model. `docs/architecture.md` has the procedure.
 
 mod fit;
+mod learn;
+mod loss;
 mod measure;
 mod pool;
 mod races;
+mod report;
 mod track;
 
 use std::error::Error;
@@ -23,8 +26,12 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 enum Calibrate {
     /// Time, on a GPU, the likely ways in which each declaration can run each shape
     Measure(measure::Measure),
-    /// Fit the model to the lines that `measure` printed
+    /// Fit the formula's coefficients to the lines that `measure` printed
     Fit(fit::Fit),
+    /// Learn the correction's weights from such lines, and print them
+    Learn(learn::Learn),
+    /// List the present model's choice at each shape of such lines, beside the best
+    Check(report::Check),
 }
 
 /// What tells a choice from the others in a line of measurements.
@@ -49,6 +56,8 @@ fn main() -> ExitCode {
     let result = match Calibrate::parse_from(std::env::args().filter(|word| word != "--bench")) {
         Calibrate::Measure(measure) => measure.run(),
         Calibrate::Fit(fit) => fit.run(),
+        Calibrate::Learn(learn) => learn.run(),
+        Calibrate::Check(check) => check.run(),
     };
     result.map_or_else(
         |error| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gemm_dsl::{Builds, Choice, CostModel, Plan, Size, Spec};
+use gemm_dsl::{Builds, Choice, CostModel, Forecast, Plan, Size, Spec};
 
 use crate::{MACHINE, Result, label, median};
 
@@ -91,6 +91,9 @@ impl<'a> Measurements<'a> {
         for (key, rival) in rivals {
             races.entry(key).and_modify(|race| race.rival = Some(rival));
         }
+        if races.is_empty() {
+            return Err("no line times a choice that its declaration still has".into());
+        }
         Ok(races.into_values().collect())
     }
 }
@@ -100,13 +103,8 @@ impl<'a> Race<'a> {
         self.least(|lap| lap.us)
     }
 
-    pub fn estimate(&self, lap: &Lap, model: &CostModel) -> f64 {
-        lap.plan.estimate(self.size, lap.choice, MACHINE, model)
-    }
-
-    /// The lap with the best estimate.
-    pub fn chosen(&self, model: &CostModel) -> Lap<'a> {
-        self.least(|lap| self.estimate(lap, model))
+    pub fn forecast(&self, lap: &Lap, model: &CostModel) -> Forecast {
+        lap.plan.forecast(self.size, lap.choice, MACHINE, model)
     }
 
     /// With one way to run a shape there is no choice to get wrong.
@@ -114,7 +112,7 @@ impl<'a> Race<'a> {
         self.laps.len() > 1 || self.laps[0].plan.choices(self.size, MACHINE).count() > 1
     }
 
-    fn least(&self, time: impl Fn(&Lap) -> f64) -> Lap<'a> {
+    pub fn least(&self, time: impl Fn(&Lap) -> f64) -> Lap<'a> {
         let laps = self.laps.iter().copied();
         laps.min_by(|x, y| time(x).total_cmp(&time(y)))
             .expect("a race has entrants")

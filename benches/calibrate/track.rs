@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
 use gemm_check::Signature;
-use gemm_dsl::{Batch, Choice, CostModel, Shape, Size};
+use gemm_dsl::{Batch, Choice, Shape, Size};
 use gemm_runtime::{Buffer, Device, Kernel, Spec, cudarc};
 
 use crate::pool::Pools;
@@ -34,7 +34,7 @@ impl<'a> Entrant<'a> {
             Batch::Single => shape.into(),
             Batch::Strided | Batch::Grouped => Size { shape, batches },
         };
-        let estimate = |it| kernel.plan().estimate(size, it, MACHINE, &CostModel::H100);
+        let estimate = |it| kernel.plan().estimate(size, it, MACHINE);
         let mut ranked = Vec::from_iter(
             kernel
                 .choices(size)

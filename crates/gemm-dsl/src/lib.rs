@@ -19,7 +19,9 @@ pub use launch::{
     Argument, Batches, Grid, InputValue, InputWords, Job, Launch, Launches, Matrix, Problem,
     Resources, ScaleGrid, TensorMap, TooLarge,
 };
-pub use plan::{Builds, Choice, CostModel, KernelPlan, Outline, Plan, Size};
+pub use plan::{
+    Builds, Choice, Correction, CostModel, Forecast, KernelPlan, Outline, Plan, Size, Traits,
+};
 pub use ptx::{SampleModule, Violation};
 pub use spec::{
     Accumulate, Arch, Batch, Cluster, DType, Determinism, Diagnostic, Layout,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gemm_dsl::hardware::{MAX_BOX_SIDE, MMA_ROWS, Machine};
 use gemm_dsl::{
-    Choice, Cluster, CostModel, Determinism, Outline, Plan, Reduction, Size, Spec, Tile, thousands,
+    Choice, Cluster, Determinism, Outline, Plan, Reduction, Size, Spec, Tile, thousands,
 };
 
 use super::candidate::{Candidate, Refused};
@@ -271,7 +271,7 @@ impl Space<'_> {
         Candidate {
             spec: plan.spec.clone(),
             outline: plan.outline(self.size, choice, self.machine),
-            estimate_us: plan.estimate(self.size, choice, self.machine, &CostModel::H100),
+            estimate_us: plan.estimate(self.size, choice, self.machine),
         }
     }
 }

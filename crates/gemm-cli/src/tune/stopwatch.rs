@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use gemm_dsl::hardware::Machine;
-use gemm_dsl::{CostModel, Plan, Spec};
+use gemm_dsl::{Plan, Spec};
 
 use crate::bench::timing::PeerTiming;
 use crate::size::Problem;
@@ -68,7 +68,7 @@ impl Stopwatch for Model {
             let plan = Plan::of(spec.clone())
                 .and_then(|plan| plan.size_fault(size).map_or(Ok(plan), Err))
                 .map_err(|why| anyhow!(why))?;
-            let us = plan.estimate(size, plan.select(size, machine), machine, &CostModel::H100);
+            let us = plan.estimate(size, plan.select(size, machine), machine);
             Ok(Lap { us, peer: None })
         };
         Ok(specs.iter().map(lap).collect())

@@ -1,6 +1,8 @@
-//! The cost model: how long a launch takes, from its waves, its bytes and its reduction.
+//! The cost model's formula: how long a launch takes, from its waves, its bytes and its reduction.
 
-use super::{CostModel, Cut, Engine, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps};
+use super::{
+    CostModel, Cut, Engine, Forecast, Partition, Route, ScaleRole, Scheme, TiledPlan, Warps, traits,
+};
 use crate::hardware::{Machine, PIECE_SIDE, TMA_ALIGNMENT};
 use crate::{DType, Shape, Side};
 
@@ -10,17 +12,21 @@ const ATOMIC_SLOWDOWN: f64 = 4.0;
 /// At the power limit, loads that could have been multicast cost clock speed. `calibrate`'s races are too
 /// short to show that, so this is not fitted: it decides what they leave as a toss-up.
 const UNSHARED_SLOWNESS: f64 = 0.01;
+/// With so many products the clock wavers in a race, by about as much as large tiles differ. A flexible
+/// kernel must then seem this much faster than a fixed one, whose speed at the power limit is known.
+const LONG_PRODUCTS: f64 = 5e10;
+const FLEXIBLE_DOUBT: f64 = 0.015;
 /// A K block that takes no more of each line of `b` reads memory in short runs.
 const SHORT_LINE_BYTES: u32 = 128;
 
 impl CostModel {
-    pub(super) fn time(
+    pub(super) fn forecast(
         &self,
         plan: &TiledPlan,
         shape: Shape,
         partition: &Partition,
         machine: Machine,
-    ) -> f64 {
+    ) -> Forecast {
         let (load, batches) = (
             Load::of(plan, partition, machine),
             f64::from(partition.batches),
@@ -39,20 +45,25 @@ impl CostModel {
             true => self.portable_overlap,
             false => self.arithmetic_overlap,
         };
-        let out_bytes = u64::from(shape.n) * u64::from(plan.precision.out.bytes());
-        let is_unaligned = has_wgmmas(plan) && !out_bytes.is_multiple_of(TMA_ALIGNMENT.into());
+        let is_unaligned = has_unaligned_output(plan, shape);
         let is_transposed = plan.is_swapped && plan.scheme == Scheme::Whole;
         let main = overlapped(arithmetic + changeovers, feed, overlap)
             * (1.0 + only_if(plan.scheme == Scheme::StreamK, self.stream_slowness))
             * (1.0 + only_if(is_unaligned, self.unaligned_slowness))
-            * (1.0 + only_if(is_unaligned && is_transposed, self.transposed_slowness))
-            * (1.0 + only_if(wastes_power(plan, partition, &load), UNSHARED_SLOWNESS));
+            * (1.0 + only_if(is_unaligned && is_transposed, self.transposed_slowness));
+        let handicap_us = main * handicap(plan, shape, partition, &load);
 
-        self.start(plan, partition, &load)
+        let us = self.start(plan, partition, &load)
             + self.conversions(plan, shape, batches)
             + main
+            + handicap_us
             + last_item
-            + self.reduce(plan, partition)
+            + self.reduce(plan, partition);
+        Forecast {
+            us,
+            handicap_us,
+            traits: traits::of(plan, shape, partition, &load, us),
+        }
     }
 
     /// From the end of the launch before until the stages flow.
@@ -331,10 +342,23 @@ fn has_wgmmas(plan: &TiledPlan) -> bool {
     plan.arithmetic.engine == Engine::Wgmma
 }
 
-/// Whether CTAs load the same `b` wave after wave, each for itself.
-fn wastes_power(plan: &TiledPlan, partition: &Partition, load: &Load) -> bool {
-    let is_unshared = partition.cut.sharing_ctas() == 1;
-    has_wgmmas(plan) && is_unshared && partition.tiles_m > 1 && load.items > 1.0
+/// Whether TMA cannot address dense rows of the output.
+pub(super) fn has_unaligned_output(plan: &TiledPlan, shape: Shape) -> bool {
+    let row_bytes = u64::from(shape.n) * u64::from(plan.precision.out.bytes());
+    has_wgmmas(plan) && !row_bytes.is_multiple_of(TMA_ALIGNMENT.into())
+}
+
+/// The share of its time that a choice is taken to lose, though `calibrate`'s races cannot show it.
+fn handicap(plan: &TiledPlan, shape: Shape, partition: &Partition, load: &Load) -> f64 {
+    // CTAs load the same `b` wave after wave, each for itself.
+    let is_unshared =
+        partition.cut.sharing_ctas() == 1 && partition.tiles_m > 1 && load.items > 1.0;
+    let products = f64::from(shape.m) * f64::from(shape.n) * f64::from(shape.k);
+    only_if(has_wgmmas(plan) && is_unshared, UNSHARED_SLOWNESS)
+        + only_if(
+            plan.flex.is_some() && products >= LONG_PRODUCTS,
+            FLEXIBLE_DOUBT,
+        )
 }
 
 fn only_if(condition: bool, term: f64) -> f64 {
@@ -347,12 +371,11 @@ fn overlapped(first: f64, second: f64, exponent: f64) -> f64 {
 }
 
 /// What the busiest SM does.
-struct Load {
-    items: f64,
-    blocks: f64,
-
+pub(super) struct Load {
+    pub items: f64,
+    pub blocks: f64,
     /// The share of the SMs that have work, on average over the waves.
-    busy: f64,
+    pub busy: f64,
 }
 
 impl Load {

@@ -1,8 +1,8 @@
 //! Picks a kernel and a split for a shape: a pure function of the shape and the GPU.
 
-use super::{CostModel, Cut, KernelPlan, Partition, Plan, Scheme, Size, TiledPlan, shortlist};
+use super::{Cut, KernelPlan, Partition, Plan, Scheme, Size, TiledPlan, shortlist};
 use crate::hardware::{Machine, PORTABLE_CLUSTER_CTAS};
-use crate::{Batch, Determinism, Shape};
+use crate::{Determinism, Shape};
 
 /// A batch-invariant split may not depend on M, so it is chosen as if M were this, in one batch.
 const INVARIANT_M: u32 = 64;
@@ -12,9 +12,6 @@ const MOST_WAVES: u64 = 2;
 /// Up to this M, a `b` that can be decoded in registers is never expanded. Such launches then need no
 /// workspace for it.
 const ALWAYS_DECODED_M: u32 = 64;
-
-/// The host never sees the groups. It expects them to be like these, over their mean.
-const GROUP_SIZES: [f64; 6] = [0.5, 0.7, 0.9, 1.1, 1.3, 1.5];
 
 /// One way to run a shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,31 +51,6 @@ impl Plan {
         let only = self.invariant_splits(size.shape, machine);
         self.choices_of(choice.kernel, size, machine, only)
             .any(|it| it == choice)
-    }
-
-    /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
-    pub fn estimate(
-        &self,
-        size: impl Into<Size>,
-        choice: Choice,
-        machine: Machine,
-        model: &CostModel,
-    ) -> f64 {
-        let (size, tiled) = (size.into(), self.tiled(choice));
-        let time = |size: Size| {
-            model.time(
-                tiled,
-                size.shape,
-                &Partition::of_batches(tiled, size, choice, machine),
-                machine,
-            )
-        };
-        match self.spec.batch {
-            Batch::Grouped => {
-                likely_groups(size).map(time).iter().sum::<f64>() / GROUP_SIZES.len() as f64
-            }
-            _ => time(size),
-        }
     }
 
     /// The most slots that any M up to this one's can need, in bytes.
@@ -128,7 +100,7 @@ impl Plan {
         machine: Machine,
         choices: impl Iterator<Item = Choice>,
     ) -> Choice {
-        let timed = choices.map(|it| (self.estimate(size, it, machine, &CostModel::H100), it));
+        let timed = choices.map(|it| (self.estimate(size, it, machine), it));
         let best = timed.min_by(|x, y| x.0.total_cmp(&y.0));
         best.expect("a family has a kernel that serves any shape").1
     }
@@ -235,28 +207,6 @@ impl Plan {
         }
         counts
     }
-}
-
-/// Equal batches that stand for the groups that are not empty, were rows to go to experts at random.
-fn likely_groups(Size { shape, batches }: Size) -> [Size; GROUP_SIZES.len()] {
-    let (m, experts) = (f64::from(shape.m), f64::from(batches.max(1)));
-    let used = (experts * (1.0 - (1.0 - 1.0 / experts).powf(m)))
-        .round()
-        .max(1.0);
-    GROUP_SIZES.map(|share| {
-        let rows = if batches > 1 {
-            (share * m / used).ceil().min(m)
-        } else {
-            m
-        };
-        Size {
-            shape: Shape {
-                m: rows as u32,
-                ..shape
-            },
-            batches: used as u32,
-        }
-    })
 }
 
 impl TiledPlan {

@@ -32,7 +32,7 @@ const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, scheme: Scheme)
 const FLEXIBLE: &[Blueprint] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     flexible((128, 256, 64), Side::B, 64, Scheme::Whole),
-    flexible((256, 160, 64), Side::B, 128, Scheme::Whole),
+    flexible((256, 160, 64), Side::B, 64, Scheme::Whole),
     flexible((192, 192, 64), Side::B, 112, Scheme::Whole),
     flexible((160, 256, 64), Side::A, 136, Scheme::Whole),
     flexible((192, 192, 64), Side::A, 80, Scheme::Whole),

@@ -33,7 +33,7 @@ pub fn describe_launch(f: &mut fmt::Formatter<'_>, plan: &Plan, size: Size) -> f
     let choice = plan.select(size, MACHINE);
     let (kernel, tiled) = (&plan.kernels[choice.kernel], plan.tiled(choice));
     let partition = Partition::new(tiled, size, choice, MACHINE);
-    let estimate = |choice| plan.estimate(size, choice, MACHINE, &CostModel::H100);
+    let estimate = |choice| plan.estimate(size, choice, MACHINE);
     let best_of = |is_wanted: &dyn Fn(Choice) -> bool| {
         let times = plan
             .choices(size, MACHINE)
