@@ -8,8 +8,8 @@ mod support;
 
 use gemm_dsl::hardware::{Machine, PORTABLE_SHARED_BYTES, TMA_PITCH_LIMIT};
 use gemm_dsl::{
-    Batch, Builds, DType, Determinism, KernelPlan, Launches, Layout, Major, Matrix, Plan, Problem,
-    Reduction, Shape, Size, Spec,
+    Batch, Builds, Correction, CostModel, DType, Determinism, KernelPlan, Launches, Layout, Major,
+    Matrix, Plan, Problem, Reduction, Shape, Size, Spec,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -214,6 +214,34 @@ fn the_selection_is_one_of_the_choices() {
         let selected = plan.select(size, machine);
         assert!(plan.choices(size, machine).any(|choice| choice == selected));
     });
+}
+
+#[test]
+fn every_estimate_is_a_time_near_the_formulas() {
+    for_each_case(any_plan, |plan, size, machine| {
+        for choice in plan.choices(size, machine) {
+            let formula = plan.forecast(size, choice, machine, &CostModel::H100).us;
+            let factor = plan.estimate(size, choice, machine) / formula;
+            assert!(
+                formula > 0.0 && factor.ln().abs() <= Correction::LIMIT.into(),
+                "{choice:?}: {formula} µs, times {factor}"
+            );
+        }
+    });
+}
+
+#[test]
+fn auto_shares_out_a_last_wave_that_would_leave_most_sms_idle() {
+    let builds: Builds = "precision: bf16".parse().unwrap();
+    let (plan, machine) = (&builds.plans[0], Machine::H100);
+    let streams = |m, n| {
+        let size = Shape { m, n, k: 8192 }.into();
+        let outline = plan.outline(size, plan.select(size, machine), machine);
+        outline.reduction == Reduction::StreamK
+    };
+    // Tiles of 160 by 128 make two waves, and then a few more.
+    assert!(!streams(320, 132 * 128));
+    assert!(streams(320, 140 * 128));
 }
 
 #[test]

@@ -10,12 +10,12 @@ const STATED_WEIGHT: f32 = 0.3;
 /// An error that all estimates of a race share changes no choice, and counts for this much.
 const SHARED_ERROR_WEIGHT: f32 = 0.4;
 /// What time lost by a wrong choice counts for, beside as large an error in an estimate.
-const REGRET_WEIGHT: f32 = 0.6;
+const REGRET_WEIGHT: f32 = 1.2;
 /// Time lost beyond this share, against the rivals too, counts this many times more.
 const TOLERATED: f32 = 0.03;
 const INTOLERANCE: f32 = 2.0;
 /// Estimates within about this share of each other count as a toss-up.
-const TOSS_UP: f32 = 0.005;
+const TOSS_UP: f32 = 0.007;
 /// Errors under this count as their squares, so that the loss has a slope everywhere.
 const SMALL_ERROR: f32 = 0.01;
 
