@@ -209,10 +209,13 @@ fn splits_in_a_cluster(plan: &Plan) -> bool {
 }
 
 #[test]
-fn the_selection_is_one_of_the_choices() {
+fn the_selection_is_the_choice_with_the_least_estimate() {
     for_each_case(any_plan, |plan, size, machine| {
-        let selected = plan.select(size, machine);
-        assert!(plan.choices(size, machine).any(|choice| choice == selected));
+        let estimates = plan
+            .choices(size, machine)
+            .map(|it| (plan.estimate(size, it, machine), it));
+        let least = estimates.min_by(|x, y| x.0.total_cmp(&y.0)).unwrap();
+        assert_eq!(plan.select(size, machine), least.1);
     });
 }
 

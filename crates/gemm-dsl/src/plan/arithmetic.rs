@@ -131,6 +131,15 @@ impl Arithmetic {
         })
     }
 
+    /// Whether any scales are left to multiply sums by, beside those of a whole tensor.
+    pub fn has_unfolded_scales(&self) -> bool {
+        let is_unfolded = |side| {
+            self.role(side)
+                .is_some_and(|role| role != ScaleRole::Folded)
+        };
+        Side::BOTH.into_iter().any(is_unfolded)
+    }
+
     pub fn uniform_scales(&self) -> impl Iterator<Item = UniformScale> {
         Side::BOTH.into_iter().filter_map(|side| {
             let own = Param::scales(side);

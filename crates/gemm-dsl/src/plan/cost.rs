@@ -15,7 +15,7 @@ const UNSHARED_SLOWNESS: f64 = 0.01;
 /// With so many products the clock wavers in a race, by about as much as large tiles differ. A flexible
 /// kernel must then seem this much faster than a fixed one, whose speed at the power limit is known.
 const LONG_PRODUCTS: f64 = 5e10;
-const FLEXIBLE_DOUBT: f64 = 0.015;
+const FLEXIBLE_DOUBT: f64 = 0.03;
 /// A K block that takes no more of each line of `b` reads memory in short runs.
 const SHORT_LINE_BYTES: u32 = 128;
 

@@ -18,12 +18,40 @@ pub struct Forecast {
     pub traits: Option<Traits>,
 }
 
+impl Forecast {
+    fn corrected_us(&self) -> f64 {
+        let factor = |traits| Correction::H100.factor(traits);
+        self.us * self.traits.as_ref().map_or(1.0, factor)
+    }
+}
+
 impl Plan {
+    /// The first of the choices with the least estimate.
+    pub(crate) fn cheapest(
+        &self,
+        size: Size,
+        machine: Machine,
+        choices: impl Iterator<Item = Choice>,
+    ) -> Choice {
+        let least_factor = f64::from(-Correction::LIMIT).exp();
+        let (mut best, mut best_us) = (None, f64::INFINITY);
+        for choice in choices {
+            let forecast = self.forecast(size, choice, machine, &CostModel::H100);
+            // A correction takes as long as the formula, and could not save most choices.
+            if forecast.us * least_factor < best_us {
+                let us = forecast.corrected_us();
+                if us < best_us {
+                    (best, best_us) = (Some(choice), us);
+                }
+            }
+        }
+        best.expect("a family has a kernel that serves any shape")
+    }
+
     /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
     pub fn estimate(&self, size: impl Into<Size>, choice: Choice, machine: Machine) -> f64 {
-        let Forecast { us, traits, .. } =
-            self.forecast(size.into(), choice, machine, &CostModel::H100);
-        traits.map_or(us, |traits| us * Correction::H100.factor(&traits))
+        self.forecast(size.into(), choice, machine, &CostModel::H100)
+            .corrected_us()
     }
 
     /// The same before its correction, and with any coefficients.

@@ -2,8 +2,8 @@
 
 use super::blueprint::{Blueprint, Scheme};
 use super::misfit::Misfit;
-use super::tables::{self, usual};
-use super::{Arithmetic, Engine, OutputPlan, ScaleRole, TiledPlan};
+use super::tables::{self, Range, usual};
+use super::{Arithmetic, Engine, OutputPlan, TiledPlan, traits};
 use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT};
 use crate::{Batch, Determinism, Reduction, Side, Spec, Tile};
 
@@ -69,7 +69,12 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
 }
 
 fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Blueprint> {
-    let mut blueprints = tables::blueprints(spec.target(), arithmetic, may_flex(spec, arithmetic));
+    let range = match may_flex(spec, arithmetic) {
+        false => Range::Fixed,
+        true if traits::are_known(arithmetic, spec.batch) => Range::Close,
+        true => Range::Flexible,
+    };
+    let mut blueprints = tables::blueprints(spec.target(), arithmetic, range);
     blueprints.retain_mut(|blueprint| fit_widths(spec, arithmetic, blueprint));
     if spec.batch == Batch::Grouped {
         // One launch, and no copy of every expert's weights.
@@ -91,15 +96,10 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Blueprint> {
 /// Whether the declaration leaves a kernel's cluster, stages and splits free, and gives it nothing that
 /// depends on them: scales in its stages, or a table of groups.
 fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
-    let is_staged = |side| {
-        arithmetic
-            .role(side)
-            .is_some_and(|role| role != ScaleRole::Folded)
-    };
     (spec.cluster, spec.stages) == (None, None)
         && spec.reduction.is_none_or(|it| it == Reduction::None)
         && spec.batch != Batch::Grouped
-        && !Side::BOTH.into_iter().any(is_staged)
+        && !arithmetic.has_unfolded_scales()
         && !arithmetic.is_mn_major(Side::A)
         && !OutputPlan::of(spec).is_rolled()
 }
@@ -107,7 +107,8 @@ fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
 /// Keeps the widths that the operands and the output allow. Gives whether the blueprint is of use.
 fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, blueprint: &mut Blueprint) -> bool {
     let Some(flex) = &mut blueprint.flex else {
-        return true;
+        // Panels of 16 columns make a launch up to half as long again.
+        return !arithmetic.is_mn_major(Side::B) || blueprint.tile.n.is_multiple_of(32);
     };
     let output = OutputPlan::of(spec);
     if flex.side == Side::A {

@@ -94,17 +94,6 @@ impl Plan {
         }
     }
 
-    pub(crate) fn cheapest(
-        &self,
-        size: Size,
-        machine: Machine,
-        choices: impl Iterator<Item = Choice>,
-    ) -> Choice {
-        let timed = choices.map(|it| (self.estimate(size, it, machine), it));
-        let best = timed.min_by(|x, y| x.0.total_cmp(&y.0));
-        best.expect("a family has a kernel that serves any shape").1
-    }
-
     /// Whether `auto` may take a kernel for this M, or a lower one. It leaves those alone whose
     /// workspace would needlessly grow with the output, or with `b`.
     pub(crate) fn may_run(&self, tiled: &TiledPlan, shape: Shape) -> bool {

@@ -5,6 +5,14 @@ use super::{Arithmetic, Engine, Flex};
 use crate::hardware::MMA_ROWS;
 use crate::{Arch, DType, Side, Tile};
 
+/// The kernels that a declaration can use, if its wgmmas sum in place.
+#[derive(Clone, Copy)]
+pub enum Range {
+    Fixed,
+    Flexible,
+    Close,
+}
+
 pub const fn usual((m, n, k): (u32, u32, u32), sharing: (u32, u32), scheme: Scheme) -> Blueprint {
     Blueprint {
         tile: Tile { m, n, k },
@@ -34,30 +42,34 @@ const FLEXIBLE: &[Blueprint] = &[
     flexible((128, 256, 64), Side::B, 64, Scheme::Whole),
     flexible((256, 160, 64), Side::B, 64, Scheme::Whole),
     flexible((192, 192, 64), Side::B, 112, Scheme::Whole),
-    flexible((160, 256, 64), Side::A, 136, Scheme::Whole),
     flexible((192, 192, 64), Side::A, 80, Scheme::Whole),
     flexible((160, 128, 64), Side::A, 72, Scheme::Whole),
     flexible((208, 64, 64), Side::A, 80, Scheme::Whole),
     flexible((128, 64, 128), Side::A, 32, Scheme::Whole),
     flexible((64, 128, 128), Side::B, 32, Scheme::Whole),
-    usual((256, 160, 32), (2, 1), Scheme::Whole),
     usual((128, 64, 64), (2, 1), Scheme::Whole),
-    usual((80, 64, 128), (2, 1), Scheme::Whole),
     usual((64, 64, 128), (2, 1), Scheme::Whole),
     usual((64, 48, 128), (1, 1), Scheme::Whole),
     flexible((152, 128, 64), Side::A, 56, Scheme::Cluster),
     flexible((160, 64, 64), Side::A, 88, Scheme::Cluster),
     flexible((80, 64, 128), Side::A, 24, Scheme::Cluster),
     usual((64, 32, 128), (2, 1), Scheme::Cluster),
-    flexible((160, 128, 64), Side::A, 104, Scheme::StreamK),
-    flexible((160, 64, 64), Side::A, 88, Scheme::TwoPhase),
     usual((64, 64, 128), (2, 2), Scheme::TwoPhase),
     usual((56, 64, 128), (2, 2), Scheme::TwoPhase),
     usual((32, 64, 128), (1, 1), Scheme::Cluster),
     usual((8, 64, 256), (1, 1), Scheme::Cluster),
 ];
 
-/// For those of a declaration that no flexible kernel can serve.
+/// These win so narrowly, or so seldom, that it takes the corrected cost model to tell where.
+const CLOSE: &[Blueprint] = &[
+    flexible((160, 256, 64), Side::A, 136, Scheme::Whole),
+    usual((256, 160, 32), (2, 1), Scheme::Whole),
+    usual((80, 64, 128), (2, 1), Scheme::Whole),
+    flexible((160, 128, 64), Side::A, 104, Scheme::StreamK),
+    flexible((160, 64, 64), Side::A, 88, Scheme::TwoPhase),
+];
+
+/// For wgmmas that sum in place, in a declaration that no flexible kernel can serve.
 const AUTO: &[Blueprint] = &[
     usual((128, 256, 64), (2, 1), Scheme::Whole),
     usual((192, 192, 64), (2, 1), Scheme::Whole),
@@ -159,17 +171,17 @@ pub fn smallest(arithmetic: &Arithmetic) -> Blueprint {
     usual((side, side, arithmetic.mma_depth()), (1, 1), Scheme::Whole)
 }
 
-pub fn blueprints(arch: Arch, arithmetic: &Arithmetic, is_flexible: bool) -> Vec<Blueprint> {
-    let table = match arithmetic.inputs[0] {
-        _ if arch.is_portable() => PORTABLE,
-        DType::F32 => SINGLE,
-        DType::F64 => DOUBLE,
-        _ if arithmetic.step.is_some() => PROMOTING,
-        _ if is_flexible => FLEXIBLE,
-        _ => AUTO,
+pub fn blueprints(arch: Arch, arithmetic: &Arithmetic, range: Range) -> Vec<Blueprint> {
+    let tables: &[_] = match (arithmetic.inputs[0], range) {
+        _ if arch.is_portable() => &[PORTABLE],
+        (DType::F32, _) => &[SINGLE],
+        (DType::F64, _) => &[DOUBLE],
+        _ if arithmetic.step.is_some() => &[PROMOTING],
+        (_, Range::Fixed) => &[AUTO],
+        (_, Range::Flexible) => &[FLEXIBLE],
+        (_, Range::Close) => &[FLEXIBLE, CLOSE],
     };
-    let mut blueprints: Vec<_> = table
-        .iter()
+    let mut blueprints: Vec<_> = (tables.iter().copied().flatten())
         .map(|&blueprint| in_bytes(arithmetic, blueprint))
         .collect();
     if arch.is_portable() && arithmetic.engine == Engine::Fma {

@@ -1,8 +1,8 @@
 //! What the correction sees of a launch: how it is cut up, and not the shape itself.
 
 use super::cost::{Load, has_unaligned_output};
-use super::{Chunk, Cut, Engine, Partition, Scheme, TiledPlan};
-use crate::{Batch, DType, Shape};
+use super::{Arithmetic, Chunk, Cut, Engine, Partition, Scheme, TiledPlan};
+use crate::{Batch, DType, Shape, Side};
 
 pub(super) const TRAITS: usize = 26;
 
@@ -10,8 +10,16 @@ pub(super) const TRAITS: usize = 26;
 /// A change to any of them calls for new weights.
 pub type Traits = [f32; TRAITS];
 
-/// Those of a launch that the formula gives `us`, if such launches were timed for the correction: single
-/// products whose wgmmas read both operands from the stages, and sum in place.
+/// Whether the correction serves such products. For others it has not been seen to beat the formula alone.
+pub fn are_known(arithmetic: &Arithmetic, batch: Batch) -> bool {
+    arithmetic.engine == Engine::Wgmma
+        && arithmetic.step.is_none()
+        && !arithmetic.has_unfolded_scales()
+        && !arithmetic.is_mn_major(Side::A)
+        && batch == Batch::Single
+}
+
+/// Those of a launch to which the formula gives `us`, if the correction serves it.
 pub fn of(
     plan: &TiledPlan,
     shape: Shape,
@@ -19,11 +27,7 @@ pub fn of(
     load: &Load,
     us: f64,
 ) -> Option<Traits> {
-    let is_covered = plan.arithmetic.engine == Engine::Wgmma
-        && plan.step().is_none()
-        && !plan.decodes()
-        && plan.output.batch == Batch::Single;
-    if !is_covered {
+    if !are_known(&plan.arithmetic, plan.output.batch) || plan.decodes() {
         return None;
     }
     let Cut {
