@@ -62,6 +62,14 @@ fn random_epilogues_and_batches_assemble() {
 }
 
 #[test]
+fn the_widest_family_assembles_with_and_without_an_epilogue() {
+    assert_precisions_assemble(&[
+        "bf16",
+        "bf16, epilogue: |acc, r: per_row<f32>, c: per_col<f32>, z: per_col<f32>| acc * r * c + z",
+    ]);
+}
+
+#[test]
 fn the_sweep_assembles() {
     assert_all_assemble(support::sweep().collect());
 }

@@ -53,7 +53,7 @@ fn run(text: &str, free: &[usize]) -> Result<()> {
     let races = Vec::from_iter(&races);
 
     let report = |title, races: &[&Race], model: CostModel| {
-        report(title, races, |race, lap| race.forecast(lap, &model).us);
+        report(title, races, |race, lap| race.visible_us(lap, &model));
     };
 
     report("the present formula", &races, CostModel::H100);
@@ -108,7 +108,7 @@ fn loss(race: &Race, model: &CostModel) -> f64 {
     let pairs = Vec::from_iter(
         race.laps
             .iter()
-            .map(|lap| (race.forecast(lap, model).us, lap.us)),
+            .map(|lap| (race.visible_us(lap, model), lap.us)),
     );
     let fastest = race.fastest().us;
     let lowest = pairs

@@ -107,6 +107,12 @@ impl<'a> Race<'a> {
         lap.plan.forecast(self.size, lap.choice, MACHINE, model)
     }
 
+    /// The part of the formula's time that a race can show.
+    pub fn visible_us(&self, lap: &Lap, model: &CostModel) -> f64 {
+        let forecast = self.forecast(lap, model);
+        forecast.us - forecast.handicap_us
+    }
+
     /// With one way to run a shape there is no choice to get wrong.
     pub fn has_choice(&self) -> bool {
         self.laps.len() > 1 || self.laps[0].plan.choices(self.size, MACHINE).count() > 1

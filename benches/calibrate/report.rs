@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use gemm_dsl::Choice;
+
 use crate::races::{Lap, Measurements, Race};
 use crate::{MACHINE, Result, label, read};
 
@@ -20,9 +22,25 @@ impl Check {
             lap.plan.estimate(race.size, lap.choice, MACHINE)
         });
         let of_auto = races.iter().filter(|race| !race.is_stated);
+        let untimed = of_auto
+            .clone()
+            .filter(|race| selected(race).1.is_none())
+            .count();
+        if untimed > 0 {
+            println!(
+                "  at {untimed} shapes `auto`'s choice was not timed, and its next best stood in"
+            );
+        }
         of_auto.for_each(print_choice);
         Ok(())
     }
+}
+
+/// What `auto` takes, and its time if it has one.
+fn selected(race: &Race) -> (Choice, Option<f64>) {
+    let choice = race.laps[0].plan.select(race.size, MACHINE);
+    let lap = race.laps.iter().find(|lap| lap.choice == choice);
+    (choice, lap.map(|lap| lap.us))
 }
 
 /// What `auto` takes, and the fastest way of all.
@@ -34,9 +52,8 @@ fn print_choice(race: &Race) {
         rival,
         ..
     } = race;
-    let plan = laps[0].plan;
-    let chosen = plan.select(*size, MACHINE);
-    let us = (laps.iter().find(|lap| lap.choice == chosen)).map_or(f64::NAN, |lap| lap.us);
+    let (plan, (chosen, us)) = (laps[0].plan, selected(race));
+    let us = us.unwrap_or(f64::NAN);
     let own = race.fastest();
     let best = rival.filter(|rival| rival.us < own.us).unwrap_or(own);
     println!(

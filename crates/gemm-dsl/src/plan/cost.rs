@@ -353,10 +353,10 @@ fn handicap(plan: &TiledPlan, shape: Shape, partition: &Partition, load: &Load) 
     // CTAs load the same `b` wave after wave, each for itself.
     let is_unshared =
         partition.cut.sharing_ctas() == 1 && partition.tiles_m > 1 && load.items > 1.0;
-    let products = f64::from(shape.m) * f64::from(shape.n) * f64::from(shape.k);
+    let sides = [shape.m, shape.n, shape.k, partition.batches].map(f64::from);
     only_if(has_wgmmas(plan) && is_unshared, UNSHARED_SLOWNESS)
         + only_if(
-            plan.flex.is_some() && products >= LONG_PRODUCTS,
+            plan.flex.is_some() && sides.iter().product::<f64>() >= LONG_PRODUCTS,
             FLEXIBLE_DOUBT,
         )
 }

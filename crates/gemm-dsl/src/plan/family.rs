@@ -2,7 +2,7 @@
 
 use super::blueprint::{Blueprint, Scheme};
 use super::misfit::Misfit;
-use super::tables::{self, Range, usual};
+use super::tables::{self, Repertoire, usual};
 use super::{Arithmetic, Engine, OutputPlan, TiledPlan, traits};
 use crate::hardware::{MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT};
 use crate::{Batch, Determinism, Reduction, Side, Spec, Tile};
@@ -69,12 +69,15 @@ pub fn family(spec: &Spec) -> Result<Vec<TiledPlan>, Misfit> {
 }
 
 fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Blueprint> {
-    let range = match may_flex(spec, arithmetic) {
-        false => Range::Fixed,
-        true if traits::are_known(arithmetic, spec.batch) => Range::Close,
-        true => Range::Flexible,
+    let repertoire = match may_flex(spec, arithmetic) {
+        false => Repertoire::Fixed,
+        // The model leaves out epilogues, which change how sums leave a large tile.
+        true if traits::are_known(arithmetic, spec.batch) && spec.epilogue.is_none() => {
+            Repertoire::Close
+        }
+        true => Repertoire::Flexible,
     };
-    let mut blueprints = tables::blueprints(spec.target(), arithmetic, range);
+    let mut blueprints = tables::blueprints(spec.target(), arithmetic, repertoire);
     blueprints.retain_mut(|blueprint| fit_widths(spec, arithmetic, blueprint));
     if spec.batch == Batch::Grouped {
         // One launch, and no copy of every expert's weights.
@@ -113,7 +116,7 @@ fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, blueprint: &mut Blueprint) -
     let output = OutputPlan::of(spec);
     if flex.side == Side::A {
         // Swapped, the sums of these leave through shared memory, as those of other blueprints do.
-        return blueprint.scheme.splits_evenly() || !(spec.is_gated() || output.has_matrices());
+        return blueprint.scheme != Scheme::Whole || !(spec.is_gated() || output.has_matrices());
     }
     flex.step = match arithmetic.is_mn_major(Side::B) {
         // A whole panel.

@@ -360,16 +360,17 @@ mod tests {
         ];
         let mut longest = 0;
         for types in types {
-            for batch in ["strided", "grouped"] {
-                for reduction in ["auto", "cluster", "two_phase", "stream_k"] {
-                    let builds: Builds = format!(
-                        "precision: {types}, batch: {batch}, reduction: {reduction}, \
-                         epilogue: |[gate, up]| gate * up"
-                    )
-                    .parse()
-                    .unwrap();
-                    let kernels = builds.plans.iter().flat_map(|plan| plan.family());
-                    longest = kernels.fold(longest, |most, it| most.max(it.params.len()));
+            for batch in ["", "batch: strided,", "batch: grouped,"] {
+                for epilogue in ["", "epilogue: |[gate, up]| gate * up"] {
+                    for reduction in ["auto", "cluster", "two_phase", "stream_k"] {
+                        let builds: Builds = format!(
+                            "precision: {types}, reduction: {reduction}, {batch} {epilogue}"
+                        )
+                        .parse()
+                        .unwrap();
+                        let kernels = builds.plans.iter().flat_map(|plan| plan.family());
+                        longest = kernels.fold(longest, |most, it| most.max(it.params.len()));
+                    }
                 }
             }
         }

@@ -7,9 +7,12 @@ use crate::{Arch, DType, Side, Tile};
 
 /// The kernels that a declaration can use, if its wgmmas sum in place.
 #[derive(Clone, Copy)]
-pub enum Range {
+pub enum Repertoire {
+    /// `AUTO`.
     Fixed,
+    /// `FLEXIBLE`.
     Flexible,
+    /// That and `CLOSE`.
     Close,
 }
 
@@ -171,15 +174,15 @@ pub fn smallest(arithmetic: &Arithmetic) -> Blueprint {
     usual((side, side, arithmetic.mma_depth()), (1, 1), Scheme::Whole)
 }
 
-pub fn blueprints(arch: Arch, arithmetic: &Arithmetic, range: Range) -> Vec<Blueprint> {
-    let tables: &[_] = match (arithmetic.inputs[0], range) {
+pub fn blueprints(arch: Arch, arithmetic: &Arithmetic, repertoire: Repertoire) -> Vec<Blueprint> {
+    let tables: &[_] = match (arithmetic.inputs[0], repertoire) {
         _ if arch.is_portable() => &[PORTABLE],
         (DType::F32, _) => &[SINGLE],
         (DType::F64, _) => &[DOUBLE],
         _ if arithmetic.step.is_some() => &[PROMOTING],
-        (_, Range::Fixed) => &[AUTO],
-        (_, Range::Flexible) => &[FLEXIBLE],
-        (_, Range::Close) => &[FLEXIBLE, CLOSE],
+        (_, Repertoire::Fixed) => &[AUTO],
+        (_, Repertoire::Flexible) => &[FLEXIBLE],
+        (_, Repertoire::Close) => &[FLEXIBLE, CLOSE],
     };
     let mut blueprints: Vec<_> = (tables.iter().copied().flatten())
         .map(|&blueprint| in_bytes(arithmetic, blueprint))

@@ -212,7 +212,7 @@ impl TiledPlan {
         format!("{kind}_{inputs}_{out}_{}_{sharing}{scheme}", self.tile)
     }
 
-    /// `auto` goes through the workspace only where there are too few tiles to fill the GPU.
+    /// `auto` goes through the workspace only to fill a wave that the tiles would leave partly empty.
     pub(crate) fn serves_any_shape(&self, spec: &Spec) -> bool {
         spec.reduction.is_some() || !self.scheme.uses_workspace()
     }
