@@ -14,7 +14,7 @@ use crate::Result;
 use crate::track::{Entrant, Track};
 
 const SPREAD_SHAPES: u16 = 560;
-/// `auto` has no stream-K kernel, but a stated tile does.
+/// The second times stream-K on a fixed tile, which `auto` does not have.
 const DEFAULT_DECLARATIONS: [&str; 2] = [
     "precision: bf16",
     "precision: bf16, tile: 128x256x64, reduction: stream_k",
