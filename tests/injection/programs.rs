@@ -140,9 +140,12 @@ fn the_manual_has_every_operation() {
 fn a_wrong_word_is_named() {
     let cases = [
         (
-            "x0 sqr",
-            "word 2 of the program, `sqr`, is no instruction: did you mean `sqrt`?",
+            "x0 sqtr",
+            "word 2 of the program, `sqtr`, is no instruction: did you mean `sqrt`?",
         ),
+        ("x0 sqr", "is no instruction: inputs are"),
+        ("x0 x0 xor", "is no instruction: inputs are"),
+        ("u0 from_i32", "is no instruction: inputs are"),
         ("acc", "inputs are `x0`, `x1` and so on"),
         ("x99999999999", "is no instruction"),
         ("1e39", "`1e39`, is too large for an f32"),

@@ -6,6 +6,7 @@ mod closures_f64;
 mod manual;
 mod recipes;
 mod signature;
+mod suggestions;
 
 use gemm_runtime::{Spec, SpecError, gemm_kernel};
 use proptest::prelude::*;

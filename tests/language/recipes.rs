@@ -122,12 +122,6 @@ fn a_wrong_recipe_gets_its_cause_and_a_fix() {
             "mxfp4",
         ),
         (
-            "e4m3, scaling: nvfp4",
-            "nvfp4",
-            "for e2m1 elements, and `a` is e4m3",
-            "mxfp8",
-        ),
-        (
             "e4m3, scaling: mx<f32>",
             "mx<f32>",
             "no choice of type",
@@ -137,12 +131,6 @@ fn a_wrong_recipe_gets_its_cause_and_a_fix() {
             "e4m3, scaling: row * row<e5m2>",
             "row<e5m2>",
             "f32, bf16 or f16, found `e5m2`",
-            "row<bf16>",
-        ),
-        (
-            "e4m3, scaling: row<f16",
-            "row<f16",
-            "expected a scale and its type",
             "row<bf16>",
         ),
         (
@@ -198,6 +186,19 @@ fn a_wrong_recipe_gets_its_cause_and_a_fix() {
     }
 }
 
+/// The entry with other scales for each operand that the message blames.
+fn with_mx(types: &str, scaling: &str, message: &str) -> String {
+    let operands = ["a", "b"]
+        .into_iter()
+        .zip(types.split(" * ").zip(scaling.split(" * ")));
+    let scales = operands.map(|(name, (dtype, scale))| match dtype {
+        _ if !message.contains(&format!("`{name}` is")) => scale,
+        "bf16" => "none",
+        _ => "mx",
+    });
+    format!("scaling: {}", Vec::from_iter(scales).join(" * "))
+}
+
 #[test]
 fn any_recipe_parses_back_or_gets_fixes_that_go_together() {
     let pair = |names: &'static str| {
@@ -223,7 +224,11 @@ fn any_recipe_parses_back_or_gets_fixes_that_go_together() {
         if let Err(error) = entries.join(", ").parse::<Spec>() {
             refused += 1;
             for diagnostic in error.diagnostics() {
-                let fix = diagnostic.help.split('`').nth(1).unwrap();
+                let fix = match diagnostic.help.split('`').nth(1).unwrap() {
+                    // The help lists each type's scales, and `mx` is among those of all but bf16.
+                    "precision" => &with_mx(&types, &scaling, &diagnostic.message),
+                    fix => fix,
+                };
                 let key = fix.split(':').next().unwrap();
                 *entries.iter_mut().find(|it| it.starts_with(key)).unwrap() = fix.to_owned();
             }

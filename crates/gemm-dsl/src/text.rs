@@ -34,7 +34,44 @@ pub fn excerpt(text: &str) -> String {
     short
 }
 
-/// The value of the first candidate whose name `word` is the likeliest slip for.
+/// The value that `word` is a typo of, among the names of the language, if there is only one.
+///
+/// Names that look alike often mean something else: `c64`, `selu`, `e3m4`, `unswizzled`. So a typo
+/// is two neighbours swapped, or one wrong, missing or extra letter in a name that has five or more.
+/// That letter is not the first, a suffix other than a plural's, or one before a digit, as in `i32`.
+pub fn typo_of<'a, T: PartialEq>(
+    word: &str,
+    candidates: impl Iterator<Item = (&'a str, T)>,
+) -> Option<T> {
+    let fold = |text: &str| text.replace('_', "").to_lowercase();
+    let word = fold(word);
+    let near = candidates.filter(|(name, _)| is_typo(word.as_bytes(), fold(name).as_bytes()));
+    let mut values = near.map(|(_, value)| value);
+    let first = values.next()?;
+    values.all(|other| other == first).then_some(first)
+}
+
+fn is_typo(word: &[u8], name: &[u8]) -> bool {
+    let start = word.iter().zip(name).take_while(|(a, b)| a == b).count();
+    let ends = word[start..].iter().rev().zip(name[start..].iter().rev());
+    let end = ends.take_while(|(a, b)| a == b).count();
+    let [typed, meant] = [word, name].map(|it| &it[start..it.len() - end]);
+    match (typed, meant) {
+        ([], []) => true,
+        ([a, b], [c, d]) => (a, b) == (d, c),
+        ([last], []) if end == 0 && *last != b's' => false,
+        ([] | [_], [] | [_]) => {
+            let letters = name.iter().filter(|it| it.is_ascii_alphabetic()).count();
+            let next = name.get(name.len() - end);
+            (start > 0 && letters >= 5)
+                && typed.iter().chain(meant).all(u8::is_ascii_alphabetic)
+                && !next.is_some_and(u8::is_ascii_digit)
+        }
+        _ => false,
+    }
+}
+
+/// The value of the first candidate that is spelt most like `word`, among names that the user chose.
 pub fn nearest<'a, T>(word: &str, candidates: impl Iterator<Item = (&'a str, T)>) -> Option<T> {
     let fold = |text| excerpt(text).to_lowercase();
     let word = fold(word);

@@ -3,10 +3,11 @@
 use super::family::families;
 use crate::plan::MIN_STAGES;
 use crate::plan::rules::{MAX_SPLITS, MAX_STAGES, RULES, fault_of, tile_steps};
-use crate::spec::{Cluster, Determinism, Key, Reduction, Spec, Tile};
+use crate::spec::{Cluster, Key, Reduction, Spec, Tile};
 use crate::target::{Feature, MAX_BOX_SIDE, MMA_ROWS};
 
 /// The `rest` of the spec, with the value of `key` nearest to the stated one that can be built.
+/// A stated `determinism` is a promise about the result, so its fix is another reduction.
 pub fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<Spec> {
     match key {
         Key::Tile => first_built(rest, tiles_near(rest, stated.tile?), |it| &mut it.tile),
@@ -20,8 +21,13 @@ pub fn fix(stated: &Spec, rest: &Spec, key: Key) -> Option<Spec> {
             first_built(rest, reductions, |it| &mut it.reduction)
         }
         _ => {
-            let levels = [Determinism::Repeatable, Determinism::None];
-            first_built(rest, levels, |it| &mut it.determinism)
+            let mut rest = rest.clone();
+            rest.determinism = stated.determinism;
+            let in_order = [
+                Reduction::TwoPhase(stated.reduction?.splits()),
+                Reduction::None,
+            ];
+            first_built(&rest, in_order, |it| &mut it.reduction)
         }
     }
 }

@@ -4,7 +4,7 @@ use super::family::{families, family};
 use super::fix::fix;
 use crate::plan::rules::{RULES, fault_of};
 use crate::plan::{FitError, KernelPlan, Plan};
-use crate::spec::{Key, Reduction, Spec};
+use crate::spec::{Key, Spec};
 
 pub struct Refusal {
     pub key: Key,
@@ -55,17 +55,20 @@ pub fn plan_or_refuse(
         let fixes: Vec<_> = keys
             .filter_map(|key| Some((key, fix(spec, &rest, key)?)))
             .collect();
-        let entry = |(key, fixed): &(Key, Spec)| Some(format!("`{key}: {}`", fixed.stated(*key)?));
+        let changed = |key| match key {
+            Key::Determinism => Key::Reduction,
+            key => key,
+        };
+        let entry = |(key, fixed): &(Key, Spec)| {
+            let key = changed(*key);
+            Some(format!("`{key}: {}`", fixed.stated(key)?))
+        };
         let entries: Vec<_> = fixes.iter().filter_map(entry).collect();
         let help = match entries.is_empty() {
-            true => {
-                let default = match (key, spec.reduction) {
-                    (Key::Determinism, Some(Reduction::Atomic(_))) => "none",
-                    (Key::Determinism, _) => "repeatable",
-                    _ => "auto",
-                };
-                format!("use `{key}: {default}`, once the other errors are mended")
-            }
+            true => format!(
+                "use `{}: auto`, once the other errors are mended",
+                changed(key)
+            ),
             false => format!("use {}", entries.join(", or ")),
         };
         // The fixes of later errors must go together with this one.

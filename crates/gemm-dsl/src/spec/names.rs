@@ -8,7 +8,7 @@ use super::{Accumulate, Batch, Determinism, Diagnostic, Major, Reduction};
 use crate::expr::{InputKind, Operation};
 use crate::format::{DType, Elements, SCALE_TYPES, Scale, ScaleLayout, ScaleType};
 use crate::target::Arch;
-use crate::text::{canonical, choices};
+use crate::text::{canonical, choices, typo_of};
 
 /// The names that may stand in one place.
 pub struct Vocabulary<T: 'static> {
@@ -55,22 +55,18 @@ impl<T: Copy + PartialEq> Vocabulary<T> {
             return Err(phrase.expected(&format!("the {noun}"), help));
         };
         let help = self
-            .nearest(&name)
+            .meant_by(&name)
             .map_or(help, |near| format!("did you mean `{near}`?"));
         Err(phrase.error(format!("unknown {noun} {quoted}"), help))
     }
 
-    fn nearest(&self, name: &str) -> Option<&'static str> {
-        let name: String = name.chars().take(64).collect();
-        let distance = |spelling: &str| match normalise(spelling) {
-            word if word.len() > 3 && name.contains(&word) => 1,
-            word => strsim::damerau_levenshtein(&name, &word),
-        };
-        let best = |&(value, spellings): &(T, &str)| {
-            Some((spellings.split(' ').map(distance).min()?, value))
-        };
-        let (distance, near) = self.known.iter().filter_map(best).min_by_key(|it| it.0)?;
-        (distance <= name.len() / 3).then(|| self.name(near))
+    /// The name of the value that an unknown name can only have meant.
+    fn meant_by(&self, name: &str) -> Option<&'static str> {
+        let synonym = SYNONYMS.iter().find(|it| spells(it.1, name));
+        let spellings = (self.known.iter())
+            .flat_map(|&(value, spellings)| spellings.split(' ').map(move |it| (it, value)));
+        let value = synonym.and_then(|it| self.find(it.0));
+        Some(self.name(value.or_else(|| typo_of(name, spellings))?))
     }
 
     /// The canonical spelling, which is empty for a value that has none.
@@ -79,6 +75,14 @@ impl<T: Copy + PartialEq> Vocabulary<T> {
         entry.map_or("", |entry| canonical(entry.1))
     }
 }
+
+/// What other libraries call a key. These are suggested, and not accepted.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("precision", "dtype"),
+    ("tile", "tiles tile_shape tile_size tile_shape_mnk cta_tile"),
+    ("stages", "num_stages stage_count pipeline_stages"),
+    ("cluster", "cluster_shape cluster_shape_mnk cluster_dims"),
+];
 
 fn spells(spellings: &str, name: &str) -> bool {
     spellings

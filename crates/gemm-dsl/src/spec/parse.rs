@@ -220,7 +220,7 @@ fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
         let [first, second] = types.map(|it| Precision::new([it; 2], out));
         return Err(inputs.error(
             format!("the tensor cores cannot multiply {a} by {b}: both need one type"),
-            format!("use `precision: {first}`, or `precision: {second}`"),
+            format!("convert one operand, and use `precision: {first}` or `precision: {second}`"),
         ));
     }
     Ok(Precision::new([a, b], out))
@@ -280,7 +280,7 @@ fn reduction(value: Phrase) -> Result<Option<Reduction>, Diagnostic> {
 
 fn layout(value: Phrase) -> Result<Layout, Diagnostic> {
     if value.unwrapped().split(&TIMES).len() != 2 {
-        let help = "use `layout: row * col`, or `layout: row * row`";
+        let help = "write that of a and then that of b, as in `layout: row * col`";
         return Err(value.expected("the layouts of both operands as A * B", help));
     }
     let (a, b) = per_operand(&names::MAJORS, value)?;

@@ -5,7 +5,7 @@ use super::parse::TIMES;
 use super::phrase::Phrase;
 use super::{Accumulate, Diagnostic, Side, Spec, ValueError, names};
 use crate::format::{DType, Elements, Scale, ScaleLayout, ScaleType};
-use crate::text::canonical;
+use crate::text::{canonical, choices, excerpt};
 
 /// A key that does not fit the types, with a message and a fix.
 pub type Conflict = (Key, String, String);
@@ -41,9 +41,8 @@ fn with_storage<const COUNT: usize>(
     let (Some(opening), [.., last]) = (opening, value.tokens) else {
         return parse(value);
     };
-    let help = "use `row<bf16>` or `block_128x128<f16>`, or leave the type out";
     if !matches!(last.text, ">" | ")") {
-        return Err(value.expected("a scale and its type", help));
+        return Err(value.expected("a scale and its type", "end it with the type and `>`"));
     }
     let (name, storage) = (
         value.part(0..opening),
@@ -57,9 +56,13 @@ fn with_storage<const COUNT: usize>(
     for (scale, _) in &mut scales {
         if scale.stored_as(DType::F32).is_none() {
             let message = format!("{} has no choice of type for its scales", name.quoted());
-            return Err(value.error(message, format!("use {}", name.quoted())));
+            let own = scale.dtype().map(|it| format!(", whose scales are {it}"));
+            let help = format!("use {}{}", name.quoted(), own.unwrap_or_default());
+            return Err(value.error(message, help));
         }
         let Some(stored) = dtype.and_then(|dtype| scale.stored_as(dtype)) else {
+            let name = excerpt(&name.source[name.span()]);
+            let help = format!("convert the scales, and name their type, as in `{name}<bf16>`");
             return Err(storage.expected("the type of such scales: f32, bf16 or f16", help));
         };
         *scale = stored;
@@ -81,12 +84,9 @@ pub fn mistaken_for_type(inputs: Phrase) -> Option<Diagnostic> {
         let (scale, elements) = names::SCALES
             .find(&name)
             .filter(|named| named.0.is_micro())?;
-        let dtype = if elements == Elements::Fp8 {
-            DType::E4m3
-        } else {
-            DType::E2m1
-        };
-        let help = format!("write `{dtype}` here, and `{scale}` for this operand in `scaling`");
+        let types = DType::declarable().map(|it| it.0);
+        let types = choices(types.filter(|&it| elements.include(it)));
+        let help = format!("write {types} here, and `{scale}` for this operand in `scaling`");
         Some(input.error(
             format!("{} is a scaling recipe, and not a type", input.quoted()),
             help,
@@ -120,7 +120,7 @@ pub fn reconcile(spec: &mut Spec, elements: [Elements; 2]) -> Vec<Conflict> {
 }
 
 fn scaling_conflict(spec: &mut Spec, elements: [Elements; 2]) -> Option<Conflict> {
-    let mut faults = Vec::new();
+    let (mut faults, mut offers) = (Vec::new(), Vec::new());
     for side in Side::BOTH {
         let (operand, name) = (spec.operand(side), side.name());
         let (dtype, scale) = (operand.dtype, operand.scale);
@@ -136,16 +136,32 @@ fn scaling_conflict(spec: &mut Spec, elements: [Elements; 2]) -> Option<Conflict
         faults.push(format!(
             "`{recipe}` scales are for {needed} elements, and `{name}` is {dtype}"
         ));
-        spec.scaling[side as usize] = if dtype.bytes() > 1 {
-            Scale::NONE
-        } else {
+        if scale.elements().include(dtype) {
+            continue;
+        }
+        // Nothing says which of these the data has, so none is put forward.
+        let mut fitting = Vec::from_iter(Scale::all().filter(|it| it.elements().include(dtype)));
+        fitting.dedup();
+        spec.scaling[side as usize] = if fitting.contains(&Scale::MX) {
             Scale::MX
+        } else {
+            Scale::NONE
         };
+        if fitting != [Scale::NONE] {
+            offers.push(format!("{dtype} takes {}", choices(fitting)));
+        }
     }
-    let help = format!(
-        "use `scaling: {}`, or change `precision`",
-        spec.scaling_name()
-    );
+    offers.dedup();
+    let help = match offers.is_empty() {
+        true => format!(
+            "if that describes the data, use `scaling: {}`; otherwise change `precision`",
+            spec.scaling_name()
+        ),
+        false => format!(
+            "change `precision`, or name the scales that the data has: {}",
+            offers.join("; ")
+        ),
+    };
     (!faults.is_empty()).then(|| (Key::Scaling, faults.join("; "), help))
 }
 
@@ -174,7 +190,10 @@ fn layout_conflict(spec: &mut Spec) -> Option<Conflict> {
             spec.scale_layout[side as usize] = ScaleLayout::Strided;
         }
     }
-    let help = format!("use `scale_layout: {}`", spec.scale_layout_name());
+    let help = format!(
+        "use `scale_layout: {}`, and store the scales that way",
+        spec.scale_layout_name()
+    );
     Some((Key::ScaleLayout, message?, help))
 }
 

@@ -195,8 +195,12 @@ impl Origin for Weights {
             )));
         }
         if let Some(layout) = self.scale_layout.filter(|&it| it != spec.scale_layout[1]) {
+            // One name alone would change the layout of `a`'s scales too.
+            let of_a =
+                (spec.scaling[0] != Scale::NONE).then(|| format!("{} * ", spec.scale_layout[0]));
+            let of_a = of_a.unwrap_or_default();
             return Err(self.refusal(format!(
-                "was uploaded with {layout} scales: declare `scale_layout: {layout}`, or find the \
+                "was uploaded with {layout} scales: declare `scale_layout: {of_a}{layout}`, or find the \
                  layer with `Checkpoint::layer_for` and this declaration"
             )));
         }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{InjectError, Instruction, Program, Stack, check_length};
-use crate::text::{excerpt, has_leading_zero, nearest};
+use crate::text::{excerpt, has_leading_zero, typo_of};
 
 /// Other words for operations, which never print.
 const ALIASES: [(&str, Instruction); 9] = [
@@ -144,8 +144,8 @@ fn instruction(word: &str, named: &[(String, Instruction)]) -> Result<Instructio
         return constant.map_err(str::to_owned);
     }
     Err(
-        match nearest(word, named.iter().map(|it| (&*it.0, &it.0))) {
-            Some(near) if word.len() > 2 => format!("is no instruction: did you mean `{near}`?"),
+        match typo_of(word, named.iter().map(|it| (&*it.0, &it.0))) {
+            Some(near) => format!("is no instruction: did you mean `{near}`?"),
             _ => "is no instruction: inputs are `x0`, `x1` and so on, constants are like `1.5` or \
               `7u`, and operations like `add`"
                 .to_owned(),

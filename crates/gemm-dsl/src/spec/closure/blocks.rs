@@ -138,7 +138,7 @@ impl<'a> Reader<'a> {
             (Term::Unknown, _) => Ok(Term::Unknown),
             (_, _) if !has_else => self.note(keyword.error(
                 "this `if` gives a value, and has no `else`",
-                "add `else { 0.0 }`",
+                "add the other value, as in `else { 0.0 }`",
             )),
             (Term::Unit, _) => {
                 let message = format!(

@@ -6,7 +6,7 @@ use super::words;
 use crate::expr::{Kind, Operation, Value};
 use crate::spec::names::FUNCTIONS;
 use crate::spec::phrase::Phrase;
-use crate::text::{excerpt, nearest};
+use crate::text::{excerpt, typo_of};
 
 /// How tightly a binary operator binds.
 fn precedence(operator: &str) -> Option<u8> {
@@ -97,7 +97,7 @@ impl<'a> Reader<'a> {
 
     fn differ(&mut self, left: Located, right: Located) -> Read<Term> {
         if !is_truth(left) && !is_truth(right) && left.term != Term::Unknown {
-            let help = "write `x * x`, or `exp(y * ln(x))`";
+            let help = "write `x * x`, or `exp(y * ln(x))` for a positive x";
             return self.note(left.at.error("`^` takes bools, and is not a power", help));
         }
         self.count()?;
@@ -232,8 +232,10 @@ impl<'a> Reader<'a> {
         match words::constants(width).find(|it| it.name == name && words::is_in(width, path)) {
             Some(constant) => Ok(self.number(constant.value)),
             None => {
-                let constants = words::constants(width).map(|it| (it.name, it.path));
-                let help = match nearest(name, constants) {
+                // `f16::MAX` is not `f32::MAX`.
+                let constants = words::constants(width)
+                    .filter(|it| words::is_in(width, path) || !words::is_limit(it.name));
+                let help = match typo_of(name, constants.map(|it| (it.name, it.path))) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => "write the number, or add a `scalar` input".to_owned(),
                 };

@@ -316,7 +316,9 @@ fn input_type(phrase: Phrase, width: Width) -> Result<(InputKind, DType), Diagno
     let name = INPUT_KINDS.name(kind);
     let help = || match kind {
         InputKind::Scalar => "use `scalar`, or `device_scalar<bf16>`".to_owned(),
-        _ => format!("use `{name}<bf16>` or `{name}<{width}>`"),
+        _ => format!(
+            "store it in a type that an epilogue reads, and name that, as in `{name}<bf16>`"
+        ),
     };
     let element = match element.map(|it| (it, it.tokens)) {
         None if matches!(kind, InputKind::Scalar | InputKind::DeviceScalar) => {

@@ -175,7 +175,9 @@ impl<'a> Reader<'a> {
     /// A mistake of syntax at the next token.
     pub fn unexpected(&mut self, wanted: &str) -> Stop {
         let help = match self.peek() {
-            "**" => "there is no power operator: write `x * x`, or `exp(y * ln(x))`",
+            "**" => {
+                "there is no power operator: write `x * x`, or `exp(y * ln(x))` for a positive x"
+            }
             "?" => "write `if condition { x } else { y }`",
             "and" | "or" => "write `&&` or `||`",
             "[" => "an input already stands for this element's value, and takes no index",
@@ -313,10 +315,16 @@ impl<'a> Reader<'a> {
         }
         let variables = self.variables.iter().rev().filter(|it| it.name.name != "_");
         let variables = variables.map(|it| (it.name.name, it.name.spelling()));
-        let constants = words::constants(self.width()).map(|it| (it.name, it.path));
-        let constants = constants
-            .filter(|it| it.0 == name || it.0.len() > 1 && it.0.eq_ignore_ascii_case(name));
-        let help = match nearest(name, variables.chain(constants)) {
+        // An `epsilon` or a `tau` is more likely the user's own number than Rust's.
+        let is_meant = |constant: &str| match constant {
+            "PI" | "NAN" | "INFINITY" => constant.eq_ignore_ascii_case(name),
+            _ => constant == name && constant != "TAU" && !words::is_limit(constant),
+        };
+        let constant = words::constants(self.width()).find(|it| is_meant(it.name));
+        let help = match constant
+            .map(|it| it.path)
+            .or_else(|| nearest(name, variables))
+        {
             _ if name == "out" => "add `out` to the parameters".to_owned(),
             _ if name == "injected" => {
                 "write `injected(1)`, with the number of programs".to_owned()

@@ -117,6 +117,11 @@ pub fn constants(width: Width) -> impl Iterator<Item = &'static Constant> {
     all.iter()
 }
 
+/// Whether a constant of this name is another number in each type.
+pub fn is_limit(name: &str) -> bool {
+    matches!(name, "MAX" | "MIN" | "MIN_POSITIVE" | "EPSILON")
+}
+
 /// Whether a path leads to this type's functions or constants. The user's own items are out of reach.
 pub fn is_in(width: Width, path: Phrase) -> bool {
     let modules = &path.tokens[..path.tokens.len() - 1];
@@ -137,5 +142,9 @@ pub fn check_type(width: Width, path: Phrase) -> Result<(), Diagnostic> {
     );
     let spelt: String = path.tokens.iter().map(|it| it.text).collect();
     let fix = excerpt(&spelt.replace(other.name(), width.name()));
-    Err(path.error(message, format!("use `{fix}`")))
+    let help = match path.tokens.last().is_some_and(|it| is_limit(it.text)) {
+        true => format!("write the number, or `{fix}` if you mean the limit of {width}"),
+        false => format!("use `{fix}`"),
+    };
+    Err(path.error(message, help))
 }
