@@ -82,7 +82,7 @@ fn programs_that_do_not_fit_are_refused_and_leave_the_kernel_as_it_was() {
         assert_eq!(
             message(load(&device, &spec)),
             "`programs` is absent, and needs to be a list of 2, for `injected(2)`: \
-             use `Kernel::load_with_programs`"
+             use `load_with_programs`"
         );
     }
     let good = ["x0 neg", "x0"].map(program);

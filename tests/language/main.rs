@@ -3,6 +3,9 @@
 mod closure_errors;
 mod closures;
 mod closures_f64;
+mod conditions;
+mod generic;
+mod hygiene;
 mod manual;
 mod recipes;
 mod signature;

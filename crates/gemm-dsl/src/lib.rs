@@ -28,7 +28,7 @@ pub use ptx::{Violation, inject, restrict_cluster_fences};
 pub use spec::signature;
 pub use spec::{
     Accumulate, Batch, Cluster, Determinism, Diagnostic, Key, Layout, MAX_DECLARATION_BYTES, Major,
-    Precision, Reduction, Shape, Side, Spec, SpecError, Tile, ValueError,
+    Precision, Reduction, Shape, Side, Spec, SpecError, Tile, ValueError, entry_spans,
 };
 pub use target::{Arch, Feature, Isa};
 pub use text::{has_leading_zero, thousands};

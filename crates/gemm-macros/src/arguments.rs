@@ -28,7 +28,10 @@ impl Arguments {
             fields.push(quote!(#[doc = #doc] pub #name: #rust_type));
             values.push(value(&variant, quote!(args.#name)));
             borrowed.push(match arg.is_output() {
-                true => value(&quote!(Read), quote!(args.#name.as_view())),
+                true => value(
+                    &quote!(Read),
+                    quote!(#runtime::ViewMut::as_view(&args.#name)),
+                ),
                 false => value(&variant, quote!(args.#name)),
             });
         }

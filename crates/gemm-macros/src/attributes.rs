@@ -77,7 +77,7 @@ impl Attributes {
         let derive = |(name, path): (&str, TokenStream)| {
             let stated = self.0.iter().filter(|it| it.derives(name));
             let conditions = stated.map(|Conditional { predicates, .. }| quote!(#(#predicates),*));
-            quote!(#[cfg_attr(not(any(#(all(#conditions)),*)), derive(#path))])
+            quote!(#[cfg_attr(not(any(#(all(#conditions)),*)), ::core::prelude::v1::derive(#path))])
         };
         let traits = [
             ("Clone", quote!(::core::clone::Clone)),

@@ -1,8 +1,8 @@
 //! The builds and their PTX -> items.
 
 use gemm_dsl::expr::Body;
-use gemm_dsl::{Builds, Module, Spec};
-use proc_macro2::{Ident, TokenStream};
+use gemm_dsl::{Builds, Spec};
+use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{format_ident, quote};
 use syn::Error;
 
@@ -14,52 +14,13 @@ fn args_name(name: &Ident) -> Ident {
     format_ident!("{name}Args", span = name.span())
 }
 
-/// The methods that make a kernel. With an injected epilogue, they take its programs.
-fn loaders(input: &Input, spec: &Spec) -> TokenStream {
-    let Input {
-        promise, runtime, ..
-    } = input;
-    let (mut parameter, mut programs, mut rest) = (quote!(), quote!(&[]), quote!());
-    let mut doc = "Compiles the newest build that the device can run.".to_owned();
-    if let Some(Body::Injected(sites)) = spec.epilogue.as_ref().map(|it| &it.body) {
-        doc += &format!(" Batch i runs `programs[i % {sites}]`.");
-        (parameter, programs) = (
-            quote!(programs: &[#runtime::inject::Program]),
-            quote!(programs),
-        );
-        rest = quote! {
-            /// A kernel like this one, with other programs. Only the modules that have sites are
-            /// compiled again: lazily, if this kernel's were.
-            pub fn with_programs(&self, device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
-                self.0.with_programs(device, programs).map(Self)
-            }
-        };
-    }
-    let text = spec.to_string();
-    // SAFETY: `modules` gives what was generated from this very declaration.
-    let [now, lazy] = [false, true].map(|is_lazy| {
-        quote!(#promise { #runtime::__private::load(device, #text, Self::modules(), #programs, #is_lazy) })
-    });
-    quote! {
-        #[doc = #doc]
-        pub fn load(device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
-            #now.map(Self)
-        }
-
-        /// As `load`, but compiles each module at the first launch that needs it.
-        pub fn load_lazy(device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
-            #lazy.map(Self)
-        }
-
-        #rest
-    }
-}
-
+/// The struct, its arguments and their methods. `frames` has the compressed PTX of each build.
 pub fn kernel(
     input: &Input,
     declaration: &Declaration,
+    text: &str,
     builds: &Builds,
-    modules: &[Module],
+    frames: &[Vec<u8>],
 ) -> TokenStream {
     let Declaration {
         attributes,
@@ -72,20 +33,16 @@ pub fn kernel(
     } = input;
     let (args, stated) = (args_name(name), Attributes::new(attributes));
     let (conditions, derives) = (stated.shared(), stated.missing_derives());
-    let private = quote!(#runtime::__private);
-    let loaders = loaders(input, &builds.spec);
-    let modules = modules.iter().map(|Module { name, arch, ptx }| {
-        let arch = arch.name();
-        // SAFETY: the generator made this module.
-        quote!(#promise { #private::module(#name, #arch, #ptx) })
-    });
-    let Arguments {
-        fields,
-        values,
-        borrowed,
-    } = Arguments::new(runtime, &builds.spec);
+    let arguments = Arguments::new(runtime, &builds.spec);
+    let fields = &arguments.fields;
     let plan_doc = format!("\n\n# Plan\n\n```text\n{}```", builds.explain(None));
     let args_doc = format!("The arguments of [`{name}::launch`].");
+
+    let frames = frames.iter().map(|frame| Literal::byte_string(frame));
+    // SAFETY: the frames were generated from this very text.
+    let embedded = quote!(#promise { #runtime::__private::Embedded::new(#text, &[#(#frames),*]) });
+    let trait_items = trait_items(runtime, &args, &arguments);
+    let (loaders, methods) = (loaders(runtime, &builds.spec), methods(runtime, &args));
 
     quote! {
         #(#attributes)*
@@ -95,63 +52,193 @@ pub fn kernel(
 
         #conditions
         #[doc = #args_doc]
-        #[derive(::core::fmt::Debug)]
+        #[::core::prelude::v1::derive(::core::fmt::Debug)]
         #visibility struct #args<'a> {
             #fields
         }
 
         #conditions
-        impl #name {
-            /// The name, target and PTX of each module of each build, the newest build first.
-            pub fn modules() -> &'static [#runtime::Module] {
-                static MODULES: &[#runtime::Module] = &[#(#modules),*];
-                MODULES
+        const _: () = {
+            // A parameter cannot share its name with a constant, a static or a unit struct in scope,
+            // whatever its span. It can with a function, so these hide any that the user has.
+            fn args() {}
+            fn device() {}
+            fn max_m() {}
+            fn programs() {}
+            fn workspace() {}
+
+            static EMBEDDED: #runtime::__private::Embedded = #embedded;
+
+            impl #runtime::GemmKernel for #name {
+                #trait_items
             }
 
-            /// Every module's PTX, each under a heading.
-            pub fn ptx() -> ::std::string::String {
-                #private::join_ptx(Self::modules())
+            impl #name {
+                #loaders
+                #methods
             }
+        };
+    }
+}
 
-            #loaders
-
-            /// Queues `out = epilogue(a · b)` on the device's stream. If this is refused, nothing is written.
-            ///
-            /// If the shape needs a workspace, this takes stream-ordered memory for it.
-            pub fn launch(&self, device: &#runtime::Device, args: #args<'_>) -> #runtime::Result<()> {
-                #private::launch(&self.0, device, #values)
-            }
-
-            /// As `launch`, but never allocates. The workspace may start anywhere and hold
-            /// anything, and serves one launch at a time.
-            pub fn launch_with_workspace(
-                &self,
+/// Calls are by path here and below, since a method of the user's traits could take their place.
+fn trait_items(runtime: &TokenStream, args: &Ident, arguments: &Arguments) -> TokenStream {
+    let Arguments {
+        values, borrowed, ..
+    } = arguments;
+    let private = quote!(#runtime::__private);
+    let loaders = [
+        (quote!(load_with_programs), quote!(Now)),
+        (quote!(load_lazy_with_programs), quote!(Lazy)),
+    ];
+    let loaders = loaders.map(|(method, timing)| {
+        let kernel = quote!(#private::Embedded::load(&EMBEDDED, device, programs, #private::Timing::#timing));
+        quote! {
+            fn #method(
                 device: &#runtime::Device,
-                args: #args<'_>,
-                workspace: &mut impl #runtime::MemoryMut<::core::primitive::u8>,
-            ) -> #runtime::Result<()> {
-                #private::launch_with_workspace(&self.0, device, #values, workspace)
+                programs: &[#runtime::inject::Program],
+            ) -> #runtime::Result<Self> {
+                #runtime::Result::map(#kernel, Self)
             }
+        }
+    });
+    quote! {
+        type Args<'a> = #args<'a>;
 
-            /// The workspace that a launch with these arguments needs. It is often 0.
-            pub fn workspace_bytes(&self, args: &#args<'_>) -> #runtime::Result<::core::primitive::usize> {
-                #private::workspace_bytes(&self.0, #borrowed)
-            }
+        fn spec() -> &'static #runtime::Spec {
+            #private::Embedded::spec(&EMBEDDED)
+        }
 
-            /// A workspace that serves every launch that differs from this one only in M, up to
-            /// `max_m`.
-            pub fn max_workspace_bytes(
-                &self,
-                args: &#args<'_>,
-                max_m: ::core::primitive::usize,
-            ) -> #runtime::Result<::core::primitive::usize> {
-                #private::max_workspace_bytes(&self.0, #borrowed, max_m)
-            }
+        fn modules() -> &'static [#runtime::Module] {
+            #private::Embedded::modules(&EMBEDDED)
+        }
 
-            /// The same kernel, with its types checked at run time.
-            pub fn kernel(&self) -> &#runtime::Kernel {
-                &self.0
+        #(#loaders)*
+
+        fn launch(&self, device: &#runtime::Device, args: #args<'_>) -> #runtime::Result<()> {
+            #private::launch(&self.0, device, #values)
+        }
+
+        fn launch_with_workspace(
+            &self,
+            device: &#runtime::Device,
+            args: #args<'_>,
+            workspace: &mut impl #runtime::MemoryMut<::core::primitive::u8>,
+        ) -> #runtime::Result<()> {
+            #private::launch_with_workspace(&self.0, device, #values, workspace)
+        }
+
+        fn workspace_bytes(&self, args: &#args<'_>) -> #runtime::Result<::core::primitive::usize> {
+            #private::workspace_bytes(&self.0, #borrowed)
+        }
+
+        fn max_workspace_bytes(
+            &self,
+            args: &#args<'_>,
+            max_m: ::core::primitive::usize,
+        ) -> #runtime::Result<::core::primitive::usize> {
+            #private::max_workspace_bytes(&self.0, #borrowed, max_m)
+        }
+
+        fn kernel(&self) -> &#runtime::Kernel {
+            &self.0
+        }
+    }
+}
+
+/// The struct's own methods that make a kernel. With an injected epilogue, they take its programs.
+fn loaders(runtime: &TokenStream, spec: &Spec) -> TokenStream {
+    let (mut parameter, mut programs, mut rest) = (quote!(), quote!(&[]), quote!());
+    let mut doc = "Compiles the newest build that the device can run.".to_owned();
+    if let Some(Body::Injected(sites)) = spec.epilogue.as_ref().map(|it| &it.body) {
+        doc += &format!(" Batch i runs `programs[i % {sites}]`.");
+        (parameter, programs) = (
+            quote!(programs: &[#runtime::inject::Program]),
+            quote!(programs),
+        );
+        rest = quote! {
+            /// A kernel like this one, with other programs. Only the modules that have sites are
+            /// compiled again: lazily, if this kernel's were.
+            pub fn with_programs(&self, device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
+                #runtime::Result::map(#runtime::Kernel::with_programs(&self.0, device, programs), Self)
             }
+        };
+    }
+    quote! {
+        #[doc = #doc]
+        pub fn load(device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
+            #runtime::GemmKernel::load_with_programs(device, #programs)
+        }
+
+        /// As `load`, but compiles each module at the first launch that needs it.
+        pub fn load_lazy(device: &#runtime::Device, #parameter) -> #runtime::Result<Self> {
+            #runtime::GemmKernel::load_lazy_with_programs(device, #programs)
+        }
+
+        #rest
+    }
+}
+
+/// The rest of the trait as the struct's own methods, which need no import.
+fn methods(runtime: &TokenStream, args: &Ident) -> TokenStream {
+    let this = quote!(<Self as #runtime::GemmKernel>);
+    quote! {
+        /// The declaration.
+        pub fn spec() -> &'static #runtime::Spec {
+            #this::spec()
+        }
+
+        /// The name, target and PTX of each module of each build, the newest build first.
+        pub fn modules() -> &'static [#runtime::Module] {
+            #this::modules()
+        }
+
+        /// Every module's PTX, each under a heading.
+        pub fn ptx() -> #runtime::__private::String {
+            #this::ptx()
+        }
+
+        /// A line for each module, with its tile, cluster, stages, shared memory and a hash of its PTX.
+        pub fn summary() -> #runtime::__private::String {
+            #this::summary()
+        }
+
+        /// Queues `out = epilogue(a · b)` on the device's stream. If this is refused, nothing is written.
+        ///
+        /// If the shape needs a workspace, this takes stream-ordered memory for it.
+        pub fn launch(&self, device: &#runtime::Device, args: #args<'_>) -> #runtime::Result<()> {
+            #this::launch(self, device, args)
+        }
+
+        /// As `launch`, but never allocates. The workspace may start anywhere and hold
+        /// anything, and serves one launch at a time.
+        pub fn launch_with_workspace(
+            &self,
+            device: &#runtime::Device,
+            args: #args<'_>,
+            workspace: &mut impl #runtime::MemoryMut<::core::primitive::u8>,
+        ) -> #runtime::Result<()> {
+            #this::launch_with_workspace(self, device, args, workspace)
+        }
+
+        /// The workspace that a launch with these arguments needs. It is often 0.
+        pub fn workspace_bytes(&self, args: &#args<'_>) -> #runtime::Result<::core::primitive::usize> {
+            #this::workspace_bytes(self, args)
+        }
+
+        /// A workspace that serves every launch that differs from this one only in M, up to
+        /// `max_m`.
+        pub fn max_workspace_bytes(
+            &self,
+            args: &#args<'_>,
+            max_m: ::core::primitive::usize,
+        ) -> #runtime::Result<::core::primitive::usize> {
+            #this::max_workspace_bytes(self, args, max_m)
+        }
+
+        /// The same kernel, with its types checked at run time.
+        pub fn kernel(&self) -> &#runtime::Kernel {
+            &self.0
         }
     }
 }

@@ -2,11 +2,12 @@
 
 mod arguments;
 mod attributes;
+mod conditions;
 mod expand;
 mod input;
 mod source;
 
-use gemm_dsl::Builds;
+use gemm_dsl::{Builds, Plan, Violation};
 use proc_macro2::TokenStream;
 use syn::Error;
 
@@ -28,7 +29,13 @@ pub fn declare(tokens: proc_macro::TokenStream) -> proc_macro::TokenStream {
 }
 
 fn kernel(input: &Input, declaration: &Declaration) -> TokenStream {
-    let source = Source::new(declaration.body.clone(), declaration.name.span());
+    if let Some(calls) = conditions::split(input, declaration) {
+        return calls;
+    }
+    let source = match Source::new(declaration.body.clone(), declaration.name.span()) {
+        Ok(source) => source,
+        Err(errors) => return expand::stub(declaration, errors),
+    };
     let builds = match source.text().parse::<Builds>() {
         Ok(builds) => builds,
         Err(error) => {
@@ -39,8 +46,22 @@ fn kernel(input: &Input, declaration: &Declaration) -> TokenStream {
             return expand::stub(declaration, errors);
         }
     };
-    match builds.modules() {
-        Ok(modules) => expand::kernel(input, declaration, &builds, &modules),
+    match builds
+        .plans
+        .iter()
+        .map(frame)
+        .collect::<Result<Vec<_>, _>>()
+    {
+        Ok(frames) => expand::kernel(input, declaration, source.text(), &builds, &frames),
         Err(fault) => expand::stub(declaration, [Error::new(declaration.name.span(), fault)]),
     }
+}
+
+/// A build's modules, as the runtime's `Embedded` takes them.
+fn frame(plan: &Plan) -> Result<Vec<u8>, Violation> {
+    /// This shrinks PTX about ten times. Higher levels would slow `cargo check`.
+    const LEVEL: i32 = 1;
+    let texts = Vec::from_iter(plan.modules()?.into_iter().map(|module| module.ptx));
+    let frame = zstd::bulk::compress(texts.join("\0").as_bytes(), LEVEL);
+    Ok(frame.expect("any bytes can be compressed"))
 }

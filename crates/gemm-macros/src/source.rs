@@ -2,26 +2,45 @@
 
 use std::ops::Range;
 
-use gemm_dsl::Diagnostic;
+use gemm_dsl::{Diagnostic, entry_spans};
 use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
 use syn::Error;
+
+use crate::conditions::{self, KeyAttribute};
 
 pub struct Source {
     text: String,
     tokens: Vec<(Range<usize>, Span)>,
     /// What an error points at when no token is guilty.
     fallback: Span,
+    conditions: Vec<Condition>,
+    /// Those of attributes.
+    errors: Vec<Error>,
+}
+
+/// A `#[cfg]`, and where the text after it starts.
+struct Condition {
+    start: usize,
+    span: Span,
+    holds: bool,
 }
 
 impl Source {
-    pub fn new(body: TokenStream, fallback: Span) -> Self {
+    /// Every `#[cfg]` on a key must have been decided.
+    pub fn new(body: TokenStream, fallback: Span) -> Result<Self, Vec<Error>> {
         let mut source = Self {
             text: String::new(),
             tokens: Vec::new(),
             fallback,
+            conditions: Vec::new(),
+            errors: Vec::new(),
         };
         source.extend(body);
-        source
+        source.apply_conditions();
+        match source.errors.is_empty() {
+            true => Ok(source),
+            false => Err(source.errors),
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -62,12 +81,14 @@ impl Source {
                     self.extend(group.stream());
                     self.push(close, group.span_close(), false);
                 }
-                // A doc comment arrives as an attribute, and is only a comment here.
                 TokenTree::Punct(mark) if mark.as_char() == '#' => {
-                    tokens.next_if(|it| matches!(it, TokenTree::Punct(it) if it.as_char() == '!'));
-                    if tokens.next_if(is_doc).is_none() {
+                    let is_bang =
+                        |it: &_| matches!(it, TokenTree::Punct(it) if it.as_char() == '!');
+                    let is_inner = tokens.next_if(is_bang).is_some();
+                    match tokens.next_if(is_brackets) {
+                        Some(TokenTree::Group(brackets)) => self.attribute(&brackets, is_inner),
                         // In text `#` starts a comment, which would swallow the rest. This cannot.
-                        self.push("＃", mark.span(), false);
+                        _ => self.push("＃", mark.span(), false),
                     }
                 }
                 TokenTree::Punct(mark) => {
@@ -75,6 +96,33 @@ impl Source {
                     self.push(&mark.to_string(), mark.span(), is_joint);
                 }
                 word => self.push(&word.to_string(), word.span(), false),
+            }
+        }
+    }
+
+    fn attribute(&mut self, brackets: &Group, is_inner: bool) {
+        let (start, span) = (self.text.len(), brackets.span());
+        match KeyAttribute::read(brackets) {
+            Ok(KeyAttribute::Doc) => {}
+            Ok(KeyAttribute::Decided(holds)) if !is_inner => {
+                self.conditions.push(Condition { start, span, holds });
+            }
+            Ok(_) => self.errors.push(conditions::misplaced(span)),
+            Err(error) => self.errors.push(error),
+        }
+    }
+
+    /// Puts spaces in place of each entry that is configured out, so that the others keep their spans.
+    fn apply_conditions(&mut self) {
+        // Text that cannot be split into entries gets its error when it is parsed.
+        let Ok(entries) = entry_spans(&self.text) else {
+            return;
+        };
+        for condition in &self.conditions {
+            match entries.iter().find(|it| it.start == condition.start) {
+                Some(_) if condition.holds => {}
+                Some(entry) => (self.text).replace_range(entry.clone(), &" ".repeat(entry.len())),
+                None => self.errors.push(conditions::misplaced(condition.span)),
             }
         }
     }
@@ -89,12 +137,8 @@ impl Source {
     }
 }
 
-fn is_doc(token: &TokenTree) -> bool {
-    let TokenTree::Group(group) = token else {
-        return false;
-    };
-    let first = group.stream().into_iter().next();
-    matches!(first, Some(TokenTree::Ident(name)) if name == "doc")
+fn is_brackets(token: &TokenTree) -> bool {
+    matches!(token, TokenTree::Group(group) if group.delimiter() == Delimiter::Bracket)
 }
 
 /// Whether a fragment from `macro_rules!` is an expression that must stay in one piece, and not a path,

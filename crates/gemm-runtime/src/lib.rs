@@ -59,7 +59,7 @@ pub use buffer::Buffer;
 pub use device::Device;
 pub use element::{Element, Plain};
 pub use error::{Error, Result};
-pub use kernel::Kernel;
+pub use kernel::{GemmKernel, Kernel};
 pub use narrow::{E2M1x2, E8M0, Fp8};
 pub use simulator::Simulator;
 pub use spec::{Module, Spec};
@@ -101,7 +101,8 @@ pub use view::{
 ///
 /// `struct Name` comes with a `struct NameArgs` of the views `a`, `b` and `out`, the [`Scales`] that
 /// `scaling` calls for, the epilogue's inputs, and [`GroupEnds`] if it is grouped. It has the methods
-/// of [`Kernel`] that load, launch and size a workspace, and those of [`Spec`] that give the PTX.
+/// of [`Kernel`] that load, launch and size a workspace, and those of [`Spec`] that give the PTX and
+/// its summary. It also implements [`GemmKernel`], for generic code. A key may stand under a `#[cfg]`.
 /// A build for each arch is embedded, and `load` takes the newest that the device can run.
 /// A value that cannot be honoured exactly is a compile error with the limit and a fix.
 #[macro_export]
@@ -114,11 +115,12 @@ macro_rules! gemm_kernel {
 /// What expansions refer to. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use std::string::String;
+
     pub use gemm_macros::declare;
 
     pub use crate::args::Value;
     pub use crate::kernel::{
-        launch, launch_with_workspace, load_embedded as load, max_workspace_bytes, workspace_bytes,
+        Embedded, Timing, launch, launch_with_workspace, max_workspace_bytes, workspace_bytes,
     };
-    pub use crate::spec::{embedded_module as module, join_ptx};
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use gemm_dsl::signature::Signature;
 use gemm_dsl::{Arch, Builds, Plan, Violation};
+use twox_hash::XxHash64;
 
 use crate::inject::Template;
 use crate::profile::Needs;
@@ -38,6 +39,12 @@ impl Spec {
     /// Every module's PTX, each under a heading.
     pub fn ptx(&self) -> Result<String> {
         Ok(join_ptx(&self.modules()?))
+    }
+
+    /// The declaration, and a line for each module with its tile, cluster, stages, shared memory and
+    /// a hash of its PTX. It changes whenever [`ptx`](Self::ptx) does, and is short enough to review.
+    pub fn summary(&self) -> Result<String> {
+        Ok(summary(self, &self.modules()?))
     }
 
     pub(crate) fn needs(&self) -> Vec<Needs> {
@@ -121,7 +128,11 @@ impl Module {
         &self.ptx
     }
 
-    pub(crate) fn generated(name: impl Into<Cow<'static, str>>, arch: Arch, ptx: String) -> Self {
+    pub(crate) fn generated(
+        name: impl Into<Cow<'static, str>>,
+        arch: Arch,
+        ptx: impl Into<Cow<'static, str>>,
+    ) -> Self {
         Self {
             name: name.into(),
             arch: arch.name(),
@@ -153,17 +164,10 @@ pub fn generated(modules: Result<Vec<gemm_dsl::Module>, Violation>) -> Result<Ve
     Ok(modules.into_iter().map(owned).collect())
 }
 
-/// # Safety
-///
-/// The three must be those of a module that this version of the macro generated.
-#[allow(unsafe_code)]
-pub const unsafe fn embedded_module(
-    name: &'static str,
-    arch: &'static str,
-    ptx: &'static str,
-) -> Module {
-    let (name, ptx) = (Cow::Borrowed(name), Cow::Borrowed(ptx));
-    Module { name, arch, ptx }
+/// The table of a declaration's modules.
+pub fn summary(spec: &Spec, modules: &[Module]) -> String {
+    let hash = |module: &Module| XxHash64::oneshot(0, module.ptx.as_bytes());
+    spec.builds().summary(modules.iter().map(hash))
 }
 
 /// The PTX of some modules, each under a heading.

@@ -2,6 +2,7 @@
 
 mod kernel;
 mod launch;
+mod summary;
 
 use std::fmt;
 
@@ -126,10 +127,16 @@ impl Report {
     }
 }
 
+/// The stages of a kernel's widest tile.
+fn stages(kernel: &KernelPlan) -> u32 {
+    let plan = &kernel.mainloop;
+    plan.stages.min(plan.shared.staging / plan.stage.bytes)
+}
+
 /// A kernel's cells in that table.
 fn numbers(kernel: &KernelPlan) -> String {
     let (plan, schedule) = (&kernel.mainloop, kernel.scheduler.schedule);
-    let stages = plan.stages.min(plan.shared.staging / plan.stage.bytes);
+    let stages = stages(kernel);
     let (threads, registers) = (plan.warps.threads, plan.warps.registers.consumer);
     let shared = thousands(plan.shared.total);
     let splits = match schedule.splits() {

@@ -1,6 +1,8 @@
 //! Splits a declaration into its `key: value` entries, and carries on past a malformed one.
 
-use super::lex::Token;
+use std::ops::Range;
+
+use super::lex::{Token, lex};
 use super::phrase::Phrase;
 use super::{Diagnostic, SpecError};
 
@@ -62,6 +64,14 @@ pub fn entries<'a>(all: Phrase<'a>, errors: &mut Vec<Diagnostic>) -> Vec<Entry<'
         }
     }
     entries
+}
+
+/// The bytes of each entry of a declaration, whether or not it is a valid one.
+pub fn entry_spans(text: &str) -> Result<Vec<Range<usize>>, Diagnostic> {
+    let tokens = lex(text)?;
+    let entries = entries(Phrase::whole(text, &tokens), &mut Vec::new());
+    let span = |it: &Entry| it.key.span().start..it.value.unwrap_or(it.key).span().end;
+    Ok(entries.iter().map(span).collect())
 }
 
 /// An entry ends at a separator or at the next `key:`, outside brackets and a closure's parameters.

@@ -54,6 +54,11 @@ pub fn lex(text: &str) -> Result<Vec<Token<'_>>, Diagnostic> {
         let until = |end: fn(char) -> bool| rest.find(end).unwrap_or(rest.len());
         let (length, is_token) = if first.is_whitespace() || first == '\u{feff}' {
             (first.len_utf8(), false)
+        } else if rest.starts_with("#[cfg") {
+            // As a comment it would take the rest of its line, or leave its key in force.
+            let message = "`#[cfg]` works only inside `gemm_kernel!`";
+            let help = "put together the text that you need, with `cfg!`";
+            return Err(Diagnostic::new(start..start + 5, message, help));
         } else if rest.starts_with("//") || first == '#' {
             (until(|it| it == '\n' || it == '\r'), false)
         } else if rest.starts_with("/*") {

@@ -18,6 +18,7 @@ use crate::format::{OperandFormat, Scale, ScaleLayout};
 use crate::target::Arch;
 
 pub use diagnostic::{Diagnostic, SpecError, ValueError};
+pub use entries::entry_spans;
 pub use lex::MAX_DECLARATION_BYTES;
 pub use names::Key;
 pub use parse::Declaration;

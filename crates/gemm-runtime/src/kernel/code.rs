@@ -123,11 +123,7 @@ fn check_count(sites: Option<usize>, given: usize) -> Result<()> {
         None => "empty, since the epilogue is not `injected`".to_owned(),
     };
     Err(match given {
-        0 => mismatch(
-            "programs",
-            "absent",
-            needed + ": use `Kernel::load_with_programs`",
-        ),
+        0 => mismatch("programs", "absent", needed + ": use `load_with_programs`"),
         _ => mismatch("programs", format!("a list of {given}"), needed),
     })
 }

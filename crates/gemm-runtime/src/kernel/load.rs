@@ -16,8 +16,11 @@ use crate::{Device, Module, Result, Spec, cuda};
 
 /// When a kernel's modules are compiled.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Timing {
+    /// All of them, as it loads.
     Now,
+    /// Each at the first launch that needs it.
     Lazy,
 }
 
@@ -92,7 +95,13 @@ impl Kernel {
         )
     }
 
-    fn new(device: &Device, spec: Spec, build: usize, code: Code, timing: Timing) -> Result<Self> {
+    pub(super) fn new(
+        device: &Device,
+        spec: Spec,
+        build: usize,
+        code: Code,
+        timing: Timing,
+    ) -> Result<Self> {
         let pool = match &device.backend {
             Backend::Cuda(gpu) if gpu.has_pools() => Some(cuda::Pool::of(gpu)?),
             _ => None,
@@ -140,24 +149,4 @@ fn generate(device: &Device, spec: &Spec) -> Result<(usize, Vec<Module>)> {
     device.choose(&spec.needs(), |build| {
         generated(spec.builds().plans[build].modules())
     })
-}
-
-/// # Safety
-///
-/// `modules` must be those that this version of the macro generated for `declaration`.
-#[allow(unsafe_code)]
-pub unsafe fn load_embedded(
-    device: &Device,
-    declaration: &str,
-    modules: &'static [Module],
-    programs: &[Program],
-    is_lazy: bool,
-) -> Result<Kernel> {
-    let spec: Spec = declaration.parse()?;
-    let (build, modules) = device.choose(&spec.needs(), |build| {
-        Ok(modules[spec.first_module(build)..spec.first_module(build + 1)].to_vec())
-    })?;
-    let code = Code::new(&spec, modules, programs)?;
-    let timing = if is_lazy { Timing::Lazy } else { Timing::Now };
-    Kernel::new(device, spec, build, code, timing)
 }

@@ -1,14 +1,18 @@
 //! A declaration loaded for a device.
 
 mod code;
+mod declared;
+mod embedded;
 mod load;
 mod workspace;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use declared::GemmKernel;
+pub use embedded::Embedded;
 use gemm_dsl::{Choice, InputWords, Launches, Plan, Problem, Size};
-pub use load::load_embedded;
+pub use load::Timing;
 pub use workspace::{max_workspace_bytes, workspace_bytes};
 
 use crate::args::{Binding, Checked, Leases, Value};
@@ -45,7 +49,7 @@ struct Loaded {
     build: usize,
     home: Home,
     code: code::Code,
-    timing: load::Timing,
+    timing: Timing,
     selection: Selection,
     /// Where a GPU takes a workspace from, if it has pools.
     pool: Option<cuda::Pool>,
