@@ -68,6 +68,7 @@ fn a_typo_or_a_synonym_gets_its_name() {
         ("precision: fb16", "bf16"),
         ("precision: flaot32", "f32"),
         ("precision: doubel", "f64"),
+        ("precision: hallf", "f16"),
         ("precison: f16", "precision"),
         ("dtype: f16", "precision"),
         ("precision: f16, stage: 2", "stages"),

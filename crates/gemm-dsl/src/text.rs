@@ -37,8 +37,9 @@ pub fn excerpt(text: &str) -> String {
 /// The value that `word` is a typo of, among the names of the language, if there is only one.
 ///
 /// Names that look alike often mean something else: `c64`, `selu`, `e3m4`, `unswizzled`. So a typo
-/// is two neighbours swapped, or one wrong, missing or extra letter in a name that has five or more.
-/// That letter is not the first, a suffix other than a plural's, or one before a digit, as in `i32`.
+/// is two neighbours swapped, a doubled letter, or one wrong, missing or extra letter in a name that
+/// has five or more. That letter is not the first, a suffix other than a plural's, or one before a
+/// digit, as in `from_i32`.
 pub fn typo_of<'a, T: PartialEq>(
     word: &str,
     candidates: impl Iterator<Item = (&'a str, T)>,
@@ -59,6 +60,7 @@ fn is_typo(word: &[u8], name: &[u8]) -> bool {
     match (typed, meant) {
         ([], []) => true,
         ([a, b], [c, d]) => (a, b) == (d, c),
+        ([extra], []) if extra.is_ascii_alphabetic() && word[..start].ends_with(typed) => true,
         ([last], []) if end == 0 && *last != b's' => false,
         ([] | [_], [] | [_]) => {
             let letters = name.iter().filter(|it| it.is_ascii_alphabetic()).count();
