@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use cudarc::driver::CudaStream;
 use gemm_dsl::Side;
-use gemm_dsl::signature::{Arg, Role, Signature};
+use gemm_dsl::signature::{Arg, Role, Signature, Storage};
 
 use super::check::{Checked, input_refusal, refusal};
 use super::{Args, Value};
@@ -82,9 +82,17 @@ fn undeclared_input(signature: &Signature, name: &str) -> Error {
 }
 
 impl<'s, 'a> Binding<'s, 'a> {
-    /// Completes `values` with what the layer that `b` came from has for this declaration.
+    /// Takes each of `values` in its declared layout if it fits that, and completes them with what the
+    /// layer that `b` came from has for this declaration.
     pub fn new(spec: &'s Spec, values: &'s mut [Option<Value<'a>>]) -> Result<Self> {
         assert_eq!(values.len(), spec.signature().len());
+        for (arg, value) in spec.signature().iter().zip(&mut *values) {
+            if let Storage::Matrix(major) = arg.storage
+                && let Some(extent) = value.as_mut().and_then(Value::extent_mut)
+            {
+                *extent = extent.in_layout(major).unwrap_or(*extent);
+            }
+        }
         let mut this = Self { spec, values };
         if let Some((_, Some(Value::Read(b)))) = this.with_role(Role::Operand(Side::B))
             && let Some(origin) = b.origin

@@ -34,6 +34,16 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Its lines, to view the same elements in another way.
+    pub(crate) fn extent_mut(&mut self) -> Option<&mut Extent> {
+        match self {
+            Self::Read(AnyView { extent, .. }) | Self::Write(AnyViewMut { extent, .. }) => {
+                Some(extent)
+            }
+            _ => None,
+        }
+    }
+
     /// Its lines, if it is a view.
     pub(crate) fn extent(&self) -> Option<&Extent> {
         match self {

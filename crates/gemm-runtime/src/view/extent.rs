@@ -118,6 +118,21 @@ impl Extent {
         }
     }
 
+    /// The same elements in a layout, if they lie so. One row or one column of adjacent elements fits
+    /// either, unless its bytes hold pairs.
+    pub fn in_layout(self, major: Major) -> Option<Self> {
+        if self.major == major {
+            return Some(self);
+        }
+        let (lines, line_length) = self.by_line(self.rows, self.cols);
+        let fits = lines <= 1 || line_length == 0 || (line_length == 1 && self.pitch == 1);
+        (fits && self.dtype.packing() == 1).then_some(Self {
+            major,
+            pitch: lines,
+            ..self
+        })
+    }
+
     pub fn slice(
         self,
         rows: impl RangeBounds<usize>,
