@@ -20,8 +20,9 @@
 //! ```
 //!
 //! [`View`] and [`ViewMut`] borrow a [`Buffer`] or your own cudarc memory. [`Spec`] and [`Kernel`]
-//! compile the same declarations at run time. [`quantise`] makes FP8 and FP4 operands and their
-//! [`Scales`], and with the `safetensors` feature, `checkpoint` loads them from a model's files.
+//! compile the same declarations at run time, and [`Matmul`] picks one from the views themselves.
+//! [`quantise`] makes FP8 and FP4 operands and their [`Scales`], and with the `safetensors` feature,
+//! `checkpoint` loads them from a model's files.
 
 // A released type must be able to grow.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]
@@ -39,6 +40,7 @@ mod error;
 mod function;
 pub mod inject;
 mod kernel;
+mod matmul;
 mod narrow;
 mod profile;
 pub mod quantise;
@@ -60,6 +62,7 @@ pub use device::Device;
 pub use element::{Element, Plain};
 pub use error::{Error, Result};
 pub use kernel::{GemmKernel, Kernel};
+pub use matmul::Matmul;
 pub use narrow::{E2M1x2, E8M0, Fp8};
 pub use simulator::Simulator;
 pub use spec::{Module, Spec};

@@ -80,6 +80,38 @@ impl<'a> Args<'a> {
         self.with_input(name, Value::Scalar(value.into()))
     }
 
+    pub(crate) fn get(&self, role: Role) -> Option<&Value<'a>> {
+        let mut values = self.built_in.iter().flatten();
+        values.find(|it| it.0 == role).map(|it| &it.1)
+    }
+
+    pub(crate) fn get_input(&self, name: &str) -> Option<&Value<'a>> {
+        self.inputs.iter().find(|it| it.0 == name).map(|it| &it.1)
+    }
+
+    /// Second handles to the values, for `outᵀ = bᵀ · aᵀ`. Scales and inputs keep their shapes.
+    pub(crate) fn transposed(&self) -> Self {
+        let other = |side: Side| side.of([Side::B, Side::A]);
+        let transpose = |(role, value): &(Role, Value<'a>)| {
+            let mut value = value.duplicate();
+            if let (Role::Operand(_) | Role::Out, Some(extent)) = (role, value.extent_mut()) {
+                *extent = extent.transposed();
+            }
+            let role = match *role {
+                Role::Operand(side) => Role::Operand(other(side)),
+                Role::Scale(side) => Role::Scale(other(side)),
+                Role::GlobalScale(side) => Role::GlobalScale(other(side)),
+                role => role,
+            };
+            (role, value)
+        };
+        let inputs = self.inputs.iter();
+        Self {
+            built_in: (self.built_in.each_ref()).map(|it| it.as_ref().map(transpose)),
+            inputs: inputs.map(|(name, it)| (*name, it.duplicate())).collect(),
+        }
+    }
+
     fn empty() -> Self {
         Self {
             built_in: [const { None }; _],
