@@ -35,7 +35,10 @@ use gemm_dsl::{Builds, Choice, DType, Major, Plan, Size};
 pub use crate::args::Value;
 pub use crate::compile::target::Target;
 pub use crate::cuda::search::open_library;
+pub use crate::quantise::args::AnyQuantiseArgs;
+pub use crate::quantise::quantiser::AnyQuantiser;
 pub use crate::spec::join_ptx;
+pub use crate::view::RawMemory;
 use crate::{AnyScales, AnyView, AnyViewMut, Args, Device, MemoryMut, Result};
 
 /// What the compiler made of a [`Spec`](crate::Spec).
@@ -75,8 +78,8 @@ pub trait KernelExt {
     ) -> Result<()>;
 }
 
-/// Views of a `Buffer<u8>` as elements whose type is known only at run time. Offsets and strides
-/// count those elements.
+/// Views of a `Buffer<u8>` or of [`RawMemory`] as elements whose type is known only at run time.
+/// Offsets and strides count those elements.
 pub trait BufferExt {
     /// As [`View::strided_batches`](crate::View::strided_batches), and transposed for [`Major::Col`].
     fn view_as(

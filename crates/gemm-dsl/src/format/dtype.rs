@@ -56,6 +56,11 @@ const DTYPES: &[(DType, u32, Named, &str)] = &[
 ];
 
 impl DType {
+    /// Every type, in the order of the enum.
+    pub fn all() -> impl Iterator<Item = Self> {
+        DTYPES.iter().map(|row| row.0)
+    }
+
     /// The types that a declaration can name, with their spellings.
     pub(crate) fn declarable() -> impl Iterator<Item = (Self, &'static str)> {
         let rows = DTYPES.iter().filter(|row| row.2 != Nowhere);

@@ -99,11 +99,18 @@ pub fn mistaken_for_type(inputs: Phrase) -> Option<Diagnostic> {
         .find_map(mistake)
 }
 
+impl Scale {
+    /// Parses one operand's scaling, with the elements that its name calls for.
+    pub fn with_elements(text: &str) -> Result<(Self, Elements), ValueError> {
+        super::parse::alone(text, scale)
+    }
+}
+
 impl std::str::FromStr for Scale {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        super::parse::alone(text, scale).map(|named| named.0)
+        Self::with_elements(text).map(|named| named.0)
     }
 }
 

@@ -100,24 +100,7 @@ impl<'a> Layer<'a> {
     ///
     /// The output has type `A`, or bf16 if that has 8 bits. A layer with experts is `batch: grouped`.
     pub fn spec<A: Element>(&self) -> Result<Spec> {
-        let mut spec = for_activations(A::DTYPE, &self.parts);
-        if spec.precision.a != A::DTYPE {
-            return Err(CheckpointError::Device(Error::Mismatch {
-                operand: "a",
-                got: A::DTYPE.to_string(),
-                needed: format!("{} for the layer {self}", spec.precision.a),
-            }));
-        }
-        if self.calibrates(A::DTYPE, Scale::NONE) {
-            spec.scaling[0] = Scale::TENSOR;
-        }
-        let bias = self
-            .parts
-            .bias
-            .as_ref()
-            .map(|it| bias_epilogue(Side::B, it.dtype));
-        let text = format!("{spec}, {}", bias.unwrap_or_default());
-        Ok(text.parse().map_err(Error::from)?)
+        self.spec_for(A::DTYPE)
     }
 
     /// The same layer with its bias left out.
@@ -236,6 +219,27 @@ impl<'a> Layer<'a> {
 impl<'a> LayerExt<'a> for Layer<'a> {
     fn parts(&self) -> &Parts<'a> {
         &self.parts
+    }
+
+    fn spec_for(&self, a: DType) -> Result<Spec> {
+        let mut spec = for_activations(a, &self.parts);
+        if spec.precision.a != a {
+            return Err(CheckpointError::Device(Error::Mismatch {
+                operand: "a",
+                got: a.to_string(),
+                needed: format!("{} for the layer {self}", spec.precision.a),
+            }));
+        }
+        if self.calibrates(a, Scale::NONE) {
+            spec.scaling[0] = Scale::TENSOR;
+        }
+        let bias = self
+            .parts
+            .bias
+            .as_ref()
+            .map(|it| bias_epilogue(Side::B, it.dtype));
+        let text = format!("{spec}, {}", bias.unwrap_or_default());
+        Ok(text.parse().map_err(Error::from)?)
     }
 
     fn calibrates(&self, a: DType, scale: Scale) -> bool {

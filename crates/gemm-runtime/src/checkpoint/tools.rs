@@ -61,6 +61,9 @@ pub trait LayerExt<'a> {
     /// Its tensors.
     fn parts(&self) -> &Parts<'a>;
 
+    /// As [`Layer::spec`], for activations of type `a`.
+    fn spec_for(&self, a: DType) -> Result<crate::Spec>;
+
     /// Whether its input scale belongs to activations of this type and recipe, if they lack one.
     fn calibrates(&self, a: DType, scale: Scale) -> bool;
 

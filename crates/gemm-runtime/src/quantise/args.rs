@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 
-use gemm_dsl::quantise::Problem;
-use gemm_dsl::{DType, StridedMatrix};
+use gemm_dsl::quantise::{Plan, Problem};
+use gemm_dsl::{DType, Major, StridedMatrix};
 
 use super::recipe::packed_columns;
 use super::{Narrow, Recipe, Wide, mismatch};
-use crate::args::Value;
+use crate::view::{Extent, describe};
 use crate::{AnyScales, AnyView, AnyViewMut, Device, Result, Scales, View, ViewMut};
 
 /// The arguments of [`Quantiser::launch`](super::Quantiser::launch).
@@ -18,40 +18,48 @@ use crate::{AnyScales, AnyView, AnyViewMut, Device, Result, Scales, View, ViewMu
 /// | `nvfp4` | `scales`, and `global_scale` or `given_scale` |
 /// | the others | `scales` |
 #[derive(Debug)]
-pub struct QuantiseArgs<'a, In, Out> {
-    pub(super) input: AnyView<'a>,
-    pub(super) out: AnyViewMut<'a>,
-    pub(super) scales: Option<Value<'a>>,
-    pub(super) global_scale: Option<Value<'a>>,
-    pub(super) given_scale: Option<Value<'a>>,
-    types: PhantomData<(In, Out)>,
+pub struct QuantiseArgs<'a, In, Out>(pub(super) AnyQuantiseArgs<'a>, PhantomData<(In, Out)>);
+
+/// [`QuantiseArgs`] whose types are checked at launch, not by the compiler.
+#[derive(Debug)]
+#[expect(
+    missing_docs,
+    reason = "the fields are named for the methods of `QuantiseArgs`"
+)]
+#[expect(clippy::exhaustive_structs, reason = "only tools can name it")]
+pub struct AnyQuantiseArgs<'a> {
+    pub input: AnyView<'a>,
+    pub out: AnyViewMut<'a>,
+    pub scales: Option<AnyViewMut<'a>>,
+    pub global_scale: Option<AnyViewMut<'a>>,
+    pub given_scale: Option<AnyScales<'a>>,
 }
 
 impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
     /// Both are `[rows, K]`, except that a view of [`E2M1x2`](crate::E2M1x2) has K / 2 columns.
     pub fn new(input: View<'a, In>, out: ViewMut<'a, Out>) -> Self {
-        Self {
+        let args = AnyQuantiseArgs {
             input: input.into(),
             out: out.into(),
             scales: None,
             global_scale: None,
             given_scale: None,
-            types: PhantomData,
-        }
+        };
+        Self(args, PhantomData)
     }
 
     /// Where to write the scales: a view of [`Recipe::scale_shape`], row-major or transposed. If
     /// they are swizzled, any dense view of that many will do.
     #[must_use]
     pub fn scales(mut self, scales: impl Into<AnyViewMut<'a>>) -> Self {
-        self.scales = Some(Value::Write(scales.into()));
+        self.0.scales = Some(scales.into());
         self
     }
 
     /// Where to write the global scale of `nvfp4`: a 1 × 1 view.
     #[must_use]
     pub fn global_scale(mut self, scale: ViewMut<'a, f32>) -> Self {
-        self.global_scale = Some(Value::Write(scale.into()));
+        self.0.global_scale = Some(scale.into());
         self
     }
 
@@ -59,15 +67,18 @@ impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
     /// It is read on the device, and saves a pass over the input.
     #[must_use]
     pub fn given_scale(mut self, scale: impl Into<Scales<'a, f32>>) -> Self {
-        self.given_scale = Some(Value::Strided(scale.into().into()));
+        self.0.given_scale = Some(scale.into().into());
         self
     }
+}
 
+impl AnyQuantiseArgs<'_> {
     /// Checks the arguments against a recipe and each other. Their addresses are still offsets.
-    pub(super) fn check(&self, recipe: Recipe) -> Result<Problem> {
-        let (input, out) = (self.input.extent, self.out.extent);
+    pub(super) fn check(&self, recipe: Recipe, plan: &Plan) -> Result<Problem> {
+        let input = rows_of("input", self.input.extent, plan.input)?;
+        let out = rows_of("out", self.out.extent, plan.output)?;
         let (rows, k) = (input.rows, input.cols);
-        let columns = packed_columns("input", [rows, k], Out::DTYPE)?;
+        let columns = packed_columns("input", [rows, k], plan.output)?;
         if (out.rows, out.cols) != (rows, columns) {
             let bytes = if columns == k { "" } else { " bytes" };
             let needed = format!("{rows}x{columns}{bytes}, since `input` is {rows}x{k}");
@@ -115,15 +126,24 @@ impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
 
     /// Each argument's name, and its elements if it is given.
     fn named(&self) -> [(&'static str, Option<AnyScales<'_>>); 5] {
-        let [scales, global, given] =
-            [&self.scales, &self.global_scale, &self.given_scale].map(|it| it.as_ref()?.strided());
+        let [scales, global] =
+            [&self.scales, &self.global_scale].map(|it| Some(it.as_ref()?.as_view().into()));
         [
             ("input", Some(self.input.into())),
             ("out", Some(self.out.as_view().into())),
             ("scales", scales),
             ("global_scale", global),
-            ("given_scale", given),
+            ("given_scale", self.given_scale),
         ]
+    }
+}
+
+/// The extent, if it is row-major and of this type.
+fn rows_of(name: &'static str, extent: Extent, dtype: DType) -> Result<Extent> {
+    match extent.major {
+        _ if extent.dtype != dtype => Err(mismatch(name, extent.dtype, dtype)),
+        Major::Row => Ok(extent),
+        major => Err(mismatch(name, describe(major), describe(Major::Row))),
     }
 }
 

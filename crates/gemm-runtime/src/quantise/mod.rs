@@ -22,9 +22,9 @@
 //!
 //! [`host`] gives the same bytes without a device.
 
-mod args;
+pub(crate) mod args;
 pub mod host;
-mod quantiser;
+pub(crate) mod quantiser;
 mod recipe;
 mod types;
 

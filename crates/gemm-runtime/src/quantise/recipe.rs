@@ -117,6 +117,9 @@ impl Recipe {
     }
 
     pub(super) fn plan(self, input: DType, output: DType) -> Result<Plan> {
+        if !matches!(input, DType::F16 | DType::Bf16 | DType::F32) {
+            return Err(mismatch("input", input, "f16, bf16 or f32"));
+        }
         self.check_elements("out", output)?;
         Ok(Plan {
             input,

@@ -17,6 +17,7 @@ pub use group_ends::GroupEnds;
 pub use memory::{Lease, Memory, MemoryMut, Sink, Source};
 pub use read::{AnyView, View};
 pub use scales::{AnyScales, Scales};
+pub use untyped::RawMemory;
 pub use write::{AnyViewMut, ViewMut};
 
 /// [`RowMajor`] or [`ColMajor`].

@@ -1,15 +1,80 @@
 //! Views of bytes as elements whose type is known only at run time.
 //!
-//! Only a [`Buffer`] has them: it starts an allocation, and so is aligned for every type.
+//! A [`Buffer`] starts an allocation, and so is aligned for every type. [`RawMemory`] is checked.
 
 use gemm_dsl::{DType, Major};
 
 use super::memory::{Read, Write};
-use super::{AnyScales, AnyView, AnyViewMut, Extent};
+use super::{AnyScales, AnyView, AnyViewMut, Extent, Memory, MemoryMut, Sink, Source};
+use crate::device::Home;
 use crate::tools::BufferExt;
-use crate::{Buffer, Result};
+use crate::{Buffer, Device, Error, Result};
 
-impl BufferExt for Buffer<u8> {
+/// Bytes of a device that another library owns, to view or to use as a workspace.
+#[derive(Debug)]
+pub struct RawMemory {
+    home: Home,
+    address: u64,
+    len: usize,
+}
+
+impl RawMemory {
+    /// The `len` bytes at a device address.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ViewMut::from_raw_parts`](crate::ViewMut::from_raw_parts), for the elements that are
+    /// viewed mutably and for all of a workspace. As for
+    /// [`View::from_raw_parts`](crate::View::from_raw_parts), for those that are only read.
+    #[allow(unsafe_code)]
+    pub unsafe fn new(device: &Device, address: u64, len: usize) -> Self {
+        let home = device.home();
+        Self { home, address, len }
+    }
+}
+
+impl Memory<u8> for RawMemory {}
+
+impl Read<u8> for RawMemory {
+    fn elements(&self) -> usize {
+        self.len
+    }
+
+    fn source(&self) -> Source<'_> {
+        Source::Address(self.home, self.address)
+    }
+}
+
+impl MemoryMut<u8> for RawMemory {}
+
+impl Write<u8> for RawMemory {
+    fn sink(&mut self) -> Sink<'_> {
+        Sink::Address(self.home, self.address)
+    }
+}
+
+pub trait Untyped: MemoryMut<u8> {
+    /// How many elements of a type it holds.
+    fn len_as(&self, dtype: DType) -> Result<usize> {
+        Ok(self.elements() / dtype.bytes() as usize)
+    }
+}
+
+impl Untyped for Buffer<u8> {}
+
+impl Untyped for RawMemory {
+    fn len_as(&self, dtype: DType) -> Result<usize> {
+        let Self { address, len, .. } = self;
+        match address.is_multiple_of(dtype.bytes().into()) {
+            true => Ok(len / dtype.bytes() as usize),
+            false => Err(Error::memory(format!(
+                "the address {address:#x} is not aligned for {dtype}"
+            ))),
+        }
+    }
+}
+
+impl<M: Untyped> BufferExt for M {
     fn view_as(
         &self,
         dtype: DType,
@@ -18,12 +83,12 @@ impl BufferExt for Buffer<u8> {
         size: [usize; 3],
         strides: [usize; 2],
     ) -> Result<AnyView<'_>> {
-        let stored = Extent::within(dtype.stored(), len(self, dtype), offset, size, strides)?;
+        let stored = Extent::within(dtype.stored(), self.len_as(dtype)?, offset, size, strides)?;
         let extent = match major {
             Major::Row => stored,
             Major::Col => stored.transposed(),
         };
-        Ok(AnyView::new(Read::<u8>::source(self), extent))
+        Ok(AnyView::new(self.source(), extent))
     }
 
     fn view_mut_as(
@@ -33,9 +98,9 @@ impl BufferExt for Buffer<u8> {
         size: [usize; 3],
         strides: [usize; 2],
     ) -> Result<AnyViewMut<'_>> {
-        let extent =
-            Extent::within(dtype.stored(), len(self, dtype), offset, size, strides)?.disjoint()?;
-        let sink = Write::<u8>::sink(self);
+        let len = self.len_as(dtype)?;
+        let extent = Extent::within(dtype.stored(), len, offset, size, strides)?.disjoint()?;
+        let sink = self.sink();
         Ok(AnyViewMut { sink, extent })
     }
 
@@ -46,18 +111,7 @@ impl BufferExt for Buffer<u8> {
         size: [usize; 3],
         strides: [usize; 3],
     ) -> Result<AnyScales<'_>> {
-        let source = Read::<u8>::source(self);
-        AnyScales::within(
-            source,
-            dtype.stored(),
-            len(self, dtype),
-            offset,
-            size,
-            strides,
-        )
+        let len = self.len_as(dtype)?;
+        AnyScales::within(self.source(), dtype.stored(), len, offset, size, strides)
     }
-}
-
-fn len(bytes: &Buffer<u8>, dtype: DType) -> usize {
-    bytes.rows() * bytes.cols() / dtype.bytes() as usize
 }

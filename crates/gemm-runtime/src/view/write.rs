@@ -17,6 +17,13 @@ pub struct AnyViewMut<'a> {
 }
 
 impl AnyViewMut<'_> {
+    /// The transpose, over the same memory.
+    #[must_use]
+    pub fn t(self) -> Self {
+        let extent = self.extent.transposed();
+        Self { extent, ..self }
+    }
+
     /// A second handle to the same elements. The caller keeps their uses apart.
     pub(crate) fn duplicate(&self) -> Self {
         let (sink, extent) = (self.sink.duplicate(), self.extent);
