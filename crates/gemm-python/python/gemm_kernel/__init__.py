@@ -1,0 +1,23 @@
+"""GEMM kernels from declarations, on PyTorch's and NumPy's tensors.
+
+CUDA tensors are used where they lie, on PyTorch's current stream. CPU tensors run the same PTX on a simulator,
+which is slow, and is there for tests.
+"""
+
+from ._checkpoint import Checkpoint, Layer
+from ._kernel import Kernel
+from ._native import VERSION as __version__
+from ._products import linear, matmul, scaled_mm
+from ._quantise import Quantised, quantise
+
+__all__ = [
+    "Checkpoint",
+    "Kernel",
+    "Layer",
+    "Quantised",
+    "__version__",
+    "linear",
+    "matmul",
+    "quantise",
+    "scaled_mm",
+]

@@ -1,0 +1,64 @@
+"""Linear layers from safetensors checkpoints, quantised or not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any
+
+from . import _native
+from ._dispatch import dtype_name, pytorch
+from ._framework import DType, Tensor, refusal
+from ._numpy import NUMPY
+
+
+class Checkpoint:
+    """The headers of safetensors files, of the shards that an index names, or of a model's folder.
+
+    The tensors named in `ignore` are treated as absent. A file that cannot be read raises `OSError`.
+    """
+
+    def __init__(self, path: str | PathLike[str], *more: str | PathLike[str], ignore: Iterable[str] = ()) -> None:
+        self._native = _native.Checkpoint([path, *more], [ignore] if isinstance(ignore, str) else list(ignore))
+
+    def layer(self, name: str, *, spec: str | None = None, expert: int | None = None, bias: bool = True) -> Layer:
+        """Finds a layer in any convention, or raises `ValueError` with the cause.
+
+        `spec` is a declaration that states how the layer is stored, where its files do not. `expert` picks one of
+        several, and `bias=False` leaves a stored bias out.
+        """
+        if expert is not None and expert < 0:
+            raise ValueError(refusal("expert", expert, "counted from 0"))
+        return Layer(_native.Layer(self._native, name, spec, expert, bias))
+
+    def __repr__(self) -> str:
+        return repr(self._native)
+
+
+class Layer:
+    """A layer in its files, from `Checkpoint.layer`. It has `n` outputs, `k` inputs, and perhaps `experts`."""
+
+    def __init__(self, native: _native.Layer) -> None:
+        self._native = native
+        self.n, self.k, self.experts = native.size()
+
+    @property
+    def input_scale(self) -> float | None:
+        """The calibrated scale of FP8 or NVFP4 activations, if the layer has one. It multiplies."""
+        return self._native.input_scale()
+
+    def spec(self, dtype: DType) -> str:
+        """The declaration that applies the whole layer to activations of this type."""
+        return self._native.spec(dtype_name(dtype))
+
+    def load(self, device: Any = None) -> dict[str, Tensor]:
+        """Reads `b`, its scales and its bias, under the names that the declaration has for them.
+
+        They are PyTorch's tensors on `device`, or with no device NumPy's arrays.
+        """
+        if device is None:
+            return self._native.read(NUMPY)
+        return {name: tensor.to(device) for name, tensor in self._native.read(pytorch()).items()}
+
+    def __repr__(self) -> str:
+        return repr(self._native)

@@ -1,0 +1,153 @@
+"""What the package needs of an array library, and the eager calls that are written in those terms."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from . import _native
+from ._declaration import Argument, Declaration, kernel_of
+
+# PyTorch is optional, so no annotation can name its types.
+Tensor = Any
+# PyTorch's, NumPy's, or the name of one.
+DType = Any
+# `scale_a`, `scale_b` and `scale_result`.
+Scales = tuple[Any, Any, Any]
+# The `scaling`, `dtype`, `rule` and `scale_layout` of `quantise`.
+Recipe = tuple[str, Any, Any, str]
+
+# A device type of `__dlpack_device__`.
+DLPACK_CUDA = 2
+
+_quantiser = functools.cache(_native.Quantiser)
+
+
+def refusal(name: str, got: object, needed: object) -> str:
+    return f"`{name}` is {got}, and needs to be {needed}"
+
+
+class Framework(ABC):
+    """The native module calls `empty`, `empty_on_host`, `copy` and `assign`."""
+
+    # The types that `matmul` takes, and those that `scaled_mm` does.
+    floats: tuple[DType, ...]
+    narrow: tuple[DType, ...]
+
+    @abstractmethod
+    def adopt(self, name: str, value: object) -> Tensor:
+        """The argument as one of this library's tensors, over the same memory."""
+
+    @abstractmethod
+    def name_of(self, dtype: DType) -> str: ...
+
+    @abstractmethod
+    def dtype(self, name: str) -> DType: ...
+
+    @abstractmethod
+    def empty(self, like: Tensor, shape: Sequence[int], dtype: DType) -> Tensor:
+        """A new tensor on the device of `like`."""
+
+    @abstractmethod
+    def empty_on_host(self, shape: Sequence[int], dtype: str) -> Tensor: ...
+
+    @abstractmethod
+    def copy(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        """A dense copy, which stores its dimensions in the order of `axes`."""
+
+    @abstractmethod
+    def assign(self, target: Tensor, source: Tensor) -> None: ...
+
+    @abstractmethod
+    def clear(self, tensor: Tensor) -> None: ...
+
+    @abstractmethod
+    def broadcast(self, tensor: Tensor, shape: Sequence[int]) -> Tensor: ...
+
+    def check_output(self, out: Tensor, shape: Sequence[int], dtype: DType) -> None:
+        if out.dtype != dtype:
+            raise TypeError(refusal("out", self.name_of(out.dtype), self.name_of(dtype)))
+        if out.shape != tuple(shape):
+            raise ValueError(refusal("out", list(out.shape), list(shape)))
+
+    def check_floats(self, b_name: str, a: Tensor, b: Tensor) -> None:
+        dtype = a.dtype
+        if dtype not in self.floats:
+            raise TypeError(refusal("input", self.name_of(dtype), "float16, bfloat16, float32 or float64"))
+        if b.dtype != dtype:
+            raise TypeError(refusal(b_name, self.name_of(b.dtype), f"{self.name_of(dtype)}, as `input` is"))
+
+    def allows_tf32(self, a: Tensor) -> bool:
+        return False
+
+    def new_product(self, a: Tensor, b: Tensor, dtype: DType, out: Tensor | None) -> Tensor:
+        """`out` if it suits the product, or a new tensor if it is `None`."""
+        shape = [*a.shape]
+        shape[-1] = b.shape[-1]
+        if b.ndim == 3 and shape[0] == 1:
+            shape[0] = b.shape[0]
+        if out is None:
+            return self.empty(a, shape, dtype)
+        self.check_output(out, shape, dtype)
+        return out
+
+    def matmul(self, b_name: str, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None) -> Tensor:
+        """Either `b` is a matrix, or both have one dimension of batches, which may be 1."""
+        self.check_floats(b_name, a, b)
+        out = self.new_product(a, b, a.dtype, out)
+        _native.multiply(self, b_name, (a, b, out), None, bias, self.allows_tf32(a))
+        return out
+
+    def scaled_mm(
+        self, a: Tensor, b: Tensor, scales: Scales, bias: Tensor | None, dtype: DType, is_fast: bool, out: Tensor | None
+    ) -> Tensor:
+        out = self.new_product(a, b, dtype, out)
+        _native.multiply(self, "mat2", (a, b, out), scales, bias, is_fast)
+        return out
+
+    def new_output(self, declaration: Declaration, output: Argument, inputs: list[Tensor]) -> Tensor:
+        tensor = self.empty(inputs[0], declaration.shape_of(output, inputs), output.dtype)
+        if output.kind == "partial":
+            self.clear(tensor)
+        return tensor
+
+    def launch(
+        self, declaration: Declaration, inputs: list[Tensor], scalars: list[float], given: list[Tensor | None]
+    ) -> list[Tensor]:
+        """Returns the outputs, and allocates those that are not given."""
+        outputs = self.complete(declaration, inputs, given)
+        kernel_of(declaration.spec).launch(self, inputs + outputs, scalars)
+        return outputs
+
+    def complete(self, declaration: Declaration, inputs: list[Tensor], given: list[Tensor | None]) -> list[Tensor]:
+        pairs = zip(declaration.outputs, given)
+        return [self.new_output(declaration, output, inputs) if it is None else it for output, it in pairs]
+
+    def new_quantised(self, x: Tensor, recipe: Recipe, is_given: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The elements, and those of the scales and the global scale that are to be computed."""
+        format = _quantiser(self.name_of(x.dtype), *recipe).format()
+        dtype, scale_dtype, packing, block_rows, block_depth, padding, has_global = format
+        *rows, k = x.shape
+        down = -(-math.prod(rows) // block_rows) if block_rows else 1
+        across = -(-k // block_depth) if block_depth else 1
+        if is_given and not block_rows:
+            scales = None
+        elif block_rows != 1 or padding != (1, 1):
+            scales = self.empty(
+                x, [-(-side // unit) * unit for side, unit in zip((down, across), padding)], scale_dtype
+            )
+        elif block_depth and scale_dtype == "float32":
+            # Kernels load these fastest by columns, and `torch._scaled_mm` takes them only so.
+            scales = self.empty(x, [across, down], scale_dtype).T.reshape(*rows, across)
+        else:
+            scales = self.empty(x, [*rows, across], scale_dtype)
+        global_scale = self.empty(x, [1], "float32") if has_global and not is_given else None
+        return self.empty(x, [*rows, k // packing], dtype), scales, global_scale
+
+    def quantise(self, x: Tensor, recipe: Recipe, given_scale: Tensor | None) -> list[Tensor]:
+        outputs = self.new_quantised(x, recipe, given_scale is not None)
+        _quantiser(self.name_of(x.dtype), *recipe).launch(self, x, given_scale, outputs)
+        return [it for it in outputs if it is not None]

@@ -1,0 +1,254 @@
+"""PyTorch's tensors. A call goes straight to the native module unless something needs to see it as an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import _C
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.utils._device import DeviceContext
+
+from ._declaration import Declaration, declare
+from ._framework import DLPACK_CUDA, DType, Framework, Recipe, Scales, Tensor, refusal
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class Eager(Framework):
+    """Launches at once. The operators are made of this."""
+
+    floats = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+    narrow = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
+
+    def adopt(self, name: str, value: Any) -> Tensor:
+        if isinstance(value, torch.Tensor):
+            return value
+        # PyTorch would write to an array that is read-only, and does not know the types of ml_dtypes.
+        if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] == DLPACK_CUDA:
+            return torch.from_dlpack(value)
+        raise TypeError(refusal(name, f"a {type(value).__name__}", "a tensor of PyTorch, or a DLPack tensor on a GPU"))
+
+    def name_of(self, dtype: DType) -> str:
+        return str(dtype).removeprefix("torch.")
+
+    def dtype(self, name: str) -> DType:
+        return getattr(torch, name)
+
+    def empty(self, like: Tensor, shape: Sequence[int], dtype: DType) -> Tensor:
+        return like.new_empty(shape, dtype=self.dtype(dtype) if isinstance(dtype, str) else dtype)
+
+    def empty_on_host(self, shape: Sequence[int], dtype: str) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype(dtype), device="cpu")
+
+    def copy(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        copy = torch.empty_permuted(tensor.shape, axes, dtype=tensor.dtype, device=tensor.device)
+        self.assign(copy, tensor)
+        return copy
+
+    def assign(self, target: Tensor, source: Tensor) -> None:
+        if source.dtype == torch.float4_e2m1fn_x2:
+            # PyTorch has no strided copy of this type.
+            target, source = target.view(torch.uint8), source.view(torch.uint8)
+        target.copy_(source)
+
+    def clear(self, tensor: Tensor) -> None:
+        tensor.zero_()
+
+    def broadcast(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        return tensor.expand(shape)
+
+    def check_output(self, out: Tensor, shape: Sequence[int], dtype: DType) -> None:
+        if out.numel() == 0 and out.dtype == dtype:
+            out.resize_(shape)
+        super().check_output(out, shape, dtype)
+
+    def allows_tf32(self, a: Tensor) -> bool:
+        return bool(a.dtype is torch.float32 and a.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+EAGER = Eager()
+
+
+def _is_direct(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether nothing traces, transforms or differentiates this call."""
+    if is_compiling():
+        return False
+    if forward_ad._current_level >= 0 and any(_has_tangent(it) for it in tensors):
+        raise NotImplementedError("gemm_kernel has no forward-mode derivatives")
+    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active() or _C._is_tracing():
+        return False
+    # `torch.set_default_device` is a mode too, but one that is only for factories.
+    modes = _C._len_torch_function_stack()
+    if modes and (modes > 1 or not isinstance(_C._get_function_stack_at(0), DeviceContext)):
+        return False
+    has_grad = torch.is_grad_enabled()
+    for it in tensors:
+        if it is not None and (type(it) not in _PLAIN or (has_grad and it.requires_grad) or it.is_meta or it.is_neg()):
+            return False
+    return True
+
+
+def _has_tangent(tensor: Tensor | None) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def _autocast(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+        return tensor
+    device = tensor.device.type
+    is_on = device in ("cuda", "cpu") and torch.is_autocast_enabled(device)
+    return tensor.to(torch.get_autocast_dtype(device)) if is_on else tensor
+
+
+def _refuse_gradients(name: str, tensors: Sequence[Tensor | None]) -> None:
+    if torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors):
+        raise RuntimeError(refusal(name, "given", "left out, since an argument requires a gradient"))
+
+
+class Torch(Eager):
+    """Takes the operators where they are needed."""
+
+    def matmul(self, b_name: str, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None) -> Tensor:
+        # As in PyTorch, a call with `out` is not cast.
+        if out is None and (is_compiling() or _C._is_any_autocast_enabled()):
+            a, b, bias = _autocast(a), _autocast(b), _autocast(bias)
+        if _is_direct((a, b, bias, out)):
+            return _written(EAGER.matmul(b_name, a, b, bias, out), out)
+        self.check_floats(b_name, a, b)
+        return self._deliver(_matmul(a, b, bias, b_name), out)
+
+    def scaled_mm(
+        self, a: Tensor, b: Tensor, scales: Scales, bias: Tensor | None, dtype: DType, is_fast: bool, out: Tensor | None
+    ) -> Tensor:
+        if _is_direct((a, b, *scales, bias, out)):
+            return _written(EAGER.scaled_mm(a, b, scales, bias, dtype, is_fast, out), out)
+        return self._deliver(_scaled_mm(a, b, *scales, bias, dtype, is_fast), out)
+
+    def launch(
+        self, declaration: Declaration, inputs: list[Tensor], scalars: list[float], given: list[Tensor | None]
+    ) -> list[Tensor]:
+        written = [it for it in given if it is not None]
+        if _is_direct(inputs + written):
+            outputs = EAGER.launch(declaration, inputs, scalars, given)
+            if written:
+                _C._increment_version(written)
+            return outputs
+        if not written:
+            return list(_launch(declaration.spec, inputs, scalars))
+        name = [output.name for output, it in zip(declaration.outputs, given) if it is not None][0]
+        _refuse_gradients(name, inputs + written)
+        outputs = self.complete(declaration, inputs, given)
+        _launch_into(declaration.spec, inputs, scalars, outputs)
+        return outputs
+
+    def quantise(self, x: Tensor, recipe: Recipe, given_scale: Tensor | None) -> list[Tensor]:
+        # Rounding has no useful gradient.
+        x, given_scale = (it.detach() if it is not None and it.requires_grad else it for it in (x, given_scale))
+        if _is_direct((x, given_scale)):
+            return EAGER.quantise(x, recipe, given_scale)
+        return list(_quantise(x, *recipe, given_scale))
+
+    def assign(self, target: Tensor, source: Tensor) -> None:
+        _refuse_gradients("out", (target, source))
+        super().assign(target, source)
+
+    def _deliver(self, result: Tensor, out: Tensor | None) -> Tensor:
+        if out is None:
+            return result
+        self.check_output(out, result.shape, result.dtype)
+        self.assign(out, result)
+        return out
+
+
+def _written(result: Tensor, out: Tensor | None) -> Tensor:
+    """Tells autograd that `out` has changed, in case it had saved that for a backward pass."""
+    if out is not None:
+        _C._increment_version([out])
+    return result
+
+
+def _operator(name: str, schema: str, real: Any, fake: Any, mutates: Sequence[str] = ()) -> Any:
+    operator = torch.library.custom_op(f"gemm_kernel::{name}", real, mutates_args=mutates, schema=schema)
+    operator.register_fake(fake)
+    return operator
+
+
+_matmul = _operator(
+    "matmul",
+    "(Tensor a, Tensor b, Tensor? bias, str b_name) -> Tensor",
+    lambda a, b, bias, b_name: EAGER.matmul(b_name, a, b, bias, None),
+    lambda a, b, bias, b_name: EAGER.new_product(a, b, a.dtype, None),
+)
+_scaled_mm = _operator(
+    "scaled_mm",
+    "(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? scale_result, Tensor? bias, ScalarType out_dtype,"
+    " bool use_fast_accum) -> Tensor",
+    lambda a, b, scale_a, scale_b, scale_result, *rest: EAGER.scaled_mm(
+        a, b, (scale_a, scale_b, scale_result), rest[0], rest[1], rest[2], None
+    ),
+    lambda a, b, scale_a, scale_b, scale_result, bias, dtype, is_fast: EAGER.new_product(a, b, dtype, None),
+)
+
+
+def _unallocated(spec: str) -> list[Tensor | None]:
+    return [None] * len(declare(spec).outputs)
+
+
+def _launch_in_place(spec: str, inputs: list[Tensor], scalars: list[float], outputs: list[Tensor]) -> None:
+    EAGER.launch(declare(spec), inputs, scalars, outputs)
+
+
+_launch = _operator(
+    "launch",
+    "(str spec, Tensor[] inputs, float[] scalars) -> Tensor[]",
+    lambda spec, inputs, scalars: EAGER.launch(declare(spec), inputs, scalars, _unallocated(spec)),
+    lambda spec, inputs, scalars: EAGER.complete(declare(spec), inputs, _unallocated(spec)),
+)
+_launch_into = _operator(
+    "launch_into",
+    "(str spec, Tensor[] inputs, float[] scalars, Tensor(a!)[] outputs) -> ()",
+    _launch_in_place,
+    lambda spec, inputs, scalars, outputs: None,
+    mutates=["outputs"],
+)
+_quantise = _operator(
+    "quantise",
+    "(Tensor input, str scaling, str? dtype, str? rule, str scale_layout, Tensor? given_scale) -> Tensor[]",
+    lambda x, *rest: EAGER.quantise(x, rest[:4], rest[4]),
+    lambda x, *rest: [it for it in EAGER.new_quantised(x, rest[:4], rest[4] is not None) if it is not None],
+)
+
+
+def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    a, b, bias, _ = inputs
+    needs_a, needs_b, *_ = ctx.needs_input_grad
+    # Each operand is needed only for the other's gradient.
+    ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
+    ctx.shapes = a.shape, b.shape, None if bias is None else bias.shape
+    ctx.b_is_column_major = b.stride(-1) != 1
+
+
+def _matmul_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (a, b), (a_shape, b_shape, bias_shape) = ctx.saved_tensors, ctx.shapes
+    grad_a = grad_b = grad_bias = None
+    if b is not None:
+        grad_a = _matmul(grad, b.mT, None, "other").sum_to_size(a_shape)
+    if len(b_shape) == 2:
+        grad = torch.atleast_2d(grad).flatten(0, -2)
+        a = None if a is None else torch.atleast_2d(a).flatten(0, -2)
+    if a is not None:
+        # In the layout of `b`, so that a linear layer's gradient lies as its weight does.
+        left, right = (grad.mT, a) if ctx.b_is_column_major else (a.mT, grad)
+        grad_b = _matmul(left, right, None, "other")
+        grad_b = (grad_b.mT if ctx.b_is_column_major else grad_b).sum_to_size(b_shape)
+    if bias_shape is not None and ctx.needs_input_grad[2]:
+        grad_bias = grad.sum(0).reshape(bias_shape)
+    return grad_a, grad_b, grad_bias, None
+
+
+_matmul.register_autograd(_matmul_gradients, setup_context=_save_operands)
+
+TORCH = Torch()

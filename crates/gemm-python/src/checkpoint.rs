@@ -1,0 +1,164 @@
+//! Layers from a model's files, as tensors on the host.
+
+use std::path::PathBuf;
+use std::slice;
+
+use gemm_dsl::Major;
+use gemm_runtime::Spec;
+use gemm_runtime::checkpoint::tools::{Array, LayerExt};
+use gemm_runtime::checkpoint::{self, CheckpointError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::dtype;
+use crate::error::{checkpoint_exception, exception};
+use crate::tensor::{Location, Tensor};
+
+#[pyclass(frozen, module = "gemm_kernel._native")]
+pub struct Checkpoint(checkpoint::Checkpoint);
+
+/// How to find a layer. The runtime's borrows its checkpoint, so each method finds that anew.
+#[pyclass(frozen, module = "gemm_kernel._native")]
+pub struct Layer {
+    checkpoint: Py<Checkpoint>,
+    name: String,
+    spec: Option<Spec>,
+    expert: Option<usize>,
+    keeps_bias: bool,
+}
+
+#[pymethods]
+impl Checkpoint {
+    #[new]
+    fn new(py: Python<'_>, paths: Vec<PathBuf>, ignore: Vec<String>) -> PyResult<Self> {
+        let open = || {
+            let mut checkpoint = checkpoint::Checkpoint::open_all(paths)?;
+            ignore
+                .iter()
+                .try_for_each(|tensor| checkpoint.ignore(tensor))?;
+            Ok(Self(checkpoint))
+        };
+        py.detach(open).map_err(checkpoint_exception)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("{:?}", self.0)
+    }
+}
+
+#[pymethods]
+impl Layer {
+    #[new]
+    fn new(
+        checkpoint: Py<Checkpoint>,
+        name: String,
+        spec: Option<&str>,
+        expert: Option<usize>,
+        keeps_bias: bool,
+    ) -> PyResult<Self> {
+        let spec = spec
+            .map(str::parse::<Spec>)
+            .transpose()
+            .map_err(exception)?;
+        Ok(Self {
+            checkpoint,
+            name,
+            spec,
+            expert,
+            keeps_bias,
+        })
+    }
+
+    /// N, K, and the number of experts.
+    fn size(&self) -> PyResult<(usize, usize, Option<usize>)> {
+        self.with(|layer| Ok((layer.n(), layer.k(), layer.experts())))
+    }
+
+    fn spec(&self, dtype: &str) -> PyResult<String> {
+        let dtype = dtype::named("dtype", dtype)?;
+        self.with(|layer| Ok(layer.spec_for(dtype)?.to_string()))
+    }
+
+    fn input_scale(&self) -> PyResult<Option<f32>> {
+        self.with(checkpoint::Layer::input_scale)
+    }
+
+    /// Reads the arguments of a launch into new tensors on the host.
+    fn read<'py>(&self, framework: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, layer) = (framework.py(), self.find().map_err(checkpoint_exception)?);
+        let parts = layer.parts();
+        let arguments = PyDict::new(py);
+        let arrays = [
+            ("b", Some(&parts.elements)),
+            ("scale_b", parts.scales.as_ref()),
+            ("global_scale_b", parts.global_scale.as_ref()),
+            ("bias", parts.bias.as_ref()),
+        ];
+        for (name, array) in arrays {
+            let Some(array) = array else { continue };
+            let mut tensor = read(framework, name, array, parts.experts.is_some())?;
+            if name == "b" && parts.major() == Major::Col {
+                tensor = tensor.call_method1("swapaxes", (-1, -2))?;
+            }
+            arguments.set_item(name, tensor)?;
+        }
+        Ok(arguments)
+    }
+
+    fn __repr__(&self) -> PyResult<String> {
+        self.with(|layer| Ok(format!("{layer:?}")))
+    }
+}
+
+impl Layer {
+    fn find(&self) -> Result<checkpoint::Layer<'_>, CheckpointError> {
+        let checkpoint = &self.checkpoint.get().0;
+        let mut layer = match &self.spec {
+            Some(spec) => checkpoint.layer_for(&self.name, spec),
+            None => checkpoint.layer(&self.name),
+        }?;
+        if let Some(index) = self.expert {
+            layer = layer.expert(index)?;
+        }
+        Ok(if self.keeps_bias {
+            layer
+        } else {
+            layer.without_bias()
+        })
+    }
+
+    fn with<'a, T>(
+        &'a self,
+        ask: impl FnOnce(&checkpoint::Layer<'a>) -> Result<T, CheckpointError>,
+    ) -> PyResult<T> {
+        self.find()
+            .and_then(|layer| ask(&layer))
+            .map_err(checkpoint_exception)
+    }
+}
+
+fn read<'py>(
+    framework: &Bound<'py, PyAny>,
+    name: &str,
+    array: &Array<'_>,
+    has_experts: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let shape = array.shape();
+    let request = (
+        shape[usize::from(!has_experts)..].to_vec(),
+        dtype::name(array.dtype),
+    );
+    let object = framework.call_method1("empty_on_host", request)?;
+    let tensor = Tensor::of(name, &object)?;
+    let len = tensor.span().count();
+    assert!(
+        tensor.location == Location::Host
+            && len == shape.iter().product::<usize>() * array.dtype.bytes() as usize
+    );
+    if len > 0 {
+        // SAFETY: these are the bytes of a dense tensor on the host, which nothing else has seen yet.
+        let bytes = unsafe { slice::from_raw_parts_mut(tensor.address as *mut u8, len) };
+        (framework.py().detach(|| array.read(bytes))).map_err(checkpoint_exception)?;
+    }
+    Ok(object)
+}

@@ -1,0 +1,143 @@
+//! Any declaration, bound to tensors by its signature.
+
+use gemm_dsl::Major;
+use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Storage};
+use gemm_runtime::tools::{RawMemory, SpecExt, Value};
+use gemm_runtime::{Device, Spec};
+use pyo3::prelude::*;
+
+use crate::call::{Call, Views};
+use crate::dtype;
+use crate::error::exception;
+use crate::gpu::PerDevice;
+use crate::place::{Fold, Order, Wanted};
+
+#[pyclass(frozen, module = "gemm_kernel._native")]
+pub struct Kernel {
+    spec: Spec,
+    loaded: PerDevice<gemm_runtime::Kernel>,
+}
+
+/// What Python needs to know of an argument, to take it by name or to allocate it.
+#[pyclass(frozen, get_all, module = "gemm_kernel._native")]
+pub struct Argument {
+    name: String,
+    dtype: &'static str,
+    /// For each dimension, its axis, and how many values along that make one of its elements.
+    dims: Vec<(&'static str, u32)>,
+    /// `scalar`, `input`, `output`, `partial` for an output of which a launch may leave rows as they
+    /// are, or `updated` for one that it reads.
+    kind: &'static str,
+    is_batched: bool,
+}
+
+#[pymethods]
+impl Kernel {
+    #[new]
+    fn new(py: Python<'_>, spec: &str) -> PyResult<Self> {
+        let spec = py.detach(|| spec.parse::<Spec>()).map_err(exception)?;
+        let loaded = PerDevice::new();
+        Ok(Self { spec, loaded })
+    }
+
+    #[getter]
+    fn spec(&self) -> String {
+        self.spec.to_string()
+    }
+
+    fn arguments(&self) -> Vec<Argument> {
+        self.spec.signature().iter().map(Argument::of).collect()
+    }
+
+    fn ptx(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| self.spec.ptx()).map_err(exception)
+    }
+
+    /// `tensors` and `scalars` are each in the order of the signature.
+    fn launch<'py>(
+        &self,
+        framework: &Bound<'py, PyAny>,
+        tensors: Vec<Bound<'py, PyAny>>,
+        scalars: Vec<f64>,
+    ) -> PyResult<()> {
+        let args = self.spec.signature().iter();
+        let is_scalar = |arg: &&Arg| arg.storage == Storage::ByValue;
+        let mut call = Call::new(framework);
+        for (arg, tensor) in args.clone().filter(|arg| !is_scalar(arg)).zip(&tensors) {
+            call.bind([arg.name.as_str(); 2], wanted(arg), tensor)?;
+        }
+        call.run(
+            |device: &Device, views: Views<'_>, workspace: Option<&mut RawMemory>| {
+                let kernel = (self.loaded).get(device, || {
+                    gemm_runtime::Kernel::load_lazy(device, &self.spec)
+                })?;
+                let scalars = args.clone().filter(is_scalar).zip(&scalars);
+                let scalars =
+                    scalars.map(|(arg, &number)| (arg.name.as_str(), Value::Scalar(number)));
+                let args = views.into_iter().chain(scalars).collect();
+                match workspace {
+                    Some(workspace) => kernel.launch_with_workspace(device, args, workspace),
+                    None => kernel.launch(device, args),
+                }
+            },
+        )
+    }
+}
+
+fn wanted(arg: &Arg) -> Wanted {
+    let has_rows_of_a = arg.dims[0] == Dim::Blocks(Axis::M, 1) && !arg.batching.repeats();
+    let fold = match arg.storage {
+        Storage::Vector if has_rows_of_a => Fold::PerRow,
+        Storage::Matrix(_) | Storage::Strided if has_rows_of_a => Fold::Rows,
+        Storage::Swizzled if !arg.batching.repeats() => Fold::Flat,
+        _ => Fold::Batches,
+    };
+    let order = match arg.storage {
+        Storage::Matrix(major) => Order::Only(major),
+        Storage::Swizzled => Order::Dense,
+        _ if arg.dims[0] == Dim::Experts => Order::Dense,
+        _ => Order::Strided,
+    };
+    let (dtype, access) = (Some(arg.dtype), arg.access);
+    Wanted {
+        dtype,
+        fold,
+        order,
+        access,
+    }
+}
+
+impl Argument {
+    fn of(arg: &Arg) -> Self {
+        let packing = match arg.storage {
+            Storage::Matrix(Major::Row) => [1, arg.dtype.packing()],
+            Storage::Matrix(Major::Col) => [arg.dtype.packing(), 1],
+            _ => [1, 1],
+        };
+        let dim = |(dim, packing): (Dim, u32)| match dim {
+            Dim::One => ("1", 1),
+            Dim::Blocks(axis, len) => (["M", "N", "K"][axis as usize], len * packing),
+            Dim::Experts => ("E", 1),
+        };
+        let rank = if arg.storage == Storage::Vector { 1 } else { 2 };
+        Self {
+            name: arg.name.clone(),
+            dtype: dtype::name(arg.dtype),
+            dims: arg
+                .dims
+                .into_iter()
+                .zip(packing)
+                .take(rank)
+                .map(dim)
+                .collect(),
+            kind: match (arg.access, arg.batching) {
+                _ if arg.storage == Storage::ByValue => "scalar",
+                (Access::Read, _) => "input",
+                (Access::ReadWrite, _) => "updated",
+                (Access::Write, Batching::GroupedRows) => "partial",
+                (Access::Write, _) => "output",
+            },
+            is_batched: arg.batching.repeats(),
+        }
+    }
+}
