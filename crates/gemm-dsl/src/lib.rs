@@ -17,11 +17,13 @@ pub mod target;
 mod text;
 
 pub use codegen::Module;
-pub use format::{DType, Elements, Minifloat, OperandFormat, Scale, ScaleLayout};
+pub use format::{
+    Block, DType, Elements, Minifloat, OperandFormat, PackedFormat, Scale, ScaleLayout,
+};
 pub use heuristics::{Builds, Outline, cost};
 pub use launch::{
-    ArgValue, Argument, Batches, Grid, InputWords, Job, Launch, Launches, Matrix, Problem,
-    StridedMatrix, TensorMap, TooLarge,
+    ArgValue, Argument, Batches, Grid, InputWords, Job, Launch, Launches, Matrix, PackedMatrix,
+    Packing, Problem, StridedMatrix, TensorMap, TooLarge,
 };
 pub use plan::{Choice, ModulePlan, Plan, Resources, Size};
 pub use ptx::{Violation, inject, restrict_cluster_fences};

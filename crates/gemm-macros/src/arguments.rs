@@ -52,6 +52,7 @@ fn field_type(runtime: &TokenStream, arg: &Arg) -> (TokenStream, TokenStream) {
     };
     match arg.role {
         _ if arg.storage == Storage::ByValue => (quote!(Scalar), element),
+        _ if arg.storage == Storage::Packed => (quote!(Read), quote!(#runtime::PackedView<'a>)),
         _ if arg.is_output() => (
             quote!(Write),
             quote!(#runtime::ViewMut<'a, #element, #layout>),
@@ -75,5 +76,7 @@ fn element_type(runtime: &TokenStream, dtype: DType) -> TokenStream {
         DType::E2m1 => quote!(#runtime::E2M1x2),
         DType::E8m0 => quote!(#runtime::E8M0),
         DType::I32 => quote!(::core::primitive::i32),
+        DType::I8 => quote!(::core::primitive::i8),
+        _ => quote!(::core::primitive::u8),
     }
 }

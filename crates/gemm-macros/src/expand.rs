@@ -44,6 +44,8 @@ pub fn kernel(
     let trait_items = trait_items(runtime, &args, &arguments);
     let (loaders, methods) = (loaders(runtime, &builds.spec), methods(runtime, &args));
 
+    let pack = builds.spec.layout.is_packed.then(|| pack(runtime));
+
     quote! {
         #(#attributes)*
         #[doc = #plan_doc]
@@ -75,6 +77,7 @@ pub fn kernel(
 
             impl #name {
                 #loaders
+                #pack
                 #methods
             }
         };
@@ -176,6 +179,19 @@ fn loaders(runtime: &TokenStream, spec: &Spec) -> TokenStream {
         }
 
         #rest
+    }
+}
+
+fn pack(runtime: &TokenStream) -> TokenStream {
+    quote! {
+        /// Packs weights to be `b`, and waits until they are complete.
+        pub fn pack(
+            &self,
+            device: &#runtime::Device,
+            args: #runtime::PackArgs<'_>,
+        ) -> #runtime::Result<#runtime::Packed> {
+            #runtime::Kernel::pack(&self.0, device, args)
+        }
     }
 }
 

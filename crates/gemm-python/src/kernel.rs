@@ -118,6 +118,7 @@ impl Argument {
             Dim::One => ("1", 1),
             Dim::Blocks(axis, len) => (["M", "N", "K"][axis as usize], len * packing),
             Dim::Experts => ("E", 1),
+            Dim::BytesOfK(_) => unreachable!("only packing takes such an argument"),
         };
         let rank = if arg.storage == Storage::Vector { 1 } else { 2 };
         Self {

@@ -5,22 +5,18 @@ use gemm_dsl::DType;
 
 use crate::{E2M1x2, E8M0, F8E4M3, F8E5M2, bf16, f16};
 
-/// A type that device memory holds: an [`Element`], or `u8` for a workspace or for any one-byte type.
+/// A type that device memory holds: an [`Element`]. `u8` also serves a workspace, and any one-byte type.
 pub trait Plain:
     Private + bytemuck::Pod + DeviceRepr + ValidAsZeroBits + Send + Sync + std::fmt::Debug
 {
 }
 
 /// A type that matrices hold: [`f16`](struct@f16), [`bf16`], [`f32`], [`f64`], [`F8E4M3`],
-/// [`F8E5M2`], [`E2M1x2`] or [`E8M0`], or `i32` for [`GroupEnds`](crate::GroupEnds). tf32 is held
-/// as `f32`.
+/// [`F8E5M2`], [`E2M1x2`] or [`E8M0`], `i8`, `u8`, or `i32` for [`GroupEnds`](crate::GroupEnds). tf32 is held
+/// as `f32`, and 4-bit integers and GGUF's blocks as `u8`.
 pub trait Element: Plain + Sealed {}
 
 pub trait Private {}
-
-impl Private for u8 {}
-
-impl Plain for u8 {}
 
 pub trait Sealed {
     const DTYPE: DType;
@@ -50,4 +46,6 @@ elements! {
     E2M1x2 => E2m1,
     E8M0 => E8m0,
     i32 => I32,
+    i8 => I8,
+    u8 => U8,
 }

@@ -42,6 +42,7 @@ pub mod inject;
 mod kernel;
 mod matmul;
 mod narrow;
+mod packed;
 mod profile;
 pub mod quantise;
 mod selection;
@@ -64,6 +65,7 @@ pub use error::{Error, Result};
 pub use kernel::{GemmKernel, Kernel};
 pub use matmul::Matmul;
 pub use narrow::{E2M1x2, E8M0, Fp8};
+pub use packed::{PackArgs, Packed, PackedView};
 pub use simulator::Simulator;
 pub use spec::{Module, Spec};
 pub use view::{

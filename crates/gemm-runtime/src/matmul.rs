@@ -194,6 +194,7 @@ impl Form {
             settings,
             precision: Precision::new([a, b].map(declared), Some(out.dtype)),
             layout: Layout {
+                is_packed: false,
                 a: major(a, Major::Row),
                 b: major(b, Major::Col),
             },

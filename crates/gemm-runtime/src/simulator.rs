@@ -213,17 +213,12 @@ impl Function {
 
 /// All that a multiplication may touch.
 pub fn regions(signature: &Signature, problem: &Problem, workspace: Range<u64>) -> Vec<Region> {
-    let bytes = workspace.end - workspace.start;
-    let workspace = Region {
-        name: "workspace",
-        address: workspace.start,
-        rows: 1,
-        row_bytes: bytes,
-        pitch_bytes: bytes,
-        batches: 1,
-        batch_stride_bytes: 0,
-        writable: true,
-    };
+    let workspace = flat_region(
+        "workspace",
+        workspace.start,
+        workspace.end - workspace.start,
+        true,
+    );
     let args = signature
         .iter()
         .zip(problem.args)
@@ -232,10 +227,24 @@ pub fn regions(signature: &Signature, problem: &Problem, workspace: Range<u64>) 
             match *value {
                 ArgValue::Scalar(_) => None,
                 ArgValue::Matrix(matrix) => Some(region(name, matrix, arg.is_output())),
+                ArgValue::Packed(it) => Some(flat_region(name, it.address, it.bytes(), false)),
                 ArgValue::Strided(matrix) => Some(strided_region(name, matrix, arg.is_output())),
             }
         });
     args.chain([workspace]).collect()
+}
+
+pub fn flat_region(name: &'static str, address: u64, bytes: u64, writable: bool) -> Region {
+    Region {
+        name,
+        address,
+        rows: 1,
+        row_bytes: bytes,
+        pitch_bytes: bytes,
+        batches: 1,
+        batch_stride_bytes: 0,
+        writable,
+    }
 }
 
 /// A region has dense rows, so this one includes any gaps along the shorter stride.

@@ -62,7 +62,7 @@ impl Inputs {
                     };
                     (&input.memory, place)
                 }),
-                Role::Out => None,
+                Role::Out | Role::ZeroPoints | Role::GroupIndex => None,
             };
             if let Some((memory, place)) = found {
                 let (arg, memory) = (arg.clone(), memory.upload(device)?);

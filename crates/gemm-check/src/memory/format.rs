@@ -36,6 +36,8 @@ impl Format {
             DType::E8m0 => (0, 127, power_of_two(127), true),
             // The integers are the subnormal values of such a format.
             DType::I32 => (31, -30, i32::MAX as f64, true),
+            DType::I8 => (7, -6, i8::MAX as f64, true),
+            _ => (8, -7, u8::MAX as f64, true),
         };
         Self {
             fraction_bits,

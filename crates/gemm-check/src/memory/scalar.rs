@@ -145,18 +145,26 @@ impl Scalar for E8M0 {
     }
 }
 
-impl Scalar for i32 {
-    const KIND: DType = DType::I32;
-    const POISON: Self = Self::MIN;
+macro_rules! integer_scalar {
+    ($type:ty, $kind:ident, $poison:expr) => {
+        impl Scalar for $type {
+            const KIND: DType = DType::$kind;
+            const POISON: Self = $poison;
 
-    fn narrow(value: f32) -> Self {
-        value.round_ties_even() as Self
-    }
+            fn narrow(value: f32) -> Self {
+                value.round_ties_even() as Self
+            }
 
-    fn widen(self) -> f64 {
-        self.into()
-    }
+            fn widen(self) -> f64 {
+                self.into()
+            }
+        }
+    };
 }
+
+integer_scalar!(i32, I32, i32::MIN);
+integer_scalar!(i8, I8, i8::MIN);
+integer_scalar!(u8, U8, u8::MAX);
 
 /// Evaluates `$body` with `$T` naming the [`Scalar`] of a `DType`.
 macro_rules! with_scalar {
@@ -172,6 +180,7 @@ macro_rules! with_scalar {
             E2m1: gemm_runtime::E2M1x2,
             E8m0: gemm_runtime::E8M0,
             I32: i32,
+            I8: i8,
         })
     };
     ($dtype:expr, $T:ident => $body:expr, { $($variant:ident: $rust:ty,)* }) => {
@@ -180,6 +189,10 @@ macro_rules! with_scalar {
                 type $T = $rust;
                 $body
             })*
+            _ => {
+                type $T = u8;
+                $body
+            }
         }
     };
 }

@@ -38,7 +38,7 @@ impl Layout {
             DType::F64 => cudaDataType::CUDA_R_64F as u32,
             DType::E4m3 => 28,
             DType::E5m2 => 29,
-            DType::E2m1 | DType::E8m0 | DType::I32 => {
+            _ => {
                 bail!("cuBLASLt has no {dtype} matrices on Hopper")
             }
         };

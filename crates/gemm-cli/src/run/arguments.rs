@@ -92,7 +92,7 @@ fn source<'a>(
             required("is there")?
         }
         Role::Out if sources.renamed(name).is_some() => required("--tensor names")?,
-        Role::Out => return Ok(None),
+        Role::Out | Role::ZeroPoints | Role::GroupIndex => return Ok(None),
     };
     Ok(Some(Source::Tensors(tensor.into())))
 }

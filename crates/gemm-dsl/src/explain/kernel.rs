@@ -2,7 +2,7 @@
 
 use super::Report;
 use crate::expr::Body;
-use crate::format::Scale;
+use crate::format::{PackedFormat, Scale};
 use crate::plan::{
     EpiloguePlan, KernelPlan, LaunchTile, MainloopPlan, MmaKind, Partition, ScaleRole, Schedule,
     SchedulerPlan, Warps,
@@ -68,6 +68,27 @@ impl Report {
         self.line("tensor cores", text);
         if plan.decodes() {
             self.line("decode", "`b` in registers, read at its stored size");
+        }
+        if let Some(format) = arithmetic.packed {
+            let bits = f64::from(8 * format.tile_bytes())
+                / f64::from(PackedFormat::STRIP * PackedFormat::DEPTH);
+            self.line(
+                "decode",
+                format!("`b` in registers, packed at {bits} bits a weight"),
+            );
+            let how = match format.promotes {
+                true => "multiply the accumulators at each promotion",
+                false => "are folded into the decoded values",
+            };
+            if format.group_scale().is_some() {
+                self.line("scales", format!("those of the groups of `b` {how}"));
+            }
+        }
+        if plan.warps.slices > 1 {
+            self.line(
+                "slices",
+                format!("{} sets of warps share each K block", plan.warps.slices),
+            );
         }
         for side in Side::BOTH {
             let how = match arithmetic.role(side) {

@@ -47,7 +47,7 @@ impl Report {
     fn copies(&mut self, mainloop: &MainloopPlan, problem: &Problem) {
         for side in Side::BOTH {
             let (kernel, matrix) = (mainloop.copy(side), problem.operand(side));
-            let Some(copy) = matrix.copy(kernel, 0) else {
+            let Some((kernel, copy)) = kernel.and_then(|it| Some((it, matrix.copy(it, 0)?))) else {
                 continue;
             };
             let (name, pitch) = (side.name(), thousands(matrix.pitch_bytes));
@@ -65,6 +65,7 @@ impl Report {
                     "of the estimate",
                 ),
                 CopyPlan::Expand(_, to) => ("expand", format!(" to {to}"), "of the estimate"),
+                CopyPlan::Sort(..) => unreachable!("only weights can ask for that, and not a plan"),
             };
             self.line(
                 label,

@@ -8,7 +8,7 @@ use std::fmt;
 
 use crate::format::OperandFormat;
 use crate::heuristics::Builds;
-use crate::launch::{Launches, Matrix, Problem};
+use crate::launch::{Launches, Matrix, PackedMatrix, Problem};
 use crate::plan::{Arithmetic, CopyPlan, KernelPlan, ModulePlan, Plan, Schedule, Size};
 use crate::spec::{Side, Spec};
 use crate::target::{Feature, Machine};
@@ -58,6 +58,9 @@ impl Plan {
             }
         };
         let [a, b] = Side::BOTH.map(|side| {
+            if let (Side::B, Some(format)) = (side, self.packed_format()) {
+                return PackedMatrix::new(format, [batches_of(side), shape.n, shape.k], 0).tiles();
+            }
             let OperandFormat {
                 dtype, is_mn_major, ..
             } = self.spec.operand(side);
@@ -117,6 +120,10 @@ impl Report {
                     false => "copies an operand whose lines are not aligned",
                 },
                 ModulePlan::Copy(CopyPlan::Transpose(_)) => "makes an operand K-major",
+                ModulePlan::Copy(CopyPlan::Sort(..)) => {
+                    "sorts the K of `a`, if `b` was packed from act-order"
+                }
+                ModulePlan::Pack(_) => "packs `b`, once",
                 ModulePlan::Copy(CopyPlan::Expand(..)) => {
                     "decodes a narrow operand into the workspace"
                 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use self::Named::{Anywhere, AsOperand, Nowhere};
+use super::Scale;
 use crate::text::canonical;
 
 /// An element type.
@@ -28,6 +29,30 @@ pub enum DType {
     E8m0,
     /// A signed integer. Only indices, such as the ends of groups, have this type.
     I32,
+    /// A signed integer in two's complement. A stored element is a byte of two, the first in its low nibble.
+    I4,
+    /// The same with no sign. Weights of this type have zero points.
+    U4,
+    /// A signed byte.
+    I8,
+    /// A byte with no sign. Weights of this type have zero points.
+    U8,
+    /// GGUF's blocks of 32 codes of 4 bits, with a scale. The stored elements of its types are bytes.
+    Q4_0,
+    /// The same with an offset.
+    Q4_1,
+    /// GGUF's blocks of 32 codes of 5 bits, with a scale.
+    Q5_0,
+    /// The same with an offset.
+    Q5_1,
+    /// GGUF's blocks of 32 bytes, with a scale.
+    Q8_0,
+    /// GGUF's blocks of 256 codes of 4 bits, with a scale and an offset for each 32.
+    Q4K,
+    /// The same with codes of 5 bits.
+    Q5K,
+    /// GGUF's blocks of 256 codes of 6 bits, with a scale for each 16.
+    Q6K,
 }
 
 /// Where a declaration may name a type.
@@ -53,6 +78,18 @@ const DTYPES: &[(DType, u32, Named, &str)] = &[
     (DType::E2m1, 4, AsOperand, "e2m1 fp4 f4 e2m1x2 f4_e2m1 fp4_e2m1 float4_e2m1 float4_e2m1fn float4_e2m1fn_x2"),
     (DType::E8m0, 8, Nowhere, "e8m0"),
     (DType::I32, 32, Nowhere, "i32"),
+    (DType::I4, 4, AsOperand, "i4 int4 s4"),
+    (DType::U4, 4, AsOperand, "u4 uint4"),
+    (DType::I8, 8, AsOperand, "i8 int8 s8"),
+    (DType::U8, 8, AsOperand, "u8 uint8"),
+    (DType::Q4_0, 8, AsOperand, "q4_0"),
+    (DType::Q4_1, 8, AsOperand, "q4_1"),
+    (DType::Q5_0, 8, AsOperand, "q5_0"),
+    (DType::Q5_1, 8, AsOperand, "q5_1"),
+    (DType::Q8_0, 8, AsOperand, "q8_0"),
+    (DType::Q4K, 8, AsOperand, "q4_k"),
+    (DType::Q5K, 8, AsOperand, "q5_k"),
+    (DType::Q6K, 8, AsOperand, "q6_k"),
 ];
 
 impl DType {
@@ -89,6 +126,37 @@ impl DType {
     /// The type in memory.
     pub fn stored(self) -> Self {
         if self == Self::Tf32 { Self::F32 } else { self }
+    }
+
+    /// The type of the view or tensor that holds it: bytes for 4-bit integers and for GGUF's blocks.
+    pub fn held_as(self) -> Self {
+        match self {
+            Self::I4 | Self::U4 => Self::U8,
+            _ if self.block().is_some() => Self::U8,
+            _ => self.stored(),
+        }
+    }
+
+    /// The values and the bytes of the shortest run that can be stored.
+    pub fn run(self) -> [u32; 2] {
+        let of_block = |block: super::Block| [block.values, block.bytes];
+        self.block()
+            .map_or([self.packing(), self.bytes()], of_block)
+    }
+
+    /// Whether it is i4, u4, i8 or u8.
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::I4 | Self::U4 | Self::I8 | Self::U8)
+    }
+
+    /// Whether it is one of those or of GGUF's, which only packed weights are decoded from.
+    pub fn has_integer_codes(self) -> bool {
+        self.is_integer() || self.block().is_some()
+    }
+
+    /// Whether weights of this type have a zero point beside each of these scales.
+    pub fn has_zeros(self, scale: Scale) -> bool {
+        matches!(self, Self::U4 | Self::U8) && scale != Scale::NONE
     }
 
     /// Whether it is e4m3 or e5m2.

@@ -1,12 +1,17 @@
 //! How an operand is stored: the type of its elements, and its scales.
 
 mod dtype;
+mod gguf;
 mod minifloat;
 mod operand;
+mod packed;
 mod scale;
 
 pub use dtype::DType;
+pub use gguf::Block;
 pub use minifloat::Minifloat;
 pub use operand::{Elements, OperandFormat, ScaleLayout};
+pub(crate) use packed::Field;
+pub use packed::PackedFormat;
 pub use scale::Scale;
 pub(crate) use scale::{SCALE_TYPES, ScaleType};

@@ -36,6 +36,10 @@ pub enum Elements {
     Fp8,
     /// e2m1.
     Fp4,
+    /// i4, u4, i8 and u8.
+    Integer,
+    /// FP8, and those.
+    Fp8OrInteger,
 }
 
 impl Elements {
@@ -43,9 +47,11 @@ impl Elements {
     pub fn include(self, dtype: DType) -> bool {
         match self {
             Self::Any => true,
-            Self::Narrow => dtype.bytes() == 1,
+            Self::Narrow => dtype.is_fp8() || dtype == DType::E2m1,
             Self::Fp8 => dtype.is_fp8(),
             Self::Fp4 => dtype == DType::E2m1,
+            Self::Integer => dtype.is_integer(),
+            Self::Fp8OrInteger => dtype.is_fp8() || dtype.is_integer(),
         }
     }
 }
@@ -57,6 +63,8 @@ impl fmt::Display for Elements {
             Self::Narrow => "e4m3, e5m2 or e2m1",
             Self::Fp8 => "e4m3 or e5m2",
             Self::Fp4 => "e2m1",
+            Self::Integer => "integer",
+            Self::Fp8OrInteger => "e4m3, e5m2 or integer",
         })
     }
 }

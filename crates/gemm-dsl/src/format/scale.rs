@@ -4,7 +4,7 @@
 use std::fmt;
 
 use super::DType;
-use super::Elements::{self, Any, Fp4, Fp8, Narrow};
+use super::Elements::{self, Any, Fp4, Fp8, Fp8OrInteger, Integer, Narrow};
 use crate::text::canonical;
 
 /// A scale type as a declaration names it: the scales, and the elements that they are for.
@@ -14,9 +14,12 @@ pub type ScaleType = (Scale, Elements);
 /// [`Scale`] gives that its name.
 pub const SCALE_TYPES: &[(ScaleType, &str)] = &[
     ((Scale::NONE, Any), "none"),
-    ((Scale::TENSOR, Fp8), "tensor tensorwise per_tensor"),
     (
-        (Scale::ROW, Fp8),
+        (Scale::TENSOR, Fp8OrInteger),
+        "tensor tensorwise per_tensor",
+    ),
+    (
+        (Scale::ROW, Fp8OrInteger),
         "row rowwise per_row per_token per_channel channel",
     ),
     (
@@ -35,6 +38,10 @@ pub const SCALE_TYPES: &[(ScaleType, &str)] = &[
         (Scale::NVFP4_SINGLE_SCALE, Fp4),
         "nvfp4_single_scale block_1x16 blockwise_1x16",
     ),
+    ((Scale::group(16), Integer), "group_16 g16"),
+    ((Scale::group(32), Integer), "group_32 g32"),
+    ((Scale::group(64), Integer), "group_64 g64"),
+    ((Scale::group(128), Integer), "group_128 g128"),
 ];
 
 /// The scales of one operand: which elements share one, and how it is stored. A *row* is one of
@@ -45,6 +52,8 @@ pub struct Scale {
     block_rows: Option<u32>,
     block_depth: Option<u32>,
     has_global: bool,
+    /// Sets the groups of integer weights apart from FP8's blocks of the same size.
+    is_group: bool,
 }
 
 impl Scale {
@@ -54,6 +63,7 @@ impl Scale {
         block_rows: None,
         block_depth: None,
         has_global: false,
+        is_group: false,
     };
     /// An f32 for the whole operand.
     pub const TENSOR: Self = Self::NONE.in_type(DType::F32);
@@ -93,6 +103,15 @@ impl Scale {
         }
     }
 
+    /// An f32 for each `depth` of K in a row of integers.
+    const fn group(depth: u32) -> Self {
+        Self {
+            block_depth: Some(depth),
+            is_group: true,
+            ..Self::ROW
+        }
+    }
+
     const fn in_type(self, dtype: DType) -> Self {
         let dtype = Some(dtype);
         Self { dtype, ..self }
@@ -127,6 +146,11 @@ impl Scale {
     /// Whether it is `tensor`, in any type.
     pub fn is_per_tensor(self) -> bool {
         self.in_f32() == Self::TENSOR
+    }
+
+    /// Whether it is for the groups of integer weights.
+    pub fn is_group(self) -> bool {
+        self.is_group
     }
 
     /// Whether one more f32 multiplies the whole operand.

@@ -28,8 +28,8 @@ impl Builds {
             .collect();
         if spec.arch.is_none() {
             // The oldest target runs everywhere. Only the FP8 tensor cores are worth a further build.
-            let is_fp8 = Arithmetic::of(&spec).is_fp8();
-            let for_fp8 = is_fp8.then(|| Arch::oldest_with(Feature::Fp8TensorCores));
+            let for_fp8 = Some(Arch::oldest_with(Feature::Fp8TensorCores))
+                .filter(|&arch| Arithmetic::of(&spec.only_for(arch)).is_fp8());
             let portable = for_fp8.into_iter().chain(Arch::all().take(1));
             plans.extend(portable.map(|arch| fallback(&spec, arch)));
         }

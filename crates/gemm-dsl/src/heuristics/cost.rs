@@ -255,7 +255,7 @@ impl Reads {
             readers: side.of([partition.tiles_n, partition.tiles_m]).into(),
             multicast: f64::from(partition.launch_tile.sharers(side) > 1),
             copied_bytes: match side.of(mainloop.stage.routes) {
-                Route::Direct | Route::Decoded => 0.0,
+                Route::Direct | Route::Decoded | Route::Packed => 0.0,
                 Route::Transposed | Route::Expanded => stored + bytes,
             },
         }

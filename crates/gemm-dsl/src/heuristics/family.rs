@@ -2,7 +2,7 @@
 
 use super::tables;
 use crate::plan::Schedule::{AtomicSplitK, Persistent, SplitK, StreamK, TilePerCluster};
-use crate::plan::{Arithmetic, Config, FitError, KernelPlan, MmaKind, OutputPlan, Schedule};
+use crate::plan::{Arithmetic, Config, FitError, KernelPlan, MmaKind, OutputPlan, Schedule, rules};
 use crate::spec::{Batch, Determinism, Reduction, Side, Spec, Tile};
 use crate::target::{
     Feature, MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT,
@@ -59,6 +59,12 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
     if spec.epilogue.is_some() || spec.batch != Batch::Single {
         // It wins narrowly, and has been timed only on plain single products.
         configs.retain(|it| it.schedule != StreamK);
+    }
+    for Config { tile, .. } in configs.iter_mut().filter(|_| spec.layout.is_packed) {
+        tile.m = tile
+            .m
+            .next_multiple_of(rules::tile_steps(spec, tile.m)[0].0);
+        tile.k = tile.k.min(rules::deepest_tile(spec));
     }
     if spec.batch == Batch::Grouped {
         // One launch, and no copy of every expert's weights.

@@ -2,7 +2,7 @@
 //! many bytes. Each kernel costs load time, and so does each width of a flexible one, so each must earn
 //! its place: `docs/calibration.md` says how that is measured.
 
-use crate::format::DType;
+use crate::format::{DType, PackedFormat};
 use crate::plan::Schedule::{Persistent, SplitK, StreamK, TilePerCluster};
 use crate::plan::{Arithmetic, Config, Flex, MmaKind, Schedule};
 use crate::spec::{Side, Tile};
@@ -87,6 +87,26 @@ const DECODING: &[Config] = &[
     fixed((16, 64, 256), (1, 1), TilePerCluster(None)),
 ];
 
+/// For packed weights. K is the same in every type.
+const PACKED: &[Config] = &[
+    fixed((128, 256, 128), (1, 1), Persistent),
+    fixed((128, 128, 128), (1, 1), Persistent),
+    fixed((64, 256, 128), (1, 1), Persistent),
+    fixed((128, 128, 128), (1, 1), TilePerCluster(None)),
+    fixed((64, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((32, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((16, 256, 128), (1, 1), TilePerCluster(None)),
+    fixed((16, 64, 256), (1, 1), TilePerCluster(None)),
+];
+
+/// The same for the portable kernel.
+const PORTABLE_PACKED: &[Config] = &[
+    fixed((64, 128, 128), (1, 1), Persistent),
+    fixed((32, 128, 128), (1, 1), Persistent),
+    fixed((16, 64, 256), (1, 1), TilePerCluster(Some(1))),
+    fixed((8, 32, 512), (1, 1), TilePerCluster(Some(1))),
+];
+
 /// For f32 on Hopper.
 const SINGLE: &[Config] = &[
     fixed((128, 256, 64), (1, 1), Persistent),
@@ -126,9 +146,12 @@ const PORTABLE_DECODING: &[Config] = &[
     fixed((16, 64, 128), (1, 1), SplitK(None)),
 ];
 
-/// The K that every tile can have: a line of the widest swizzle.
+/// The K that every tile can have: a line of the widest swizzle, or one packed tile.
 pub fn common_depth(arithmetic: &Arithmetic) -> u32 {
-    128 / arithmetic.inputs[0].bytes()
+    match arithmetic.packed {
+        Some(_) => PackedFormat::DEPTH,
+        None => 128 / arithmetic.inputs[0].bytes(),
+    }
 }
 
 /// For a stated number of stages that none of the tables' tiles has room for.
@@ -138,12 +161,18 @@ pub fn smallest(arithmetic: &Arithmetic) -> Config {
     } else {
         32
     };
+    if arithmetic.packed.is_some() {
+        return fixed((16, side, PackedFormat::DEPTH), (1, 1), Persistent);
+    }
     fixed((side, side, arithmetic.mma_depth()), (1, 1), Persistent)
 }
 
 /// The configs for a target and its arithmetic. `may_flex` says whether any may be flexible.
 pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Config> {
     let is_portable = !arch.has(Feature::Tma);
+    if arithmetic.packed.is_some() {
+        return if is_portable { PORTABLE_PACKED } else { PACKED }.to_vec();
+    }
     let table = match arithmetic.inputs[0] {
         _ if is_portable => PORTABLE,
         DType::F32 => SINGLE,

@@ -86,6 +86,7 @@ impl Arguments<'_> {
             Param::Operand(side) => U64(problem.operand(side).address),
             Param::Pitch(side) => U64(problem.operand(side).pitch_bytes),
             Param::BatchStride(side) => U64(problem.operand(side).batches.stride_bytes),
+            Param::PackedZeros => U64(problem.packed().map_or(0, |it| it.zeros())),
             Param::Scale(side, field) => U64(problem.scale(side, self.format(side), field)),
             Param::GlobalScale(side) => address(Role::GlobalScale(side)),
             Param::GlobalScaleStride(side) => {

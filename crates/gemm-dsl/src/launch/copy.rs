@@ -2,17 +2,19 @@
 
 use super::Argument::{U32, U64};
 use super::job::{count, push};
-use super::{Grid, Launches, Matrix};
-use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS, ModulePlan, Plan, ScaleField};
+use super::{Batches, Grid, Launches, Matrix, PackedMatrix, Problem};
+use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS, ModulePlan, Plan};
+use crate::spec::Side;
+use crate::spec::signature::Role;
 use crate::target::WARP_THREADS;
 
 impl Plan {
-    /// Appends the launch, unless a count is too large. `scale` locates the source's scales.
+    /// Appends the launch, unless a count is too large. `source` is, or stands for, one operand of the problem.
     pub(super) fn push_copy(
         &self,
         copy: CopyPlan,
         [source, target]: [&Matrix; 2],
-        scale: impl Fn(ScaleField) -> u64,
+        (problem, side): (&Problem, Side),
         launches: &mut Launches,
     ) -> Option<()> {
         let [lines, elements] = copy.segment();
@@ -25,6 +27,11 @@ impl Plan {
         let warps = count(segments.into(), source.lines.div_ceil(lines))?;
         let ctas_per_batch = warps.div_ceil(HELPER_THREADS / WARP_THREADS);
         let grid = Grid::Exactly(count(ctas_per_batch.into(), target.batches.count)?);
+        let order = || {
+            problem
+                .packed()
+                .map_or((0, Batches::ONE), PackedMatrix::order)
+        };
         let value = |param| match param {
             CopyParam::Source => U64(source.address),
             CopyParam::SourcePitch => U64(source.pitch_bytes),
@@ -32,13 +39,19 @@ impl Plan {
             CopyParam::Target => U64(target.address),
             CopyParam::TargetPitch => U64(target.pitch_bytes),
             CopyParam::TargetStride => U64(target.batches.stride_bytes),
-            CopyParam::Scale(field) => U64(scale(field)),
+            CopyParam::Scale(field) => U64(problem.scale(side, self.spec.operand(side), field)),
             CopyParam::CtasPerBatch => U32(ctas_per_batch),
             CopyParam::Lines => U32(source.lines),
             CopyParam::SourceLength => U32(source.line_length),
             CopyParam::TargetLength => U32(target.line_length),
             CopyParam::VectorLength => U32(source.aligned_length(elements / WARP_THREADS)),
             CopyParam::Segments => U32(segments),
+            CopyParam::Order => U64(order().0),
+            CopyParam::OrderStride => U64(order().1.stride_bytes),
+            CopyParam::LastOrder => U32(order().1.count.saturating_sub(1)),
+            CopyParam::GroupEnds => {
+                U64(problem.strided(Role::GroupEnds).map_or(0, |it| it.address))
+            }
         };
         let is_wanted = |module: &ModulePlan| matches!(module, ModulePlan::Copy(it) if *it == copy);
         let index = self

@@ -24,6 +24,7 @@ impl Plan {
                 ArgValue::Scalar(value) if input.dtype == DType::F64 => [value.to_bits(), 0, 0],
                 ArgValue::Scalar(value) => [(value as f32).to_bits().into(), 0, 0],
                 ArgValue::Matrix(it) => [it.address, it.pitch_bytes, it.batches.stride_bytes],
+                ArgValue::Packed(_) => unreachable!("only `b` is packed"),
                 ArgValue::Strided(it) => [it.address, it.stride_bytes[0], it.batches.stride_bytes],
             };
             words.extend(

@@ -7,7 +7,7 @@ use super::{Argument, Grid, Launch, Matrix, Problem};
 use crate::format::DType;
 use crate::plan::{Choice, CopyPlan, KernelPlan, Partition, Plan, Schedule, Size};
 use crate::spec::signature::Role;
-use crate::spec::{Major, Shape, Side};
+use crate::spec::{Batch, Major, Shape, Side};
 use crate::target::Machine;
 
 /// Each part of the workspace starts at a multiple of this, wherever the caller's memory does.
@@ -31,7 +31,7 @@ pub struct Job<'a> {
     choice: Choice,
     problem: &'a Problem<'a>,
     partition: Partition,
-    /// The workspace holds a copy of `a`, a copy of `b`, and then the slots.
+    /// The workspace holds the target of each of the [`copies`](Plan::copies), and then the slots.
     parts: [u64; 3],
 }
 
@@ -45,11 +45,10 @@ impl Plan {
             .saturating_mul(kernel.slot_bytes(&partition));
         let parts = match problem.is_empty() {
             true => [0; 3],
-            false => [
-                copy_bytes(kernel, problem, Side::A),
-                copy_bytes(kernel, problem, Side::B),
-                slot_bytes,
-            ],
+            false => {
+                let [first, second] = self.copies(kernel, problem, [0; 2]).map(OperandCopy::bytes);
+                [first, second, slot_bytes]
+            }
         };
         Job {
             plan: self,
@@ -66,37 +65,81 @@ impl Plan {
             self.family()
                 .filter(|kernel| self.may_run(kernel, problem.shape))
         };
-        let [a, b] = Side::BOTH.map(|side| {
-            let bytes = |kernel: &KernelPlan| match (side, self.spec.layout.a) {
-                // The pitch of a dense column-major `a` follows M, and so does its alignment.
-                (Side::A, Major::Col) => source(kernel, problem, side)
-                    .packed(kernel.mainloop.copy(side), 0)
-                    .bytes(),
-                _ => copy_bytes(kernel, problem, side),
+        let mut problem = *problem;
+        if self.spec.layout.a == Major::Col {
+            // The pitch of a dense column-major `a` follows M, and so it may be unaligned.
+            problem.a.address |= 1;
+        }
+        let of_kernel = |kernel| {
+            self.copies(kernel, &problem, [0; 2])
+                .map(OperandCopy::bytes)
+        };
+        let most = |x: [u64; 2], y: [u64; 2]| [x[0].max(y[0]), x[1].max(y[1])];
+        let [first, second] = usable().map(of_kernel).fold([0; 2], most);
+        total_bytes([first, second, self.most_slot_bytes(problem.size(), machine)])
+    }
+
+    /// The copies that come before a multiplication, in order, with their targets at these addresses.
+    /// They are of `a` and of `b`. But packed weights need none, and `a` may have to be sorted for them first.
+    fn copies(
+        &self,
+        kernel: &KernelPlan,
+        problem: &Problem,
+        addresses: [u64; 2],
+    ) -> [Option<OperandCopy>; 2] {
+        let copy = |side, copier: Option<CopyPlan>, mut source: Matrix, address| {
+            let kernel = copier?;
+            // One matrix that is broadcast makes a copy for each batch of what goes into that.
+            let batches = match kernel {
+                CopyPlan::Expand(operand, _) if operand.scale.is_micro() => problem
+                    .strided(Role::Scale(side))
+                    .map(|it| it.batches.count),
+                CopyPlan::Sort(..) if self.spec.batch == Batch::Strided => {
+                    problem.packed().map(|it| it.orders)
+                }
+                _ => None,
             };
-            usable().map(bytes).max().unwrap_or(0)
-        });
-        total_bytes([a, b, self.most_slot_bytes(problem.size(), machine)])
+            source.batches.count = source.batches.count.max(batches.unwrap_or(0));
+            let target = source.copy(kernel, address)?;
+            Some(OperandCopy {
+                side,
+                kernel,
+                source,
+                target,
+            })
+        };
+        let of_operand =
+            |side, source, address| copy(side, kernel.mainloop.copy(side), source, address);
+        if problem.packed().is_none_or(|it| it.orders == 0) {
+            return Side::BOTH
+                .map(|side| of_operand(side, *problem.operand(side), side.of(addresses)));
+        }
+        let sort = copy(
+            Side::A,
+            Some(CopyPlan::sort(&self.spec)),
+            problem.a,
+            addresses[0],
+        );
+        [
+            sort,
+            sort.and_then(|it| of_operand(Side::A, it.target, addresses[1])),
+        ]
     }
 }
 
-/// An operand as its copy reads it. Where scales are folded in, one matrix that is broadcast makes a
-/// copy for each batch of those.
-fn source(kernel: &KernelPlan, problem: &Problem, side: Side) -> Matrix {
-    let mut matrix = *problem.operand(side);
-    if let (CopyPlan::Expand(operand, _), Some(scales)) = (
-        kernel.mainloop.copy(side),
-        problem.strided(Role::Scale(side)),
-    ) && operand.scale.is_micro()
-    {
-        matrix.batches.count = matrix.batches.count.max(scales.batches.count);
-    }
-    matrix
+/// A copy of an operand into the workspace.
+#[derive(Clone, Copy)]
+struct OperandCopy {
+    side: Side,
+    kernel: CopyPlan,
+    source: Matrix,
+    target: Matrix,
 }
 
-fn copy_bytes(kernel: &KernelPlan, problem: &Problem, side: Side) -> u64 {
-    let copy = source(kernel, problem, side).copy(kernel.mainloop.copy(side), 0);
-    copy.map_or(0, |copy| copy.bytes())
+impl OperandCopy {
+    fn bytes(copy: Option<Self>) -> u64 {
+        copy.map_or(0, |copy| copy.target.bytes())
+    }
 }
 
 fn total_bytes(parts: [u64; 3]) -> u64 {
@@ -138,7 +181,7 @@ impl Job<'_> {
     ) -> Option<()> {
         let (plan, partition, kernel) = (self.plan, &self.partition, self.plan.chosen(self.choice));
         let mut next = workspace;
-        let [at_a, at_b, partials] = self.parts.map(|bytes| {
+        let [first, second, partials] = self.parts.map(|bytes| {
             let start = next
                 .checked_next_multiple_of(WORKSPACE_ALIGNMENT)
                 .unwrap_or(next);
@@ -147,19 +190,26 @@ impl Job<'_> {
         });
 
         let mut problem = *self.problem;
-        for (side, matrix) in Side::BOTH.into_iter().zip([&mut problem.a, &mut problem.b]) {
-            let (copier, source) = (
-                kernel.mainloop.copy(side),
-                source(kernel, self.problem, side),
-            );
-            let Some(copy) = source.copy(copier, side.of([at_a, at_b])) else {
-                continue;
-            };
-            if !copy.is_empty() {
-                let scale = |field| self.problem.scale(side, plan.spec.operand(side), field);
-                plan.push_copy(copier, [&source, &copy], scale, launches)?;
+        for copy in plan
+            .copies(kernel, self.problem, [first, second])
+            .iter()
+            .flatten()
+        {
+            let OperandCopy {
+                side,
+                source,
+                target,
+                ..
+            } = copy;
+            if !target.is_empty() {
+                plan.push_copy(
+                    copy.kernel,
+                    [source, target],
+                    (self.problem, *side),
+                    launches,
+                )?;
             }
-            *matrix = copy;
+            *[&mut problem.a, &mut problem.b][*side as usize] = *target;
         }
         if matches!(kernel.scheduler.schedule, Schedule::AtomicSplitK(_)) {
             let slots = slots_as_halves(kernel, partition, partials)?;
@@ -167,7 +217,12 @@ impl Job<'_> {
                 line_length: 0,
                 ..slots
             };
-            plan.push_copy(CopyPlan::CLEAR, [&nothing, &slots], |_| 0, launches)?;
+            plan.push_copy(
+                CopyPlan::CLEAR,
+                [&nothing, &slots],
+                (self.problem, Side::A),
+                launches,
+            )?;
         }
 
         let arguments = Arguments {

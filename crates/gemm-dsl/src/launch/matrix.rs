@@ -132,11 +132,11 @@ impl Matrix {
     /// The copy that a kernel makes of an input at `address`, unless TMA can read that in place.
     pub(crate) fn copy(self, kernel: CopyPlan, address: u64) -> Option<Self> {
         let is_needed = !matches!(kernel, CopyPlan::Repack(_)) || !self.suits_tma();
-        is_needed.then(|| self.packed(kernel, address))
+        is_needed.then(|| self.copied(kernel, address))
     }
 
     /// The copy, whether it is needed or not.
-    pub(super) fn packed(self, kernel: CopyPlan, address: u64) -> Self {
+    pub(super) fn copied(self, kernel: CopyPlan, address: u64) -> Self {
         let Self {
             dtype,
             lines,
@@ -144,7 +144,9 @@ impl Matrix {
             ..
         } = self;
         let dense = match kernel {
-            CopyPlan::Repack(_) => Self::dense(dtype, address, lines, line_length),
+            CopyPlan::Repack(_) | CopyPlan::Sort(..) => {
+                Self::dense(dtype, address, lines, line_length)
+            }
             CopyPlan::Transpose(_) => Self::dense(dtype, address, line_length, lines),
             CopyPlan::Expand(_, to) => Self::dense(
                 to,

@@ -5,6 +5,7 @@ mod copy;
 mod inputs;
 mod job;
 mod matrix;
+mod packed;
 mod problem;
 
 use arrayvec::ArrayVec;
@@ -12,6 +13,7 @@ use arrayvec::ArrayVec;
 pub use inputs::InputWords;
 pub use job::{Job, Launches, TooLarge};
 pub use matrix::{Batches, Matrix, TensorMap};
+pub use packed::{PackedMatrix, Packing};
 pub use problem::{ArgValue, Problem, StridedMatrix};
 
 use crate::expr::Epilogue;

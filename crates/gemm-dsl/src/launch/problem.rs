@@ -1,6 +1,6 @@
 //! The arguments of one multiplication, as addresses and strides.
 
-use super::{Batches, Matrix};
+use super::{Batches, Matrix, PackedMatrix};
 use crate::format::{DType, OperandFormat, ScaleLayout};
 use crate::plan::{ScaleField, Size};
 use crate::spec::signature::Role;
@@ -28,6 +28,8 @@ pub enum ArgValue {
     Scalar(f64),
     /// `a`, `b` or `out`, which TMA may copy.
     Matrix(Matrix),
+    /// A `b` that is packed.
+    Packed(PackedMatrix),
     /// Any other argument. A vector is a column.
     Strided(StridedMatrix),
 }
@@ -52,6 +54,7 @@ impl<'a> Problem<'a> {
     pub fn new(Size { shape, batches }: Size, args: &'a [(Role, ArgValue)]) -> Self {
         let matrix = |role| match find(args, role) {
             Some(&ArgValue::Matrix(matrix)) => matrix,
+            Some(ArgValue::Packed(packed)) => packed.tiles(),
             _ => panic!("every declaration has a matrix as its {role:?}"),
         };
         Self {
@@ -91,23 +94,42 @@ impl<'a> Problem<'a> {
 
     /// One of the numbers that locate an operand's scales, or 0 if it has none.
     pub(super) fn scale(&self, side: Side, format: OperandFormat, field: ScaleField) -> u64 {
-        let Some(grid) = self.strided(Role::Scale(side)) else {
-            return 0;
+        let grid = match self.packed() {
+            Some(packed) if side == Side::B => Some(packed.final_scales()),
+            _ => self.strided(Role::Scale(side)).copied(),
         };
-        match (field, format.scale_layout) {
-            (ScaleField::Address, _) => grid.address,
-            (ScaleField::BatchStride, _) => grid.batches.stride_bytes,
-            (ScaleField::RowStride, ScaleLayout::Strided) => grid.stride_bytes[0],
-            (ScaleField::ColumnStride, ScaleLayout::Strided) => grid.stride_bytes[1],
-            (ScaleField::RowStride, ScaleLayout::Swizzled) => {
-                ScaleLayout::swizzled_len(format.scale.grid(1, self.shape.k))
-            }
-            (ScaleField::ColumnStride, ScaleLayout::Swizzled) => 0,
+        grid.map_or(0, |grid| grid_field(&grid, format, self.shape.k, field))
+    }
+
+    /// `b`, if it is packed.
+    pub(super) fn packed(&self) -> Option<&'a PackedMatrix> {
+        match self.arg(Role::Operand(Side::B))? {
+            ArgValue::Packed(packed) => Some(packed),
+            _ => None,
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.out.is_empty() || self.batches == 0
+    }
+}
+
+/// One of the numbers that locate the scales of an operand with this K.
+pub(super) fn grid_field(
+    grid: &StridedMatrix,
+    format: OperandFormat,
+    k: u32,
+    field: ScaleField,
+) -> u64 {
+    match (field, format.scale_layout) {
+        (ScaleField::Address, _) => grid.address,
+        (ScaleField::BatchStride, _) => grid.batches.stride_bytes,
+        (ScaleField::RowStride, ScaleLayout::Strided) => grid.stride_bytes[0],
+        (ScaleField::ColumnStride, ScaleLayout::Strided) => grid.stride_bytes[1],
+        (ScaleField::RowStride, ScaleLayout::Swizzled) => {
+            ScaleLayout::swizzled_len(format.scale.grid(1, k))
+        }
+        (ScaleField::ColumnStride, ScaleLayout::Swizzled) => 0,
     }
 }
 
@@ -120,7 +142,9 @@ impl ArgValue {
     pub fn rebase(&mut self, base: u64) {
         match self {
             Self::Scalar(_) => {}
-            Self::Matrix(Matrix { address, .. }) | Self::Strided(StridedMatrix { address, .. }) => {
+            Self::Matrix(Matrix { address, .. })
+            | Self::Packed(PackedMatrix { address, .. })
+            | Self::Strided(StridedMatrix { address, .. }) => {
                 *address = address.wrapping_add(base);
             }
         }

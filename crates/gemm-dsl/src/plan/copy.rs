@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::{Arithmetic, CopyParam, Route, ScaleField, ScaleRole};
 use crate::format::{DType, OperandFormat, Scale, ScaleLayout};
-use crate::spec::{Batch, Side};
+use crate::spec::{Batch, Major, Side, Spec};
 use crate::target::{TMA_ALIGNMENT, WARP_THREADS};
 
 /// A kernel that copies an operand into the workspace, in a form that can be loaded. Each warp
@@ -17,6 +17,8 @@ pub enum CopyPlan {
     Transpose(u32),
     /// Decodes narrow elements to a 16-bit type, and folds in the operand's scales if it has any.
     Expand(OperandFormat, DType),
+    /// Puts the K of an `a` with elements of this many bytes in the order of packed weights.
+    Sort(u32, Major),
 }
 
 impl CopyPlan {
@@ -28,9 +30,10 @@ impl CopyPlan {
     pub(crate) const VALUES: u32 = 8;
 
     /// The kernel for an operand. One that could be read in place needs it only if it is unaligned.
-    pub(crate) fn of(arithmetic: &Arithmetic, side: Side, route: Route) -> Self {
+    pub(crate) fn of(arithmetic: &Arithmetic, side: Side, route: Route) -> Option<Self> {
         let mut operand = side.of(arithmetic.operands);
-        match route {
+        Some(match route {
+            Route::Packed => return None,
             Route::Direct | Route::Decoded => Self::Repack(operand.dtype.bytes()),
             Route::Transposed => Self::Transpose(operand.dtype.bytes()),
             Route::Expanded => {
@@ -42,11 +45,17 @@ impl CopyPlan {
                 };
                 Self::Expand(operand, side.of(arithmetic.inputs))
             }
-        }
+        })
+    }
+
+    /// The kernel that `a` needs if `b` was packed from act-order.
+    pub(crate) fn sort(spec: &Spec) -> Self {
+        Self::Sort(spec.precision.a.bytes(), spec.layout.a)
     }
 
     pub(crate) fn name(self) -> String {
         match self {
+            Self::Sort(..) => "sort".to_owned(),
             Self::Repack(1) => "repack_bytes".to_owned(),
             Self::Repack(2) => "repack".to_owned(),
             Self::Repack(bytes) => format!("repack_f{}", 8 * bytes),
@@ -70,6 +79,7 @@ impl CopyPlan {
     pub(crate) fn segment(self) -> [u32; 2] {
         match self {
             Self::Repack(bytes) => [1, Self::WORDS * WARP_THREADS * (4 / bytes).max(1)],
+            Self::Sort(..) => [1, 4 * WARP_THREADS],
             // Each lane writes whole sectors.
             Self::Transpose(_) => [32, WARP_THREADS],
             Self::Expand(operand, _) => [4, WARP_THREADS * Self::VALUES / operand.dtype.packing()],
@@ -85,6 +95,10 @@ impl CopyPlan {
             Self::Repack(_) => params.push(TargetLength),
             Self::Transpose(_) => {}
             Self::Expand(..) => params.push(VectorLength),
+            Self::Sort(..) if batch == Batch::Grouped => {
+                params.extend([Order, OrderStride, LastOrder, GroupEnds])
+            }
+            Self::Sort(..) => params.extend([Order, OrderStride]),
         }
         let is_batched = batch != Batch::Single;
         if is_batched {

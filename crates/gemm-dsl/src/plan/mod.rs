@@ -7,6 +7,7 @@ mod fit_error;
 mod helpers;
 mod kernel;
 mod mainloop;
+mod pack;
 mod params;
 pub mod rules;
 mod scheduler;
@@ -27,8 +28,9 @@ pub use mainloop::{
     Arithmetic, MainloopKind, MainloopPlan, MmaKind, OperandTile, Route, ScaleRole, StageLayout,
     StagedScales, UniformScale, Warps, WgmmaPlan,
 };
+pub use pack::PackPlan;
 use params::ParamSet;
-pub use params::{CopyParam, Param, ScaleField};
+pub use params::{CopyParam, PackParam, Param, ScaleField};
 pub use scheduler::{Choice, Partition, Schedule, SchedulerPlan, Size};
 pub use shared::{GROUP_BLOCKS, MIN_STAGES, SharedLayout};
 
@@ -58,6 +60,8 @@ pub enum ModulePlan {
     Reduce(ReducePlan),
     /// Copies an operand that cannot be loaded as it is into the workspace.
     Copy(CopyPlan),
+    /// Packs `b`.
+    Pack(PackPlan),
 }
 
 /// What every launch of a kernel takes.
@@ -78,6 +82,7 @@ impl ModulePlan {
             Self::Gemm(kernel) => kernel.name.clone(),
             Self::Reduce(reduce) => format!("reduce_{}", reduce.output.dtype),
             Self::Copy(copy) => copy.name(),
+            Self::Pack(pack) => format!("pack_{}", pack.format.dtype),
         }
     }
 
@@ -86,7 +91,7 @@ impl ModulePlan {
         match self {
             Self::Gemm(kernel) => kernel.resources(),
             Self::Reduce(reduce) => reduce.resources(),
-            Self::Copy(_) => helpers::RESOURCES,
+            Self::Copy(_) | Self::Pack(_) => helpers::RESOURCES,
         }
     }
 
@@ -104,6 +109,10 @@ impl ModulePlan {
                 let params = copy.params(batch).into_iter();
                 (params.map(CopyParam::declaration).collect(), None)
             }
+            Self::Pack(_) => (
+                PackPlan::params().map(PackParam::declaration).collect(),
+                None,
+            ),
         };
         let fixed = fixed.into_iter().map(|(name, kind)| (name.into(), kind));
         let inputs = inputs.into_iter().flat_map(OutputPlan::input_params);
@@ -121,7 +130,7 @@ impl Plan {
             needs_reduce |= schedule.uses_workspace();
             let of_operands = Side::BOTH.map(|side| kernel.mainloop.copy(side));
             let clear = matches!(schedule, Schedule::AtomicSplitK(_)).then_some(CopyPlan::CLEAR);
-            for copy in of_operands.into_iter().chain(clear) {
+            for copy in of_operands.into_iter().flatten().chain(clear) {
                 if !copies.contains(&copy) {
                     copies.push(copy);
                 }
@@ -131,7 +140,9 @@ impl Plan {
         kernels.extend(
             needs_reduce.then(|| ModulePlan::Reduce(ReducePlan::new(OutputPlan::of(&spec)))),
         );
+        copies.extend(spec.allows_act_order().then(|| CopyPlan::sort(&spec)));
         kernels.extend(copies.into_iter().map(ModulePlan::Copy));
+        kernels.extend(PackPlan::of(&spec).map(ModulePlan::Pack));
         Self {
             arch: spec.target(),
             spec,

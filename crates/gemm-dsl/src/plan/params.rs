@@ -98,10 +98,12 @@ params! {
     LastBatch(side: Side): U32 = side.of(["last_batch_a", "last_batch_b"]),
     /// 1 if the scales to fold into `b` come in aligned pairs along K, which one load can take.
     PairedScales: U32 = "paired_scales",
-    /// Where an operand lies, if there is no TMA.
+    /// Where an operand lies, if it has no tensor map.
     Operand(side: Side): U64 = side.name(),
     Pitch(side: Side): U64 = side.of(["a_pitch", "b_pitch"]),
     BatchStride(side: Side): U64 = side.of(["a_stride", "b_stride"]),
+    /// The zeros that follow packed weights.
+    PackedZeros: U64 = "packed_zeros",
     Scale(side: Side, field: ScaleField): U64 = field.name(Some(side)),
     GlobalScale(side: Side): U64 = side.of(["global_scale_a", "global_scale_b"]),
     GlobalScaleStride(side: Side): U64 = side.of(["global_scale_a_stride", "global_scale_b_stride"]),
@@ -151,6 +153,42 @@ params! {
     VectorLength: U32 = "vector_length",
     /// The segments of a line.
     Segments: U32 = "segments",
+    /// The source's k for each of the target's, and the last batch or expert that has an order of its own.
+    Order: U64 = "order",
+    OrderStride: U64 = "order_stride",
+    LastOrder: U32 = "last_order",
+    GroupEnds: U64 = "group_ends",
+}
+
+params! {
+    /// A parameter of the kernel that packs `b`.
+    enum PackParam;
+
+    Source: U64 = "source",
+    SourcePitch: U64 = "source_pitch",
+    SourceStride: U64 = "source_stride",
+    N: U32 = "n",
+    K: U32 = "k",
+    /// 1 if there is an order, which gives the stored k of each packed one.
+    IsSorted: U32 = "is_sorted",
+    Order: U64 = "order",
+    OrderStride: U64 = "order_stride",
+    Scale(field: ScaleField): U64 = field.name(None),
+    GlobalScale(field: ScaleField): U64 =
+        ["global", "global_row_stride", "global_column_stride", "global_batch_stride"][field as usize],
+    Zeros(field: ScaleField): U64 =
+        ["zero", "zero_row_stride", "zero_column_stride", "zero_batch_stride"][field as usize],
+    /// A word that is given any zero point which no code can equal.
+    BadZero: U64 = "bad_zero",
+    /// The parts of the packed weights.
+    Target: U64 = "target",
+    FinalScales: U64 = "final_scales",
+    FinalScaleStride: U64 = "final_scale_stride",
+    KeptOrder: U64 = "kept_order",
+    /// The packed tiles across N, of a batch, and in all.
+    Strips: U32 = "strips",
+    BatchTiles: U32 = "batch_tiles",
+    Tiles: U32 = "tiles",
 }
 
 /// One of the parameters that locate a grid of scales.
@@ -164,6 +202,13 @@ pub enum ScaleField {
 }
 
 impl ScaleField {
+    pub const ALL: [Self; 4] = [
+        Self::Address,
+        Self::RowStride,
+        Self::ColumnStride,
+        Self::BatchStride,
+    ];
+
     /// Its name for an operand, or in a kernel that has only one.
     pub fn name(self, side: Option<Side>) -> &'static str {
         let [a, b, lone] = match self {

@@ -1,6 +1,7 @@
 //! The values that each key may have, on a target and beside the other keys.
 
 use super::{Arithmetic, MIN_STAGES, MainloopPlan, MmaKind};
+use crate::format::PackedFormat;
 use crate::spec::{Cluster, Determinism, Key, Reduction, Side, Spec};
 use crate::target::{Arch, Feature, MAX_BOX_SIDE, MAX_CLUSTER_CTAS, MMA_ROWS, PIECE_SIDE};
 use crate::text::thousands;
@@ -34,6 +35,20 @@ pub fn fault_of(spec: &Spec, fault: fn(&Spec) -> Option<String>) -> Option<Strin
 /// in eights; but TMA and the narrowest swizzle need more of whichever dimension is contiguous.
 pub fn tile_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
     let arithmetic = Arithmetic::of(spec);
+    let m = match arithmetic.is_mn_major(Side::A) {
+        true => (16, "with a column-major `a`"),
+        false => (8, ""),
+    };
+    if arithmetic.packed.is_some() {
+        let n = if arithmetic.mma == MmaKind::Wgmma {
+            MMA_ROWS
+        } else {
+            PackedFormat::STRIP
+        };
+        let rule = "with packed weights";
+        return [m, (n, rule), (PackedFormat::DEPTH, rule)]
+            .map(|(step, rule)| (step, rule.to_owned()));
+    }
     if arithmetic.mma != MmaKind::Wgmma {
         let rule = match spec.target() {
             arch if arch.has(Feature::Wgmma) => "for f32 and f64".to_owned(),
@@ -41,10 +56,6 @@ pub fn tile_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
         };
         return [PIECE_SIDE, PIECE_SIDE, arithmetic.mma_depth()].map(|step| (step, rule.clone()));
     }
-    let m = match arithmetic.is_mn_major(Side::A) {
-        true => (16, "with a column-major `a`"),
-        false => (8, ""),
-    };
     let n = match rows.is_multiple_of(MMA_ROWS) {
         false => (MMA_ROWS, "unless M is a multiple of 64"),
         true if arithmetic.is_mn_major(Side::B) => (16, "with a row-major `b`"),
@@ -61,13 +72,26 @@ pub fn tile_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
     [m, n, k].map(|(step, rule)| (step, rule.to_owned()))
 }
 
+/// The longest side of a tile along K. No box is so deep where `a` is K-major, and packed weights have none.
+pub fn deepest_tile(spec: &Spec) -> u32 {
+    match spec.layout.is_packed && !Arithmetic::of(spec).is_mn_major(Side::A) {
+        true => 4 * MAX_BOX_SIDE,
+        false => MAX_BOX_SIDE,
+    }
+}
+
 fn tile_fault(spec: &Spec) -> Option<String> {
     let tile = spec.tile?;
     let sides = [("M", tile.m), ("N", tile.n), ("K", tile.k)];
     let fault = |((name, size), (step, rule)): ((&str, u32), (u32, String))| {
-        if !size.is_multiple_of(step) || !(step..=MAX_BOX_SIDE).contains(&size) {
+        let most = if name == "K" {
+            deepest_tile(spec)
+        } else {
+            MAX_BOX_SIDE
+        };
+        if !size.is_multiple_of(step) || !(step..=most).contains(&size) {
             let fault = format!(
-                "the tile's {name} is {size}, and must be a multiple of {step} from {step} to {MAX_BOX_SIDE} {rule}"
+                "the tile's {name} is {size}, and must be a multiple of {step} from {step} to {most} {rule}"
             );
             return Some(fault.trim_end().to_owned());
         }

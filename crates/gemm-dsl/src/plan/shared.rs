@@ -10,6 +10,8 @@ pub const MIN_STAGES: u32 = 2;
 const MAX_AUTO_STAGES: u32 = 10;
 /// A flexible kernel's may be so small that more do.
 const MAX_FLEXIBLE_STAGES: u32 = 16;
+/// What the driver takes of an SM's shared memory for each CTA.
+const RESERVED_BYTES: u32 = 1024;
 /// This many keep the tensor cores busy on a large tile.
 const ENOUGH_STAGES: u32 = 4;
 
@@ -64,6 +66,7 @@ pub struct SharedNeeds<'a> {
     pub stage: &'a StageLayout,
     pub epilogue: &'a EpiloguePlan,
     pub promotes: bool,
+    pub ctas_per_sm: u32,
 }
 
 impl SharedNeeds<'_> {
@@ -104,7 +107,10 @@ impl SharedNeeds<'_> {
         };
         // A portable kernel leaves what it does not need to other CTAs.
         let (most_stages, bytes) = match self.arch.has(Feature::Tma) {
-            true => (MAX_AUTO_STAGES, self.arch.shared_bytes()),
+            true => (
+                MAX_AUTO_STAGES,
+                (self.arch.shared_bytes() + RESERVED_BYTES) / self.ctas_per_sm - RESERVED_BYTES,
+            ),
             false => (ENOUGH_STAGES, PORTABLE_SHARED_BYTES),
         };
         let fits = |&stages: &u32| {

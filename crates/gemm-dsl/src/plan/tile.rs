@@ -64,9 +64,6 @@ impl ConstOrParam {
 }
 
 impl CtaTile {
-    /// What a narrowed tile's columns are a multiple of.
-    pub const NARROWING_STEP: u32 = 8;
-
     pub fn size(&self) -> Tile {
         let Self { m, n, k, .. } = *self;
         Tile { m, n, k }

@@ -10,7 +10,7 @@ mod print;
 mod verify;
 
 pub use builder::{
-    Address, Branch, Global, Peer, Ptx, Real, Shared, SiteOperands, TensorBox, TensorMap,
+    Address, Branch, Global, Logic, Peer, Ptx, Real, Shared, SiteOperands, TensorBox, TensorMap,
     WgmmaRows, reciprocal,
 };
 pub use cluster_fence::restrict_cluster_fences;

@@ -10,6 +10,7 @@ mod phrase;
 mod scaling;
 pub mod signature;
 mod values;
+mod weights;
 
 use std::fmt;
 
@@ -70,7 +71,10 @@ impl Spec {
             accumulate: Accumulate::Precise,
             reduction: None,
             determinism: None,
-            layout: Layout::default(),
+            layout: Layout {
+                is_packed: precision.implies_packing(),
+                ..Layout::default()
+            },
             epilogue: None,
             batch: Batch::Single,
             arch: None,
@@ -135,13 +139,21 @@ impl Spec {
             (!len.is_multiple_of(operand.dtype.packing()))
                 .then(|| format!("`{name}` packs two values in a byte, so {dimension} must be even, and it is {len}"))
         });
+        let [block, _] = self.precision.b.run();
+        let in_blocks = || {
+            (self.precision.b.block().is_some() && !shape.k.is_multiple_of(block)).then(|| {
+                format!("{} has blocks of {block} values, so K must be a multiple of that, and it is {}", self.precision.b, shape.k)
+            })
+        };
         let unpaired = || {
             format!(
                 "the epilogue takes columns in pairs, so N must be even, and it is {}",
                 shape.n
             )
         };
-        unpacked.or_else(|| (self.is_gated() && !shape.n.is_multiple_of(2)).then(unpaired))
+        unpacked
+            .or_else(in_blocks)
+            .or_else(|| (self.is_gated() && !shape.n.is_multiple_of(2)).then(unpaired))
     }
 
     /// The value of a key as a user would write it, unless it is the default.
@@ -153,7 +165,9 @@ impl Spec {
             Key::Stages => self.stages.map(|stages| stages.to_string()),
             Key::Reduction => self.reduction.map(|reduction| reduction.to_string()),
             Key::Determinism => self.determinism.map(|it| it.to_string()),
-            Key::Layout => (self.layout != Layout::default()).then(|| self.layout.to_string()),
+            Key::Layout => {
+                (self.layout != Self::new(self.precision).layout).then(|| self.layout.to_string())
+            }
             Key::Arch => self.arch.as_ref().map(|archs| match &archs[..] {
                 [arch] => arch.to_string(),
                 _ => {

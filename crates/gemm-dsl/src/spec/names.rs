@@ -159,6 +159,12 @@ pub const MAJORS: Vocabulary<Major> = Vocabulary {
     ],
 };
 
+/// The layouts of `b`, where `None` is packed.
+pub static LAYOUTS_OF_B: LazyLock<Vocabulary<Option<Major>>> = LazyLock::new(|| {
+    let stored = MAJORS.known.iter().map(|&(it, names)| (Some(it), names));
+    Vocabulary::new("layout", stored.chain([(None, "packed")]))
+});
+
 pub static ARCHS: LazyLock<Vocabulary<Arch>> =
     LazyLock::new(|| Vocabulary::new("arch", Arch::all().map(|it| (it, it.spellings()))));
 
@@ -182,12 +188,12 @@ pub const REDUCTIONS: Vocabulary<Option<Reduction>> = Vocabulary {
 
 /// The pairs of scale types that have a name of their own.
 pub const RECIPES: &[([ScaleType; 2], &str)] = {
-    use Elements::{Any, Fp4, Fp8};
+    use Elements::{Any, Fp4, Fp8, Fp8OrInteger};
     let (vector, square) = ((Scale::BLOCK_1X128, Fp8), (Scale::BLOCK_128X128, Fp8));
     &[
         ([(Scale::NONE, Any); 2], "none"),
-        ([(Scale::TENSOR, Fp8); 2], "tensorwise"),
-        ([(Scale::ROW, Fp8); 2], "rowwise"),
+        ([(Scale::TENSOR, Fp8OrInteger); 2], "tensorwise"),
+        ([(Scale::ROW, Fp8OrInteger); 2], "rowwise"),
         (
             [vector, square],
             "block_1x128_128x128 blockwise_1x128_128x128 1x128_128x128",
@@ -224,7 +230,7 @@ pub const SCALES: Vocabulary<ScaleType> = Vocabulary {
 pub const COLUMN_SCALES: Vocabulary<ScaleType> = Vocabulary {
     noun: "scale",
     known: &[(
-        (Scale::ROW, Elements::Fp8),
+        (Scale::ROW, Elements::Fp8OrInteger),
         "col column colwise columnwise per_col per_column",
     )],
 };

@@ -8,8 +8,8 @@ use super::lex::lex;
 use super::names::{Key, Vocabulary};
 use super::phrase::Phrase;
 use super::{
-    Cluster, Diagnostic, Layout, Precision, Reduction, Shape, Spec, ValueError, closure, names,
-    scaling,
+    Cluster, Diagnostic, Layout, Major, Precision, Reduction, Shape, Spec, ValueError, closure,
+    names, scaling, weights,
 };
 use crate::expr::{InputKind, Width};
 use crate::format::{DType, Elements};
@@ -101,7 +101,9 @@ impl Declaration {
         };
         let has_types = self.has_types();
         let has_scaling = is_settled(Key::Scaling);
-        for (key, message, help) in scaling::reconcile(&mut self.spec, self.elements) {
+        let mut conflicts = scaling::reconcile(&mut self.spec, self.elements);
+        conflicts.extend(weights::reconcile(&mut self.spec));
+        for (key, message, help) in conflicts {
             if has_types && (has_scaling || key != Key::ScaleLayout) {
                 let span = self.span(key).unwrap_or(0..0);
                 self.errors.push(Diagnostic::new(span, message, help));
@@ -206,7 +208,14 @@ fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
                 "use `f32`",
             ));
         }
+        (Some(output), Some(dtype)) if dtype.has_integer_codes() => {
+            let help = "use `bf16`, `f16` or `f32`, and quantise the result";
+            return Err(output.error(format!("the output cannot be {dtype}"), help));
+        }
         _ => {}
+    }
+    if let Some((message, help)) = weights::type_fault(a, b) {
+        return Err(inputs.error(message, help));
     }
     // An FP8 or FP4 operand is decoded to the other's 16 bits, and to nothing wider.
     let sizes = [a, b].map(DType::bytes);
@@ -279,12 +288,16 @@ fn reduction(value: Phrase) -> Result<Option<Reduction>, Diagnostic> {
 }
 
 fn layout(value: Phrase) -> Result<Layout, Diagnostic> {
-    if value.unwrapped().split(&TIMES).len() != 2 {
+    let [a, b] = value.unwrapped().split(&TIMES)[..] else {
         let help = "write that of a and then that of b, as in `layout: row * col`";
         return Err(value.expected("the layouts of both operands as A * B", help));
-    }
-    let (a, b) = per_operand(&names::MAJORS, value)?;
-    Ok(Layout { a, b })
+    };
+    let (a, b) = (names::MAJORS.parse(a)?, names::LAYOUTS_OF_B.parse(b)?);
+    Ok(Layout {
+        a,
+        b: b.unwrap_or(Major::Col),
+        is_packed: b.is_none(),
+    })
 }
 
 /// Code for a portable arch runs on the GPUs after it, which need no arch of their own.

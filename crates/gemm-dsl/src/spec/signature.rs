@@ -48,6 +48,10 @@ pub enum Role {
     Input(u8),
     /// The result.
     Out,
+    /// The zero points of weights that are being packed, one for each of their scales.
+    ZeroPoints,
+    /// The group of each k of such weights, where act-order has scattered those.
+    GroupIndex,
 }
 
 /// The name and the description of each role that the declaration does not name.
@@ -74,6 +78,12 @@ const BUILT_IN: [(Role, &str, &str); 8] = [
     (Role::Out, "out", "The result"),
 ];
 
+/// The same for the roles that only packing has, whose names a launch is free to use.
+const OF_PACKING: [(Role, &str, &str); 2] = [
+    (Role::ZeroPoints, "zero_b", "The zero points of `b`"),
+    (Role::GroupIndex, "g_idx", "The group of each k of `b`"),
+];
+
 /// The length of one side of an argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dim {
@@ -81,6 +91,8 @@ pub enum Dim {
     One,
     /// One for each run of this many along an axis, with the last run perhaps shorter.
     Blocks(Axis, u32),
+    /// The bytes that hold all of K in this type.
+    BytesOfK(DType),
     /// The number of experts.
     Experts,
 }
@@ -107,6 +119,8 @@ pub enum Storage {
     Strided,
     /// Densely, in the order of [`ScaleLayout::Swizzled`].
     Swizzled,
+    /// As packed weights, with their scales.
+    Packed,
 }
 
 /// How an argument differs between a launch's batches or experts.
@@ -139,7 +153,29 @@ impl Spec {
         let inputs = (0..inputs(self).len() as u8).map(Role::Input);
         let roles = BUILT_IN.iter().map(|entry| entry.0).chain(inputs);
         let mut args: Vec<_> = roles.filter_map(|role| Arg::of(self, role)).collect();
+        if self.layout.is_packed {
+            args.retain(|arg| {
+                !matches!(arg.role, Role::Scale(Side::B) | Role::GlobalScale(Side::B))
+            });
+            args[Side::B as usize].storage = Storage::Packed;
+        }
         args.sort_by_key(Arg::is_output);
+        Signature(args)
+    }
+
+    /// The arguments that `b` is packed from, of which there are none unless the layout is packed. `b` is
+    /// `[N,K]` here, as it is stored. Only [`Role::GroupIndex`] may be left out.
+    pub fn pack_signature(&self) -> Signature {
+        let of_b = [Role::Operand, Role::Scale, Role::GlobalScale].map(|role| role(Side::B));
+        let roles = of_b.into_iter().chain(OF_PACKING.map(|entry| entry.0));
+        let mut args = Vec::from_iter(roles.filter_map(|role| Arg::of(self, role)));
+        let b = &mut args[0];
+        b.dims.reverse();
+        if b.dtype.held_as() != b.dtype {
+            b.dims[1] = Dim::BytesOfK(b.dtype);
+        }
+        (b.dtype, b.storage) = (b.dtype.held_as(), Storage::Matrix(Major::Row));
+        args.retain(|_| self.layout.is_packed);
         Signature(args)
     }
 }
@@ -222,7 +258,16 @@ impl Arg {
                     Side::B,
                 )
             },
-            Role::GlobalScale(_) | Role::GroupEnds => return None,
+            Role::ZeroPoints if spec.precision.b.has_zeros(spec.scaling[1]) => {
+                let scales = Self::of(spec, Role::Scale(Side::B))?;
+                arg(DType::U8, scales.dims, scales.storage, Side::B)
+            }
+            Role::GroupIndex if spec.allows_act_order() => {
+                arg(DType::I32, [k, Dim::One], Storage::Vector, Side::B)
+            }
+            Role::GlobalScale(_) | Role::GroupEnds | Role::ZeroPoints | Role::GroupIndex => {
+                return None;
+            }
             Role::Input(index) => {
                 let input = &inputs(spec)[usize::from(index)];
                 let columns = if input.is_split { n } else { out_columns };
@@ -264,6 +309,7 @@ impl Arg {
         self.dims.map(|dim| match dim {
             Dim::One => 1,
             Dim::Blocks(axis, len) => [shape.m, shape.n, shape.k][axis as usize].div_ceil(len),
+            Dim::BytesOfK(dtype) => (shape.k / dtype.run()[0]).saturating_mul(dtype.run()[1]),
             Dim::Experts => batches,
         })
     }
@@ -282,7 +328,10 @@ impl Role {
     }
 
     fn built_in(self) -> Option<&'static (Self, &'static str, &'static str)> {
-        BUILT_IN.iter().find(|entry| entry.0 == self)
+        BUILT_IN
+            .iter()
+            .chain(&OF_PACKING)
+            .find(|entry| entry.0 == self)
     }
 }
 
@@ -309,6 +358,7 @@ impl fmt::Display for Arg {
             ([Dim::One, Dim::One], _) => "one value".to_owned(),
             ([Dim::Experts, _], _) => "one value for each expert".to_owned(),
             ([len, _], Storage::Vector) => format!("a vector of {len} values"),
+            ([rows, columns], Storage::Packed) => format!("{rows} × {columns}, packed"),
             ([rows, columns], Storage::Swizzled) => format!("{rows} × {columns}, swizzled"),
             ([rows, columns], _) => format!("{rows} rows and {columns} columns"),
         };
@@ -329,6 +379,10 @@ impl fmt::Display for Dim {
             Self::One => write!(f, "1"),
             Self::Blocks(axis, 1) => write!(f, "{axis:?}"),
             Self::Blocks(axis, len) => write!(f, "⌈{axis:?} / {len}⌉"),
+            Self::BytesOfK(dtype) => match dtype.run() {
+                [values, 1] => write!(f, "K / {values}"),
+                [values, bytes] => write!(f, "K / {values} · {bytes}"),
+            },
             Self::Experts => write!(f, "E"),
         }
     }

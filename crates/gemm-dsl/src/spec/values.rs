@@ -45,6 +45,11 @@ impl Precision {
             .unwrap_or(DType::Bf16)
     }
 
+    /// Whether `b` has a type that is only ever multiplied packed.
+    pub fn implies_packing(self) -> bool {
+        self.b.has_integer_codes() && self.a != self.b
+    }
+
     /// The type of the accumulators, and of the epilogue's arithmetic.
     pub fn accumulator_type(self) -> DType {
         if self.a == DType::F64 {
@@ -70,12 +75,17 @@ pub enum Major {
 pub struct Layout {
     pub a: Major,
     pub b: Major,
+    /// Whether a launch takes `b` packed. It is then packed from `[N,K]`, and `b` is [`Major::Col`].
+    pub is_packed: bool,
 }
 
 impl Default for Layout {
     fn default() -> Self {
-        let (a, b) = (Major::Row, Major::Col);
-        Self { a, b }
+        Self {
+            a: Major::Row,
+            b: Major::Col,
+            is_packed: false,
+        }
     }
 }
 
@@ -221,7 +231,10 @@ impl fmt::Display for Precision {
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} * {}", self.a, self.b)
+        match self.is_packed {
+            true => write!(f, "{} * packed", self.a),
+            false => write!(f, "{} * {}", self.a, self.b),
+        }
     }
 }
 

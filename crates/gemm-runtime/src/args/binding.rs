@@ -41,7 +41,8 @@ impl<'a> Args<'a> {
         values.extend(signature.iter().map(|_| None));
         for (role, value) in self.built_in.iter().flatten() {
             let place = signature.iter().position(|arg| arg.role == *role);
-            values[place.ok_or_else(|| undeclared(spec, *role))?] = Some(value.duplicate());
+            values[place.ok_or_else(|| undeclared(spec.declared(), *role))?] =
+                Some(value.duplicate());
         }
         for (name, value) in &self.inputs {
             let place = (signature.iter()).position(|arg| is_input(arg) && arg.name == *name);
@@ -56,9 +57,17 @@ fn is_input(arg: &Arg) -> bool {
     matches!(arg.role, Role::Input(_))
 }
 
-fn undeclared(spec: &Spec, role: Role) -> Error {
-    let spec = spec.declared();
+/// The error for a built-in argument that a declaration does not take.
+pub fn undeclared(spec: &gemm_dsl::Spec, role: Role) -> Error {
     let reason = match role {
+        _ if spec.pack_signature().with_role(role).is_some() => {
+            "packed weights hold their own".to_owned()
+        }
+        Role::ZeroPoints => format!(
+            "`b` is {}, with `{}` scaling",
+            spec.precision.b, spec.scaling[1]
+        ),
+        Role::GroupIndex => format!("`scaling` is `{} * {}`", spec.scaling[0], spec.scaling[1]),
         Role::Scale(side) | Role::GlobalScale(side) => {
             let (operand, recipe) = (side.name(), spec.operand(side).scale);
             format!("the scaling of `{operand}` is `{recipe}`")

@@ -8,7 +8,7 @@ use super::{Binding, Value};
 use crate::error::mismatch;
 use crate::tools::SpecExt;
 use crate::view::{Batches, describe};
-use crate::{AnyScales, Error, Result};
+use crate::{AnyScales, AnyView, Error, Result};
 
 /// What [`gemm_dsl::Problem`] borrows. This is a few kilobytes, so the caller provides it.
 pub type Checked = ArrayVec<(Role, ArgValue), { Signature::MAX_ARGS }>;
@@ -26,17 +26,31 @@ impl Binding<'_, '_> {
 }
 
 /// What one argument must be in a launch of some size.
-struct Wanted<'a> {
-    spec: &'a Spec,
-    arg: &'a Arg,
-    size: Size,
+pub struct Wanted<'a> {
+    pub spec: &'a Spec,
+    pub arg: &'a Arg,
+    pub size: Size,
 }
 
 impl Wanted<'_> {
-    fn check(&self, value: Option<&Value<'_>>) -> Result<ArgValue> {
+    pub fn check(&self, value: Option<&Value<'_>>) -> Result<ArgValue> {
         let Arg { role, storage, .. } = *self.arg;
         let value = value.ok_or_else(|| self.refuse("missing"))?;
         match (value, value.extent(), storage) {
+            (
+                &Value::Read(AnyView {
+                    packed: Some(packed),
+                    ..
+                }),
+                Some(extent),
+                _,
+            ) => {
+                if storage != Storage::Packed {
+                    return Err(self.refuse("packed weights"));
+                }
+                self.check_batches(extent.batches)?;
+                return Ok(ArgValue::Packed(*packed));
+            }
             (&Value::Scalar(number), _, Storage::ByValue) => return Ok(ArgValue::Scalar(number)),
             // `Binding::size` has checked all else about these.
             (_, Some(extent), _) if matches!(role, Role::Operand(_) | Role::Out) => {
@@ -60,11 +74,11 @@ impl Wanted<'_> {
     }
 
     /// The value as the kernel takes it, if it has the argument's size.
-    fn orient<'v>(&self, given: AnyScales<'v>) -> Option<AnyScales<'v>> {
+    pub fn orient<'v>(&self, given: AnyScales<'v>) -> Option<AnyScales<'v>> {
         let wanted = self.arg.size(self.size.shape, self.size.batches);
         let [rows, cols] = wanted.map(|count| count as usize);
         match self.arg.storage {
-            Storage::ByValue => None,
+            Storage::ByValue | Storage::Packed => None,
             Storage::Matrix(_) | Storage::Strided => (given.size == [rows, cols]).then_some(given),
             Storage::Vector => given.as_vectors(rows, self.batches()),
             Storage::Swizzled => {
@@ -117,6 +131,7 @@ impl Wanted<'_> {
         };
         let needed = match (self.arg.storage, &scaling) {
             (Storage::ByValue, _) => "a scalar, passed by value".to_owned(),
+            (Storage::Packed, _) => format!("{rows}x{cols} {dtype}{each}, packed"),
             (Storage::Matrix(major), _) => {
                 format!("{rows}x{cols} {dtype}{each}, {}", describe(major))
             }

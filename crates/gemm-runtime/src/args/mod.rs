@@ -8,8 +8,8 @@ mod value;
 use gemm_dsl::Side;
 use gemm_dsl::signature::{Role, Signature};
 
-pub use binding::{Binding, Leases, Origin};
-pub use check::Checked;
+pub use binding::{Binding, Leases, Origin, undeclared};
+pub use check::{Checked, Wanted, refusal};
 pub use value::Value;
 
 use crate::{AnyScales, AnyView, AnyViewMut, GroupEnds};

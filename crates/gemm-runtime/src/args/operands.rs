@@ -73,7 +73,19 @@ impl Binding<'_, '_> {
             return Err(refusal(arg, got, format!("a view of {}", arg.dtype)));
         };
         let (rows, cols) = extent.values();
+        let is_packed = matches!(value, Some(Value::Read(view)) if view.packed.is_some());
         match arg.storage {
+            Storage::Packed if is_packed => Ok(extent),
+            Storage::Packed => Err(refusal(
+                arg,
+                "a view of stored weights",
+                "packed: make that once with `pack`",
+            )),
+            _ if is_packed => Err(refusal(
+                arg,
+                "packed weights",
+                format!("a view of {}, as the layout is not `packed`", arg.dtype),
+            )),
             _ if extent.dtype != arg.dtype => Err(refusal(arg, extent.dtype, arg.dtype)),
             Storage::Matrix(major) if extent.major != major => {
                 Err(refusal(arg, describe(extent.major), describe(major)))

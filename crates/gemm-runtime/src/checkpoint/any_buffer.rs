@@ -82,6 +82,8 @@ impl AnyBuffer {
             DType::E2m1 => upload::<E2M1x2>(device, size, fill),
             DType::E8m0 => upload::<E8M0>(device, size, fill),
             DType::I32 => upload::<i32>(device, size, fill),
+            DType::I8 => upload::<i8>(device, size, fill),
+            _ => upload::<u8>(device, size, fill),
         }?;
         Ok(Self { dtype, batches })
     }

@@ -41,13 +41,14 @@ pub fn encode(driver: &Driver, map: &TensorMap) -> Result<EncodedMap> {
 /// `CUtensorMapDataType`.
 fn data_type(dtype: DType) -> u32 {
     match dtype {
-        DType::E4m3 | DType::E5m2 | DType::E2m1 | DType::E8m0 => 0,
         DType::I32 => 3,
         DType::F16 => 6,
         DType::F32 => 7,
         DType::F64 => 8,
         DType::Bf16 => 9,
         DType::Tf32 => 11,
+        // All others are moved as bytes.
+        _ => 0,
     }
 }
 

@@ -139,7 +139,7 @@ impl Kernel {
         Ok(self)
     }
 
-    pub(super) fn function(&self, device: &Device, index: usize) -> Result<&Function> {
+    pub(crate) fn function(&self, device: &Device, index: usize) -> Result<&Function> {
         self.0.code.function(device, self.plan(), index)
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use declared::GemmKernel;
 pub use embedded::Embedded;
-use gemm_dsl::{Choice, InputWords, Launches, Plan, Problem, Size};
+use gemm_dsl::{ArgValue, Choice, InputWords, Launches, Plan, Problem, Side, Size};
 pub use load::Timing;
 pub use workspace::{max_workspace_bytes, workspace_bytes};
 
@@ -98,6 +98,10 @@ impl Kernel {
         })
     }
 
+    pub(crate) fn home(&self) -> Home {
+        self.0.home
+    }
+
     fn run(
         &self,
         device: &Device,
@@ -109,6 +113,7 @@ impl Kernel {
         let binding = Binding::new(self.spec(), values)?;
         let mut checked = Checked::new();
         let size = binding.check(&mut checked)?;
+        check_format(plan, &checked)?;
         check_home("kernel", self.0.home, device)?;
         binding.check_memory(device)?;
         let choice = match choice {
@@ -169,6 +174,16 @@ impl Kernel {
                 .launch(device, launch, regions)?;
         }
         Ok(())
+    }
+}
+
+/// Refuses packed weights that this build would misread.
+fn check_format(plan: &Plan, checked: &Checked) -> Result<()> {
+    match (&checked[Side::B as usize].1, plan.packed_format()) {
+        (ArgValue::Packed(b), Some(format)) if b.format != format => {
+            Err(mismatch("b", b.format, format))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -208,4 +208,4 @@ macro_rules! untyped_bytes {
     )*};
 }
 
-untyped_bytes!(F8E4M3, F8E5M2, E2M1x2, E8M0);
+untyped_bytes!(F8E4M3, F8E5M2, E2M1x2, E8M0, i8);

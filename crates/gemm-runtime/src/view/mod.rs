@@ -14,7 +14,7 @@ use gemm_dsl::Major;
 pub use batches::Batches;
 pub use extent::Extent;
 pub use group_ends::GroupEnds;
-pub use memory::{Lease, Memory, MemoryMut, Sink, Source};
+pub use memory::{Lease, Memory, MemoryMut, Read, Sink, Source, Write};
 pub use read::{AnyView, View};
 pub use scales::{AnyScales, Scales};
 pub use untyped::RawMemory;

@@ -4,6 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
+use gemm_dsl::PackedMatrix;
+
 use super::{Extent, Layout, Memory, RowMajor, Source};
 use crate::args::Origin;
 use crate::{Device, Element, Result};
@@ -20,15 +22,17 @@ pub struct AnyView<'a> {
     pub(crate) source: Source<'a>,
     pub(crate) extent: Extent,
     pub(crate) origin: Option<&'a dyn Origin>,
+    /// If it is of packed weights. The extent then gives only their sides.
+    pub(crate) packed: Option<&'a PackedMatrix>,
 }
 
 impl<'a> AnyView<'a> {
     pub(crate) fn new(source: Source<'a>, extent: Extent) -> Self {
-        let origin = None;
         Self {
             source,
             extent,
-            origin,
+            origin: None,
+            packed: None,
         }
     }
 
@@ -191,6 +195,9 @@ impl<T, L> fmt::Debug for View<'_, T, L> {
 
 impl fmt::Debug for AnyView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "View({:?})", self.extent)
+        match self.packed {
+            Some(packed) => write!(f, "View({}x{} {})", packed.k, packed.n, packed.format),
+            None => write!(f, "View({:?})", self.extent),
+        }
     }
 }

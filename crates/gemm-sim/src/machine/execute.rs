@@ -329,7 +329,7 @@ impl<'a> Step<'_, 'a> {
                 self.copy_commit();
                 self.copy_wait(0);
             }
-            Op::TensorLoad(load) => self.tensor_load(load)?,
+            Op::BulkLoad(load) => self.bulk_load(load)?,
             Op::TensorStore { to, from } => self.tensor_store(to, *from)?,
             Op::TensorPrefetch(from) => self.tensor_prefetch(from)?,
             Op::BulkCommit => self.bulk_commit(),

@@ -92,11 +92,17 @@ impl TensorMap {
 /// The coordinates at which a box starts, innermost first.
 pub(super) type Origin = [i64; MAX_RANK];
 
-/// A box of a tensor, and its place in a CTA's shared memory, where it is known to fit.
+/// What a bulk copy moves, in global memory.
+#[derive(Clone, Copy)]
+pub(super) enum Extent<'a> {
+    Box(&'a TensorMap, Origin),
+    Run { address: u64, bytes: usize },
+}
+
+/// That, and its place in a CTA's shared memory, where it is known to fit.
 #[derive(Clone, Copy)]
 pub(super) struct PlacedBox<'a> {
-    pub map: &'a TensorMap,
-    pub origin: Origin,
+    pub extent: Extent<'a>,
     pub shared: u32,
 }
 
@@ -109,34 +115,52 @@ pub(super) struct Run {
 
 impl PlacedBox<'_> {
     pub fn bytes(&self) -> usize {
-        self.map.box_bytes() as usize
+        match self.extent {
+            Extent::Box(map, _) => map.box_bytes().min(i32::MAX as u64) as usize,
+            Extent::Run { bytes, .. } => bytes,
+        }
+    }
+
+    pub fn map(&self) -> Option<&TensorMap> {
+        match self.extent {
+            Extent::Box(map, _) => Some(map),
+            Extent::Run { .. } => None,
+        }
     }
 
     /// The shared address of each unit of the box, in order.
     pub fn units(&self) -> impl Iterator<Item = u32> + Clone + use<> {
-        let swizzle_bytes = self.map.swizzle_bytes;
+        let swizzle_bytes = self.map().map_or(0, |map| map.swizzle_bytes);
         let addresses = (self.shared..self.shared + self.bytes() as u32).step_by(UNIT);
         addresses.map(move |address| swizzle(address, swizzle_bytes))
     }
 
     /// The runs inside the tensor, with the length of its rows rounded up to `granule` bytes.
-    pub fn runs(&self, granule: usize) -> impl Iterator<Item = Run> {
-        let map = self.map;
+    pub fn runs(&self, granule: usize) -> Vec<Run> {
+        let (map, origin) = match self.extent {
+            Extent::Box(map, origin) => (map, origin),
+            Extent::Run { address, bytes } => {
+                return vec![Run {
+                    global: address,
+                    bytes: 0..bytes,
+                }];
+            }
+        };
         let (row_bytes, element_bytes) = (map.box_row_bytes(), u64::from(map.element_bytes));
         let tensor_row_bytes =
             (map.dims[0] * element_bytes).next_multiple_of(granule as u64) as i64;
-        let start = self.origin[0] * element_bytes as i64;
+        let start = origin[0] * element_bytes as i64;
         let inside = start.max(0)..(start + row_bytes as i64).min(tensor_row_bytes);
         let rows = if inside.is_empty() {
             0
         } else {
             self.bytes() / row_bytes
         };
-        (0..rows).filter_map(move |row| {
+        let of_row = |row: usize| {
             let (mut global, mut rest) = (map.address.wrapping_add(inside.start as u64), row);
-            for axis in 1..map.dims.len() {
+            for (axis, first) in origin.iter().enumerate().take(map.dims.len()).skip(1) {
                 let side = map.box_dims[axis] as usize;
-                let index = u64::try_from(self.origin[axis] + (rest % side) as i64).ok();
+                let index = u64::try_from(first + (rest % side) as i64).ok();
                 let index = index.filter(|&index| index < map.dims[axis])?;
                 global = global.wrapping_add(index.wrapping_mul(map.strides[axis - 1]));
                 rest /= side;
@@ -146,6 +170,7 @@ impl PlacedBox<'_> {
                 global,
                 bytes: in_box(inside.start)..in_box(inside.end),
             })
-        })
+        };
+        (0..rows).filter_map(of_row).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Tensor copies. Each is checked when it is issued, and moves its bytes some rounds later.
+//! Bulk copies, of boxes and of plain runs. Each is checked when it is issued, and moves its bytes some rounds later.
 
 use super::Gpu;
 use super::cluster::{Cluster, SharedAddress, Visit};
@@ -6,10 +6,10 @@ use super::execute::Step;
 use super::fault::{Outcome, Site, check_alignment, fault};
 use super::order::{Event, Stamp, Timeline};
 use super::shared::{Access, UNIT, Use};
-use super::tensor_map::{Origin, PlacedBox};
+use super::tensor_map::{Extent, Origin, PlacedBox};
 use super::warp::each_lane;
 use crate::TensorMap;
-use crate::ptx::instruction::{Address, Operand, TensorBox, TensorLoad, Type, Window};
+use crate::ptx::instruction::{Address, BulkLoad, BulkSource, Operand, TensorBox, Type, Window};
 use crate::ptx::tf32;
 
 const SHARED_ALIGNMENT: usize = 128;
@@ -95,7 +95,7 @@ impl<'a> Cluster<'a> {
                     let bytes = gpu.global.read(run.global, run.bytes.len())?;
                     data[run.bytes].copy_from_slice(bytes);
                 }
-                if placed.map.rounds_to_tf32 {
+                if placed.map().is_some_and(|map| map.rounds_to_tf32) {
                     for word in data.as_chunks_mut().0 {
                         *word = tf32::round_ties_even(u32::from_le_bytes(*word)).to_le_bytes();
                     }
@@ -127,6 +127,7 @@ impl<'a> Cluster<'a> {
             Stage::Scatter { data, .. } => {
                 placed
                     .runs(UNIT)
+                    .into_iter()
                     .try_for_each(|run| gpu.store(run.global, &data[run.bytes]))?;
                 Ok(None)
             }
@@ -177,13 +178,33 @@ impl<'a> Step<'_, 'a> {
     ) -> Outcome<PlacedBox<'a>> {
         let (map, origin) = self.locate_box(tensor, lane)?;
         check_alignment("box's shared address", at.local.into(), SHARED_ALIGNMENT)?;
-        let bytes = map.box_bytes().min(i32::MAX as u64) as usize;
-        self.cluster.ctas[at.rank].shared.range(at.local, bytes)?;
-        Ok(PlacedBox {
-            map,
-            origin,
-            shared: at.local,
-        })
+        self.place(Extent::Box(map, origin), at)
+    }
+
+    fn place_run(
+        &self,
+        (from, bytes): (Address, Operand),
+        lane: usize,
+        at: SharedAddress,
+    ) -> Outcome<PlacedBox<'a>> {
+        let (address, bytes) = (
+            self.addresses(from, Type::U64)[lane],
+            self.read(bytes, Type::U32)[lane] as u32,
+        );
+        check_alignment("copy's global address", address, UNIT)?;
+        check_alignment("copy's shared address", at.local.into(), UNIT)?;
+        check_alignment("copy's size", bytes.into(), UNIT)?;
+        let bytes = bytes as usize;
+        self.place(Extent::Run { address, bytes }, at)
+    }
+
+    fn place(&self, extent: Extent<'a>, at: SharedAddress) -> Outcome<PlacedBox<'a>> {
+        let shared = at.local;
+        let placed = PlacedBox { extent, shared };
+        self.cluster.ctas[at.rank]
+            .shared
+            .range(shared, placed.bytes())?;
+        Ok(placed)
     }
 
     fn issue(
@@ -217,7 +238,7 @@ impl<'a> Step<'_, 'a> {
         Ok(())
     }
 
-    pub fn tensor_load(&mut self, load: &TensorLoad) -> Outcome {
+    pub fn bulk_load(&mut self, load: &BulkLoad) -> Outcome {
         for lane in each_lane(self.lanes) {
             let to = self.lane_address(load.to, Window::Cluster, lane)?;
             let barrier = self.lane_address(load.barrier, Window::Cluster, lane)?;
@@ -227,7 +248,10 @@ impl<'a> Step<'_, 'a> {
                     "the box and its mbarrier are in different CTAs"
                 ));
             }
-            let placed = self.place_box(&load.from, lane, to)?;
+            let placed = match load.from {
+                BulkSource::Box(ref tensor) => self.place_box(tensor, lane, to)?,
+                BulkSource::Run { from, bytes } => self.place_run((from, bytes), lane, to)?,
+            };
             let ranks = load
                 .multicast
                 .map_or(1 << to.rank, |mask| self.read(mask, Type::U16)[lane] as u32);
@@ -273,7 +297,9 @@ impl<'a> Step<'_, 'a> {
         for lane in each_lane(self.lanes) {
             let from = self.lane_address(from, Window::Cta, lane)?;
             let placed = self.place_box(to, lane, from)?;
-            if let Some(coordinate) = placed.origin.iter().find(|&&coordinate| coordinate < 0) {
+            if let Extent::Box(_, origin) = placed.extent
+                && let Some(coordinate) = origin.iter().find(|&&coordinate| coordinate < 0)
+            {
                 return Err(fault!(
                     OutOfBounds,
                     "a store's box cannot start at the coordinate {coordinate}"

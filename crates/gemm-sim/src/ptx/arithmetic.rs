@@ -84,6 +84,13 @@ pub(super) fn op(s: &mut Statement) -> Parsed<Op> {
         (_, Class::Predicate) => logic(s, ty),
         ("mul" | "mad", _) => multiply(s, ty),
         ("shl" | "shr" | "shf" | "bfe" | "bfi" | "prmt", _) => bit_field(s, ty),
+        ("vabsdiff4", _) if ty == Type::U32 => {
+            s.require(&["u32", "u32"])?;
+            compute(s, ty, [ty; 3], |[a, b, _]| {
+                let [a, b] = [a, b].map(u64::to_le_bytes);
+                u32::from_le_bytes(array::from_fn(|byte| a[byte].abs_diff(b[byte]))).into()
+            })
+        }
         ("lop3", Class::Bits) if ty.bits == 32 => truth_table(s, ty),
         (_, Class::Bits) => logic(s, ty),
         _ => integer(s, ty),

@@ -2,7 +2,7 @@
 
 use super::Parsed;
 use super::access::{PREFETCH_SIZES, cache_policy};
-use super::instruction::{AsyncCopy, Op, Operand, SourceSize, TensorLoad, Type};
+use super::instruction::{AsyncCopy, BulkLoad, BulkSource, Op, Operand, SourceSize, Type};
 use super::statement::Statement;
 
 pub(super) fn op(s: &mut Statement) -> Parsed<Op> {
@@ -63,15 +63,22 @@ fn thread_copy(s: &mut Statement, sizes: &[i64]) -> Parsed<Op> {
 }
 
 fn bulk_copy(s: &mut Statement) -> Parsed<Op> {
-    match s.one_of(&["commit_group", "wait_group", "tensor"])? {
-        "commit_group" => return Ok(Op::BulkCommit),
-        "wait_group" => {
+    match s.any_of(&["commit_group", "wait_group", "tensor"]) {
+        Some("commit_group") => return Ok(Op::BulkCommit),
+        Some("wait_group") => {
             return Ok(Op::BulkWait {
                 reads_only: s.has("read"),
                 pending: s.group_count()?,
             });
         }
-        _ => {}
+        Some(_) => {}
+        None => {
+            s.require(&["global"])?;
+            return bulk_load(s, |s| {
+                let (from, bytes) = (s.address(Type::U64)?, s.source(Type::U32)?);
+                Ok(BulkSource::Run { from, bytes })
+            });
+        }
     }
     let ranks = ["1d", "2d", "3d", "4d", "5d"];
     let rank = s.modifier(|text| ranks.iter().position(|&rank| rank == text));
@@ -88,18 +95,27 @@ fn bulk_copy(s: &mut Statement) -> Parsed<Op> {
             from: s.address(Type::U32)?,
         }
     } else {
-        s.one_of(&["shared::cluster", "shared::cta"])?;
-        s.require(&["mbarrier::complete_tx::bytes"])?;
-        Op::TensorLoad(TensorLoad {
-            to: s.address(Type::U32)?,
-            from: s.tensor_box(rank)?,
-            barrier: s.address(Type::U32)?,
-            multicast: s
-                .has("multicast::cluster")
-                .then(|| s.source(Type::U16))
-                .transpose()?,
-        })
+        return bulk_load(s, |s| s.tensor_box(rank).map(BulkSource::Box));
     };
     cache_policy(s)?;
     Ok(op)
+}
+
+fn bulk_load(
+    s: &mut Statement,
+    source: impl FnOnce(&mut Statement) -> Parsed<BulkSource>,
+) -> Parsed<Op> {
+    s.one_of(&["shared::cluster", "shared::cta"])?;
+    s.require(&["mbarrier::complete_tx::bytes"])?;
+    let load = BulkLoad {
+        to: s.address(Type::U32)?,
+        from: source(s)?,
+        barrier: s.address(Type::U32)?,
+        multicast: s
+            .has("multicast::cluster")
+            .then(|| s.source(Type::U16))
+            .transpose()?,
+    };
+    cache_policy(s)?;
+    Ok(Op::BulkLoad(load))
 }

@@ -225,9 +225,15 @@ pub(crate) struct TensorBox {
     pub coordinates: Vec<Operand>,
 }
 
-pub(crate) struct TensorLoad {
+/// What a bulk copy reads from global memory.
+pub(crate) enum BulkSource {
+    Box(TensorBox),
+    Run { from: Address, bytes: Operand },
+}
+
+pub(crate) struct BulkLoad {
     pub to: Address,
-    pub from: TensorBox,
+    pub from: BulkSource,
     pub barrier: Address,
     pub multicast: Option<Operand>,
 }
@@ -330,7 +336,7 @@ pub(crate) enum Op {
         pending: u32,
     },
     CopyWaitAll,
-    TensorLoad(TensorLoad),
+    BulkLoad(BulkLoad),
     TensorStore {
         to: TensorBox,
         from: Address,

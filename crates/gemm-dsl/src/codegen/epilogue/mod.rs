@@ -8,6 +8,7 @@ mod evaluate;
 mod in_registers;
 mod ops;
 mod partials;
+mod slices;
 mod staging;
 mod through_shared;
 mod tma_store;

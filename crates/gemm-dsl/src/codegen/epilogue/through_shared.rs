@@ -3,7 +3,7 @@
 
 use super::partials::{Portions, add_portions};
 use super::units::{Unit, UnitEpilogue, UnitValues};
-use super::{Accumulators, Context, Coord, TileCoord};
+use super::{Accumulators, Context, Coord, TileCoord, slices};
 use crate::codegen::param;
 use crate::plan::{ConstOrParam, Param, Readers, ReducePlan, SharedMemoryPlan};
 use crate::ptx::{Branch, Cmp, Number, Peer, Ptx, Reg, Shared, Special};
@@ -81,9 +81,19 @@ impl<S: Number> ThroughShared<'_, S> {
     }
 
     fn write_to_shared(&self, ptx: &Ptx) {
-        let (Context { tile, thread, .. }, pitch) = (self.context, self.plan.pitch);
+        let (Context { tile, .. }, pitch) = (self.context, self.plan.pitch);
         ptx.comment("Once no warp reads the stages, write the accumulators over them.");
         self.context.sync(ptx);
+        match slices::add(ptx, self.context, tile.m * pitch, self.accumulators) {
+            Some(has_sums) => ptx.if_then("written", Branch::Uniform, has_sums, || {
+                self.write_rows(ptx)
+            }),
+            None => self.write_rows(ptx),
+        }
+    }
+
+    fn write_rows(&self, ptx: &Ptx) {
+        let (Context { tile, thread, .. }, pitch) = (self.context, self.plan.pitch);
         let in_row = ptx.mad(self.corner.column, S::BYTES, thread.shared);
         let first = ptx.mad(self.corner.row, pitch, in_row);
         self.accumulators.for_each_row(|row, runs| {

@@ -5,6 +5,7 @@
 
 mod fp4;
 mod fp8;
+pub mod packed;
 mod scales;
 
 use crate::format::DType;
@@ -14,6 +15,10 @@ pub use scales::{scale_pair, to_f32};
 
 /// Repeats a constant in both halves of a word.
 const BOTH: u32 = 0x1_0001;
+
+/// A lane's registers of 16 rows by one MMA's K: of its upper row, of the row 8 below, and then of both
+/// in the second half of that K.
+pub type Fragment = [Reg<u32>; 4];
 
 /// Decodes the elements of one format to f16 or bf16.
 pub trait Decode {

@@ -1,13 +1,14 @@
 //! A short file for each kernel, which composes the parts.
 
 mod copy;
+mod pack;
 mod portable;
 mod reduce;
 mod skinny;
 mod wide;
 mod wide_warps;
 
-use super::mainloop::{Fma, MmaF64, MmaSync};
+use super::mainloop::{Fma, MmaF64, MmaSync, PackedMmaSync};
 use crate::format::DType;
 use crate::plan::{MainloopKind, ModulePlan};
 use crate::ptx::Ptx;
@@ -23,12 +24,16 @@ pub fn emit(ptx: &Ptx, module: &ModulePlan, batch: Batch) {
             (MainloopKind::TmaWarps, _) => wide_warps::emit::<Fma>(ptx, plan),
             (MainloopKind::CpAsync(_), DType::F64) => portable::emit::<MmaF64>(ptx, plan),
             (MainloopKind::CpAsync(_), DType::F32) => portable::emit::<Fma>(ptx, plan),
+            (MainloopKind::CpAsync(_), _) if plan.mainloop.is_packed() => {
+                portable::emit::<PackedMmaSync>(ptx, plan)
+            }
             (MainloopKind::CpAsync(_), _) => portable::emit::<MmaSync>(ptx, plan),
         },
         ModulePlan::Reduce(plan) if plan.output.accumulator == DType::F64 => {
             reduce::emit::<f64>(ptx, plan)
         }
         ModulePlan::Reduce(plan) => reduce::emit::<f32>(ptx, plan),
-        &ModulePlan::Copy(plan) => copy::emit(ptx, plan, batch != Batch::Single),
+        &ModulePlan::Copy(plan) => copy::emit(ptx, plan, batch),
+        &ModulePlan::Pack(plan) => pack::emit(ptx, plan),
     }
 }

@@ -56,7 +56,11 @@ impl<S> Piece<'_, S> {
 
 impl<S: Number> Accumulators<S> {
     pub fn new(ptx: &Ptx, warps: Warps) -> Self {
-        let registers = ptx.array("acc", (warps.slabs * warps.width / 2) as usize);
+        Self::named(ptx, "acc", warps)
+    }
+
+    pub fn named(ptx: &Ptx, name: &'static str, warps: Warps) -> Self {
+        let registers = ptx.array(name, (warps.slabs * warps.width / 2) as usize);
         Self { warps, registers }
     }
 

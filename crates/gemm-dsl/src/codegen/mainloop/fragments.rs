@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::codegen::formats::{self, Decode};
+use crate::codegen::formats::{self, Decode, Fragment};
 use crate::codegen::util::thread::Thread;
 use crate::plan::{MainloopPlan, ScaleRole, StagedScales};
 use crate::ptx::{Ptx, Reg, Shared};
@@ -19,8 +19,6 @@ const DEPTH: u32 = 16;
 const ROW_GAP: u32 = 8;
 
 const WORD_BYTES: u32 = StagedScales::WORD_BYTES;
-
-pub type Fragment = [Reg<u32>; 4];
 
 pub struct Decoder<'a> {
     plan: &'a MainloopPlan,

@@ -1,7 +1,7 @@
 //! From global memory to a tile's accumulators.
 //!
 //! How a stage is filled and how it is multiplied are separate parts. Stages have TMA's swizzled
-//! layout, whoever fills them.
+//! layout, whoever fills them. Only `packed` weights lie as they do in memory.
 //!
 //! | Mainloop | Filled by | Multiplied by |
 //! |---|---|---|
@@ -12,6 +12,7 @@
 mod accumulators;
 mod cp_async;
 mod fragments;
+mod packed;
 mod scales;
 mod swizzle;
 mod tma;
@@ -20,7 +21,7 @@ mod wgmma;
 
 pub use accumulators::{Accumulators, Position};
 pub use cp_async::CpAsyncMainloop;
-pub use scales::ScaleGrid;
+pub use packed::{code_vectors, field_word};
 pub use tma::{TmaWarpMainloop, specialise_warps};
-pub use warp::{Fma, MmaF64, MmaSync, WarpMath};
+pub use warp::{Fma, MmaF64, MmaSync, PackedMmaSync, WarpMath};
 pub use wgmma::{Warpgroup, WgmmaMainloop};

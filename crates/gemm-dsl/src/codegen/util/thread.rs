@@ -22,6 +22,11 @@ impl Thread {
             shared: ptx.named("shared", ptx.shared_base()),
         }
     }
+
+    /// Which slice of each K block a consumer takes, if there are several.
+    pub fn slice(self, ptx: &Ptx, warps: &Warps) -> Option<Reg<u32>> {
+        (warps.slices > 1).then(|| ptx.div_by(self.warp, warps.consumer_warps / warps.slices))
+    }
 }
 
 /// A CTA's place in its cluster. Ranks run along M first, then N, and then K.

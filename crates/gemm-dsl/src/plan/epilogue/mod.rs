@@ -75,7 +75,9 @@ impl SharedMemoryPlan {
         let fits = |&rounds: &u32| {
             slabs.is_multiple_of(rounds) && tile.m * pitch / rounds <= MOST_BYTES_A_ROUND
         };
-        let rounds = (1..slabs).find(fits).unwrap_or(slabs);
+        // Swapped, every slab has all of the rows.
+        let most = if warps.is_swapped { 1 } else { slabs };
+        let rounds = (1..most).find(fits).unwrap_or(most);
         let readers = match arch.has(Feature::Clusters) {
             true => Readers::Cluster,
             false => Readers::Cta { rounds },
@@ -122,7 +124,9 @@ impl EpiloguePlan {
     /// The shared memory that the accumulators take in place of the stages.
     pub fn accumulator_bytes(&self) -> u32 {
         match self.path {
-            OutputPath::SharedMemory(plan) => self.tile.m * plan.pitch / plan.rounds(),
+            OutputPath::SharedMemory(plan) => {
+                self.warps.slices * self.tile.m * plan.pitch / plan.rounds()
+            }
             _ => 0,
         }
     }

@@ -1,6 +1,6 @@
 //! What the tensor cores multiply, how each operand gets to them, and where its scales come in.
 
-use crate::format::{DType, OperandFormat};
+use crate::format::{DType, OperandFormat, PackedFormat, ScaleLayout};
 use crate::plan::{Param, ScaleField};
 use crate::spec::{Accumulate, Precision, Side, Spec};
 use crate::target::{FP8_STEP, Feature, MMA_DEPTH_BYTES, Machine};
@@ -38,6 +38,8 @@ pub enum Route {
     Expanded,
     /// As it is stored, and then decoded in registers.
     Decoded,
+    /// As packed weights, which are always decoded in registers.
+    Packed,
 }
 
 /// A scale that multiplies a whole operand, and the parameters that locate it.
@@ -52,7 +54,9 @@ pub struct UniformScale {
 /// What all kernels of a declaration compute alike.
 #[derive(Clone, Copy, Debug)]
 pub struct Arithmetic {
+    /// Of a packed `b`, this has only the scales that lie outside its tiles.
     pub operands: [OperandFormat; 2],
+    pub packed: Option<PackedFormat>,
     pub mma: MmaKind,
     /// The types that it multiplies: of `a`, and of `b`.
     pub inputs: [DType; 2],
@@ -63,10 +67,21 @@ pub struct Arithmetic {
 
 impl Arithmetic {
     pub fn of(spec: &Spec) -> Self {
-        let operands = Side::BOTH.map(|side| spec.operand(side));
-        let arch = spec.target();
-        let are_fp8 = operands.iter().all(|it| it.is_plain_fp8());
-        let is_fp8 = are_fp8 && arch.has(Feature::Fp8TensorCores);
+        let mut operands = Side::BOTH.map(|side| spec.operand(side));
+        let (arch, weights) = (spec.target(), operands[1]);
+        let fits_fp8 = weights.is_plain_fp8()
+            || (weights.dtype.is_integer()
+                && weights
+                    .scale
+                    .block_depth()
+                    .is_none_or(|it| it >= MMA_DEPTH_BYTES));
+        let are_fp8 = operands[0].is_plain_fp8() && fits_fp8;
+        let feature = if spec.layout.is_packed {
+            Feature::Wgmma
+        } else {
+            Feature::Fp8TensorCores
+        };
+        let is_fp8 = are_fp8 && arch.has(feature);
         let [a, b] = spec.precision.inputs();
         // f16 holds all of FP8 as bf16 does, and takes fewer instructions to reach.
         let wide = if are_fp8 {
@@ -79,10 +94,21 @@ impl Arithmetic {
             _ if wide == DType::F64 || !arch.has(Feature::Wgmma) => MmaKind::WarpMma,
             _ => MmaKind::Wgmma,
         };
+        let inputs = operands.map(|it| match is_fp8 {
+            true if it.dtype.is_integer() => DType::E4m3,
+            true => it.dtype,
+            false => wide,
+        });
+        let packed = (spec.layout.is_packed).then(|| PackedFormat::new(weights, a, inputs[1]));
+        if let Some(format) = packed {
+            (operands[1].scale, operands[1].scale_layout) =
+                (format.final_scale(), ScaleLayout::Strided);
+        }
         let mut this = Self {
             operands,
+            packed,
             mma,
-            inputs: operands.map(|it| if is_fp8 { it.dtype } else { wide }),
+            inputs,
             step: None,
         };
         let stepped = Side::BOTH
@@ -92,6 +118,11 @@ impl Arithmetic {
         this.step = stepped
             .filter_map(|side| side.of(operands).scale.block_depth())
             .chain(precise)
+            .chain(
+                packed
+                    .filter(|it| it.promotes)
+                    .map(PackedFormat::group_depth),
+            )
             .min();
         this
     }
@@ -106,6 +137,11 @@ impl Arithmetic {
             DType::F64 => 16,
             input => MMA_DEPTH_BYTES / input.bytes(),
         }
+    }
+
+    /// What a narrowed tile's columns are a multiple of.
+    pub fn narrowing_step(&self) -> u32 {
+        self.packed.map_or(8, |_| PackedFormat::STRIP)
     }
 
     /// The dense operations a microsecond that an H100 SXM has in this type.
@@ -182,6 +218,7 @@ impl Arithmetic {
             dtype, is_mn_major, ..
         } = side.of(self.operands);
         match dtype == side.of(self.inputs).stored() {
+            _ if side == Side::B && self.packed.is_some() => Route::Packed,
             true if is_mn_major && self.needs_k_major() => Route::Transposed,
             true => Route::Direct,
             false if side == Side::B && has_few_rows && !is_mn_major => Route::Decoded,

@@ -5,6 +5,7 @@ mod operand;
 mod prefetch;
 mod scales;
 mod stage;
+pub mod strips;
 mod warp_grid;
 mod warpgroups;
 mod warps;
@@ -35,6 +36,8 @@ pub struct MainloopPlan {
     /// The most stages that any launch has.
     pub stages: u32,
     pub warps: Warps,
+    /// The CTAs that are meant to fit on an SM together.
+    pub ctas_per_sm: u32,
     pub shared: SharedLayout,
 }
 
@@ -58,6 +61,8 @@ pub struct WgmmaPlan {
     /// Whether a consumer has room to load the scales of its columns a step ahead, as it does those
     /// of its rows.
     pub preloads_scales: bool,
+    /// The most K of one group of wgmmas, where they accumulate in place or `b` is packed.
+    pub group_depth: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,11 +109,20 @@ impl MainloopPlan {
     }
 
     /// The kernel that copies an operand into the workspace, if it needs that.
-    pub fn copy(&self, side: Side) -> CopyPlan {
+    pub fn copy(&self, side: Side) -> Option<CopyPlan> {
         CopyPlan::of(&self.arithmetic, side, side.of(self.stage.routes))
     }
 
-    /// Whether `b` is decoded in registers.
+    pub fn is_packed(&self) -> bool {
+        self.arithmetic.packed.is_some()
+    }
+
+    /// The K that one warp takes of each K block.
+    pub fn slice_depth(&self) -> u32 {
+        self.tile.k / self.warps.slices
+    }
+
+    /// Whether `b` is decoded in registers from its stored form.
     pub fn decodes(&self) -> bool {
         self.stage.decodes()
     }
@@ -132,7 +146,7 @@ impl MainloopPlan {
         let tile = self.operand(side);
         self.wgmma().is_some()
             && (!tile.is_mn_major || tile.panels <= MOST_PANELS)
-            && side.of(self.stage.routes) != Route::Decoded
+            && !matches!(side.of(self.stage.routes), Route::Decoded | Route::Packed)
             && (side == Side::B || self.batch != Batch::Grouped)
     }
 
@@ -144,7 +158,10 @@ impl MainloopPlan {
     /// What a flexible kernel relies on: any run of lines is a box, rows past a launch tile are not
     /// loaded, and nothing but barriers follows the staging buffers.
     pub fn can_flex(&self) -> bool {
-        let is_free = |side| self.trims(side) && self.operand(side).has_boxes_of_any_lines();
+        let is_free = |side| {
+            let tile = self.operand(side);
+            tile.is_packed || (self.trims(side) && tile.has_boxes_of_any_lines())
+        };
         Side::BOTH.into_iter().all(is_free)
             && self.stage.scales.bytes == 0
             && self.batch != Batch::Grouped
@@ -156,13 +173,17 @@ impl MainloopPlan {
         params.add_if(self.has_tma(), [Prefetch]);
         params.add_if(self.may_pause(), [PausedBlocks, Pause]);
         for side in Side::BOTH {
+            let tile = self.operand(side);
             if self.has_tma() {
+                params.add_if(self.batch.repeats(side), [LastBatch(side)]);
+                params.add_varying([self.box_lines(side), self.panel_stride(side)]);
+            }
+            if self.has_tma() && !tile.is_packed {
                 params.add([Map(side)]);
                 params.add_if(self.trims(side), [Param::rows(side)]);
                 params.add_if(self.has_tail_map(side), [MapTail(side)]);
-                params.add_if(self.batch.repeats(side), [LastBatch(side)]);
-                params.add_varying([self.box_lines(side), self.panel_stride(side)]);
             } else {
+                params.add_if(tile.is_packed && tile.panels > 1, [PackedZeros]);
                 params.add([Operand(side), Pitch(side), Param::rows(side), K]);
                 params.add_if(self.batch.repeats(side), [BatchStride(side)]);
             }

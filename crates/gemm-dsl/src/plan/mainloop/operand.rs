@@ -1,6 +1,6 @@
 //! How one operand's part of a stage lies in shared memory, and which CTA loads what.
 
-use crate::format::DType;
+use crate::format::{DType, PackedFormat};
 use crate::target::MMA_DEPTH_BYTES;
 
 /// The lines over which a swizzle pattern repeats.
@@ -10,12 +10,14 @@ const ATOM_LINES: u32 = 8;
 const BOX_ALIGNMENT: u32 = 128;
 
 /// A tile is a row of *panels*. A panel is as wide as the swizzle, along the dimension that is
-/// contiguous in global memory, and its *lines* run over the other dimension.
+/// contiguous in global memory, and its *lines* run over the other dimension. A panel of packed
+/// weights is one packed tile of each strip, with no swizzle, and a line is a row's share of its bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct OperandTile {
     pub dtype: DType,
     /// Whether M or N is the contiguous dimension, and not K.
     pub is_mn_major: bool,
+    pub is_packed: bool,
     /// Where the tile starts in a stage.
     pub offset: u32,
     pub swizzle_bytes: u32,
@@ -51,6 +53,7 @@ impl OperandTile {
         Self {
             dtype,
             is_mn_major,
+            is_packed: false,
             offset: 0,
             swizzle_bytes,
             panels,
@@ -61,10 +64,30 @@ impl OperandTile {
         }
     }
 
+    /// The same for packed weights, whose `depth` counts values.
+    pub fn packed(format: PackedFormat, (rows, depth): (u32, u32), sharers: u32) -> Self {
+        let whole = Self {
+            dtype: DType::U8,
+            is_mn_major: false,
+            is_packed: true,
+            offset: 0,
+            swizzle_bytes: format.tile_bytes() / PackedFormat::STRIP,
+            panels: depth / PackedFormat::DEPTH,
+            lines: rows,
+            sharers,
+            line_parts: 1,
+            panel_parts: 1,
+        };
+        whole.cut_to(rows, sharers)
+    }
+
     /// The same panels with so many rows, which so many CTAs load by runs of lines.
     pub fn cut_to(self, rows: u32, sharers: u32) -> Self {
         let lines = if self.is_mn_major { self.lines } else { rows };
-        let runs = lines * self.swizzle_bytes / BOX_ALIGNMENT;
+        let runs = match self.is_packed {
+            true => lines / PackedFormat::STRIP,
+            false => lines * self.swizzle_bytes / BOX_ALIGNMENT,
+        };
         let line_parts = (1..=sharers).rfind(|&parts| runs.is_multiple_of(parts));
         Self {
             lines,

@@ -25,6 +25,12 @@ impl KernelPlan {
             return 0;
         }
         let launch_tile = partition.launch_tile;
+        if self.mainloop.is_packed() {
+            let bytes = launch_tile.columns * self.mainloop.line_bytes()[1];
+            return (super::strips::knob("PK_EARLY", 64) << 10)
+                .div_ceil(bytes)
+                .min(self.stages_of(partition));
+        }
         let tiles = partition.wave * (partition.cluster_size / launch_tile.sharing_ctas());
         let bytes = |side: Side| {
             let in_wave = u64::from(side.of(launch_tile.cluster_tile())) * u64::from(tiles);
@@ -64,7 +70,8 @@ impl MainloopPlan {
         let bytes = tile.rows * of_a + tile.columns * of_b;
         let is_large =
             bytes >= PAUSED_STAGE_BYTES && tile.rows * tile.columns * of_a >= PAUSED_STAGE_WORK;
-        let gains = self.wgmma().is_some() && !self.decodes() && !self.is_skinny();
+        let gains =
+            self.wgmma().is_some() && !self.decodes() && !self.is_packed() && !self.is_skinny();
         if is_large && gains {
             bytes / BYTES_A_NANOSECOND
         } else {

@@ -20,12 +20,15 @@ impl StageLayout {
         let has_few_rows = Config::has_few_rows(spec, tile.size());
         let routes = Side::BOTH.map(|side| arithmetic.route(side, has_few_rows));
         let mut operands = Side::BOTH.map(|side| {
+            let sharers = tile.widest().sharers(side);
+            if let (Side::B, Some(format)) = (side, arithmetic.packed) {
+                return OperandTile::packed(format, (tile.n, tile.k), sharers);
+            }
             let dtype = match side.of(routes) {
                 Route::Decoded => spec.operand(side).dtype,
                 _ => side.of(arithmetic.inputs),
             };
             let size = (side.rows(tile.size()), tile.k / dtype.packing());
-            let sharers = tile.widest().sharers(side);
             OperandTile::new(dtype, arithmetic.is_mn_major(side), size, sharers)
         });
         let aligned = |bytes: u32| bytes.next_multiple_of(SharedLayout::STAGE_ALIGNMENT);
@@ -40,7 +43,7 @@ impl StageLayout {
             tile.m
         };
         let column_step = if tile.narrows {
-            CtaTile::NARROWING_STEP
+            arithmetic.narrowing_step()
         } else {
             tile.n
         };

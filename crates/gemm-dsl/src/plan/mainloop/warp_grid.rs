@@ -185,6 +185,7 @@ impl Grid<'_> {
             threads: self.threads(),
             consumer_warps: self.warps(),
             is_swapped: false,
+            slices: 1,
             slabs,
             slab_step: self.sides[0] * PIECE_SIDE,
             width: across * PIECE_SIDE,

@@ -82,6 +82,7 @@ impl RegisterNeeds<'_> {
             is_swapped: column_side == Side::A,
             threads,
             consumer_warps: consumers * GROUP_WARPS,
+            slices: 1,
             slabs,
             slab_step: MMA_ROWS,
             width,
@@ -95,6 +96,10 @@ impl RegisterNeeds<'_> {
             is_skinny: self.is_skinny,
             steps_at_once,
             preloads_scales,
+            group_depth: match needs.stage.decodes() {
+                true => MainloopPlan::DECODED_DEPTH,
+                false => tile.k,
+            },
         };
         Ok((warps, MainloopKind::Wgmma(wgmma)))
     }

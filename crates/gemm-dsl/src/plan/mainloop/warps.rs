@@ -17,6 +17,8 @@ pub struct Warps {
     pub consumer_warps: u32,
     /// Whether `b` gives the wgmmas their rows and `a` their columns, as in every skinny kernel.
     pub is_swapped: bool,
+    /// The sets of those that each take an equal part of every K block.
+    pub slices: u32,
     /// The *slabs* of 16 rows that each of those warps accumulates, and the rows from one to the next.
     pub slabs: u32,
     pub slab_step: u32,
@@ -48,6 +50,9 @@ pub struct RegisterNeeds<'a> {
     /// The operand that gives the MMAs their columns.
     pub column_side: Side,
     pub is_skinny: bool,
+    pub ctas_per_sm: u32,
+    /// Whether the kernel may add up K in another order than the declaration's other kernels.
+    pub may_reorder: bool,
     /// The other parts keep registers through the K loop too.
     pub schedule: Schedule,
     pub output: &'a OutputPlan,
@@ -55,6 +60,9 @@ pub struct RegisterNeeds<'a> {
 
 impl RegisterNeeds<'_> {
     pub fn share_out(&self) -> Result<(Warps, MainloopKind), FitError> {
+        if let Some(format) = self.arithmetic.packed {
+            return self.among_strips(format);
+        }
         match self.arithmetic.mma {
             MmaKind::Wgmma => self.among_warpgroups(),
             MmaKind::WarpMma | MmaKind::Fma => self.among_warps(),

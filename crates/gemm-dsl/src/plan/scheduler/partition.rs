@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Schedule;
-use crate::plan::{CtaTile, KernelPlan, LaunchTile, ReducePlan};
+use crate::plan::{KernelPlan, LaunchTile, ReducePlan};
 use crate::spec::{Batch, Shape};
 use crate::target::Machine;
 
@@ -129,7 +129,9 @@ impl Partition {
         let wave = machine.resident_clusters(cluster_size);
         if plan.scheduler.tile.narrows {
             let tile_rows = u64::from(tiles_m) * u64::from(batches);
-            launch_tile.columns = narrowed(launch_tile, tile_rows, shape.n, wave);
+            let step = plan.mainloop.arithmetic.narrowing_step();
+            launch_tile.columns =
+                narrowed(launch_tile, tile_rows, shape.n, wave).next_multiple_of(step);
         }
         let [rows, columns] = launch_tile.cluster_tile();
         let tiles_n = shape.n.div_ceil(columns);
@@ -287,7 +289,5 @@ fn narrowed(tile: LaunchTile, tile_rows: u64, n: u32, wave: u32) -> u32 {
         (tile_rows * u64::from(n.div_ceil(tile.cluster_tile()[1]))).next_multiple_of(wave.into());
     let columns =
         u64::from(n).div_ceil((room / tile_rows).max(1) * u64::from(tile.cluster_n)) as u32;
-    columns
-        .next_multiple_of(CtaTile::NARROWING_STEP)
-        .max(NARROWEST)
+    columns.max(NARROWEST)
 }

@@ -21,6 +21,15 @@ pub fn reciprocal(divisor: u32) -> u64 {
     (1_u64 << (31 + shift)).div_ceil(divisor) | u64::from(shift) << 32
 }
 
+/// A function of the bits of a value, a mask and another value, as the truth table that `lop3` takes.
+#[derive(Clone, Copy)]
+pub enum Logic {
+    /// `value & mask ^ other`.
+    AndXor = 0xf0 & 0xcc ^ 0xaa,
+    /// The value where the mask is set, and the other elsewhere.
+    Select = 0xf0 & 0xcc | 0xaa & 0x33,
+}
+
 /// Arithmetic. Integers are unsigned, and wrap.
 impl Ptx {
     binary! {
@@ -36,6 +45,28 @@ impl Ptx {
     pub fn shr(&self, value: Reg<u32>, bits: impl Into<Value<u32>>) -> Reg<u32> {
         let operands = vec![operand(value), operand(bits)];
         self.compute(Op::Shr(Type::U32), operands)
+    }
+
+    pub fn rotate_left(&self, value: Reg<u32>, bits: u32) -> Reg<u32> {
+        match bits {
+            0 => value,
+            _ => self.compute(
+                Op::FunnelLeft,
+                vec![operand(value), operand(value), constant(bits)],
+            ),
+        }
+    }
+
+    /// In one instruction. ptxas takes two for an `and` and an `or` that each have a constant.
+    pub fn logic(&self, logic: Logic, value: Reg<u32>, mask: u32, other: Reg<u32>) -> Reg<u32> {
+        let (mask, table) = (constant(mask), constant(logic as u32));
+        self.compute(Op::Logic, vec![operand(value), mask, operand(other), table])
+    }
+
+    /// The magnitude of the difference of each two bytes.
+    pub fn byte_distances(&self, a: Reg<u32>, b: Reg<u32>) -> Reg<u32> {
+        let unused = operand(self.copy(0_u32));
+        self.compute(Op::ByteDistances, vec![operand(a), operand(b), unused])
     }
 
     /// For a value under 2^31. ptxas emits a full division even for a constant power of two, and

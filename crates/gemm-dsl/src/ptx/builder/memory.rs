@@ -83,6 +83,13 @@ impl Ptx {
         values
     }
 
+    /// The same for a count of words that is not known to Rust.
+    pub fn load_words<A: Address>(&self, from: A, count: usize) -> Vec<Reg<u32>> {
+        let words = Vec::from_iter((0..count).map(|_| self.temporary()));
+        self.load_into(&words, from);
+        words
+    }
+
     fn load_into<A: Address, T: Scalar>(&self, values: &[Reg<T>], from: A) {
         for (from, values) in vectors(from, values) {
             let op = Op::Load(A::SPACE, T::TYPE, values.len());

@@ -22,7 +22,7 @@ use crate::ptx::ir::{
 use crate::ptx::op::{Cmp, Op};
 use crate::target::Arch;
 
-pub use arithmetic::reciprocal;
+pub use arithmetic::{Logic, reciprocal};
 pub use float::Real;
 pub use memory::{Address, Global, Peer, Shared};
 pub use mma::WgmmaRows;

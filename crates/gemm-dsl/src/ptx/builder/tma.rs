@@ -73,6 +73,25 @@ impl Ptx {
         self.emit(op, operands);
     }
 
+    /// The same for a run of bytes of packed weights.
+    pub fn bulk_load(
+        &self,
+        to: Shared,
+        (from, bytes): (Global, Reg<u32>),
+        barrier: Shared,
+        multicast: Option<Reg<u16>>,
+        policy: Option<Reg<u64>>,
+    ) {
+        let op = Op::BulkLoad {
+            multicast: multicast.is_some(),
+            hint: policy.is_some(),
+        };
+        let mut operands = vec![to.into(), from.into(), operand(bytes), barrier.into()];
+        operands.extend(multicast.map(operand));
+        operands.extend(policy.map(operand));
+        self.emit(op, operands);
+    }
+
     /// Starts to bring a box into L2.
     pub fn tma_prefetch(&self, from: TensorBox) {
         self.emit(Op::TmaPrefetch { rank: from.rank() }, vec![from.into()]);

@@ -38,7 +38,8 @@ impl Wgmma {
     }
 
     pub(super) fn exists(self, a_in_registers: bool) -> bool {
-        let is_plain = self.is_mn_major == [false; 2] && !a_in_registers;
+        let is_plain =
+            self.is_mn_major == [false; 2] && (!a_in_registers || self.inputs[0].is_fp8());
         accumulate_in_f32(self.inputs)
             && (self.inputs[0].is_16_bit() || is_plain)
             && self.n.is_multiple_of(8)

@@ -39,6 +39,9 @@ operations! {
     And(ty: Type) => ("and.{ty:b}"), binary(ty), exists: !ty.is_float();
     Or(ty: Type) => ("or.{ty:b}"), binary(ty), exists: !ty.is_float();
     Xor(ty: Type) => ("xor.{ty:b}"), binary(ty), exists: !ty.is_float();
+    Logic => ("lop3.b32"), [Write(U32), Read(U32), Read(U32), Read(U32), Constant];
+    FunnelLeft => ("shf.l.wrap.b32"), ternary(U32);
+    ByteDistances => ("vabsdiff4.u32.u32.u32"), ternary(U32);
     Not => ("not.pred"), unary(Pred);
     Shl(ty: Type) => ("shl.{ty:b}"), [Write(ty), Read(ty), Read(U32)], exists: ty.is_integer();
     Shr(ty: Type) => ("shr.{ty}"), [Write(ty), Read(ty), Read(U32)], exists: ty.is_integer();
@@ -148,6 +151,18 @@ operations! {
             [(multicast, Read(U16)), (hint, Read(U64))],
         ),
         needs: Feature::Tma;
+    /// Only packed weights are copied so. They never change, so it need not wait for the kernel before.
+    BulkLoad { multicast: bool, hint: bool } =>
+        (
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes{}{}",
+            flag(multicast, ".multicast::cluster"),
+            flag(hint, ".L2::cache_hint"),
+        ),
+        with_optional(
+            [Address(U32), Address(U64), Read(U32), Address(U32)],
+            [(multicast, Read(U16)), (hint, Read(U64))],
+        ),
+        needs: Feature::Tma;
     TmaStore { rank: usize } => ("cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group"),
         [Tensor(rank), Address(U32)],
         needs: Feature::Tma;
@@ -248,7 +263,10 @@ fn ternary(ty: Type) -> [Slot; 4] {
     [Write(ty), Read(ty), Read(ty), Read(ty)]
 }
 
-fn with_optional<const N: usize>(always: [Slot; 3], optional: [(bool, Slot); N]) -> Vec<Slot> {
+fn with_optional<const M: usize, const N: usize>(
+    always: [Slot; M],
+    optional: [(bool, Slot); N],
+) -> Vec<Slot> {
     let present = optional.into_iter().filter(|it| it.0).map(|it| it.1);
     always.into_iter().chain(present).collect()
 }

@@ -22,7 +22,7 @@ pub fn check(entry: &Entry, graph: &Graph) -> Result<(), Fault> {
     })
 }
 
-/// A prefetch does not count, since L2 stays coherent.
+/// A prefetch does not count, since L2 stays coherent. Nor does a load of packed weights, which never change.
 fn uses_global_memory(op: Op) -> bool {
     match op {
         Op::Load(space, ..)

@@ -35,9 +35,10 @@ pub fn stored_type(dtype: DType) -> Dtype {
         DType::F64 => Dtype::F64,
         DType::E4m3 => Dtype::F8_E4M3,
         DType::E5m2 => Dtype::F8_E5M2,
-        DType::E2m1 => Dtype::U8,
         DType::E8m0 => Dtype::F8_E8M0,
         DType::I32 => Dtype::I32,
+        DType::I8 => Dtype::I8,
+        _ => Dtype::U8,
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::{SOURCE, Segment, TARGET, param};
 use crate::codegen::formats;
-use crate::codegen::mainloop::ScaleGrid;
+use crate::codegen::util::scale_grid::ScaleGrid;
 use crate::codegen::util::words::pack;
 use crate::format::{DType, OperandFormat};
 use crate::plan::{CopyParam, CopyPlan};

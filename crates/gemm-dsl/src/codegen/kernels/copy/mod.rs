@@ -2,12 +2,14 @@
 
 mod expand;
 mod repack;
+mod sort;
 mod transpose;
 
 use crate::codegen::util::address::{advanced, in_batch};
 use crate::codegen::util::divide::divide;
 use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS};
 use crate::ptx::{Cmp, Ptx, Reg, Special};
+use crate::spec::Batch;
 use crate::target::WARP_THREADS;
 
 /// A matrix's address, pitch and stride.
@@ -22,8 +24,10 @@ const TARGET: [CopyParam; 3] = [
     CopyParam::TargetStride,
 ];
 
-pub fn emit(ptx: &Ptx, plan: CopyPlan, is_batched: bool) {
+pub fn emit(ptx: &Ptx, plan: CopyPlan, batch: Batch) {
+    let is_batched = batch != Batch::Single;
     match plan {
+        CopyPlan::Sort(element_bytes, major) => sort::emit(ptx, element_bytes, major, batch),
         CopyPlan::Repack(element_bytes) => repack::emit(ptx, element_bytes, is_batched),
         CopyPlan::Transpose(element_bytes) => transpose::emit(ptx, element_bytes, is_batched),
         CopyPlan::Expand(operand, to) => expand::emit(ptx, operand, to, is_batched),

@@ -5,10 +5,12 @@
 //! filled again.
 
 mod copy;
+mod packed;
 
 use self::copy::{Copier, TileIterator};
+use self::packed::PackedCopier;
 use super::accumulators::Accumulators;
-use super::scales::{Fetched, ScaleIterator, ScaleLoader};
+use super::scales::{Fetched, ScaleFactors, ScaleIterator, ScaleLoader};
 use super::warp::{WarpMath, WarpTile};
 use crate::codegen::scheduler::{TileCoord, WorkTile};
 use crate::codegen::util::thread::{Thread, sync_consumers};
@@ -19,7 +21,9 @@ use crate::spec::Side;
 /// The mainloop of the portable kernel.
 pub struct CpAsyncMainloop<'a, M: WarpMath<'a>> {
     plan: &'a MainloopPlan,
-    copiers: [Copier; 2],
+    thread: Thread,
+    /// For each operand that is not packed.
+    copiers: Vec<Copier>,
     loaders: Vec<ScaleLoader<'a>>,
     pub warp: WarpTile<'a, M>,
 }
@@ -27,9 +31,10 @@ pub struct CpAsyncMainloop<'a, M: WarpMath<'a>> {
 /// The stages on their way through one run of K blocks.
 pub struct CpAsyncPipeline<'a> {
     plan: &'a MainloopPlan,
-    tiles: [TileIterator; 2],
+    tiles: Vec<TileIterator>,
     /// For each, the K block from which it is at an edge or past the end.
-    whole_blocks: [Reg<u32>; 2],
+    whole_blocks: Vec<Reg<u32>>,
+    packed: Option<PackedCopier<'a>>,
     scales: Vec<ScaleIterator<'a>>,
     pub(super) work: &'a WorkTile,
     pub place: TileCoord,
@@ -47,15 +52,21 @@ pub struct Filling<'a> {
     pipeline: &'a CpAsyncPipeline<'a>,
     exists: Reg<bool>,
     /// Whether each operand's block is whole, and so has yet to be copied.
-    is_inside: [Reg<bool>; 2],
+    is_inside: Vec<Reg<bool>>,
     fetched: Vec<(&'a ScaleIterator<'a>, Fetched)>,
 }
 
 impl<'a, M: WarpMath<'a>> CpAsyncMainloop<'a, M> {
     pub fn new(ptx: &'a Ptx, plan: &'a MainloopPlan, thread: Thread) -> Self {
+        let sides = Side::BOTH
+            .into_iter()
+            .filter(|&side| !plan.operand(side).is_packed);
         Self {
             plan,
-            copiers: Side::BOTH.map(|side| Copier::new(ptx, plan, side, thread)),
+            thread,
+            copiers: sides
+                .map(|side| Copier::new(ptx, plan, side, thread))
+                .collect(),
             loaders: ScaleLoader::all(ptx, plan, thread.index, thread.shared),
             warp: WarpTile::new(ptx, plan, thread),
         }
@@ -69,10 +80,20 @@ impl<'a, M: WarpMath<'a>> CpAsyncMainloop<'a, M> {
             sync_consumers(ptx, &plan.warps);
         }
         let coming = work.fork(ptx);
-        let tiles = self.copiers.map(|copier| copier.tile(ptx, work, place));
+        let tiles = Vec::from_iter(
+            self.copiers
+                .iter()
+                .map(|copier| copier.tile(ptx, work, place)),
+        );
         let pipeline = CpAsyncPipeline {
             plan,
-            whole_blocks: tiles.each_ref().map(|tile| tile.whole_blocks(ptx, work)),
+            whole_blocks: tiles
+                .iter()
+                .map(|tile| tile.whole_blocks(ptx, work))
+                .collect(),
+            packed: plan
+                .is_packed()
+                .then(|| PackedCopier::new(ptx, plan, self.thread, place)),
             tiles,
             scales: ScaleIterator::all(ptx, &self.loaders, work, place),
             work,
@@ -115,6 +136,17 @@ impl CpAsyncPipeline<'_> {
         });
     }
 
+    /// Multiplies the finished accumulators by the scales that came with the last stage.
+    pub fn apply_final<'f>(
+        &self,
+        ptx: &'f Ptx,
+        factors: &ScaleFactors<'f>,
+        accumulators: &Accumulators,
+    ) {
+        let of_batch = factors.of_batch(ptx, self.place.owner);
+        factors.apply_final(ptx, self.work, self.previous, of_batch, accumulators);
+    }
+
     /// Waits until every thread's copies to the stage have landed.
     pub fn wait(&self, ptx: &Ptx) {
         ptx.cp_async_wait_group(self.plan.stages - 2);
@@ -135,12 +167,17 @@ impl CpAsyncPipeline<'_> {
         let step = ptx.sub(offset, self.filled);
         ptx.set(self.filled, offset);
         self.tiles.iter().for_each(|tile| tile.advance(ptx, step));
-        let is_inside = self
-            .whole_blocks
-            .map(|end| ptx.test(coming.block, Cmp::Lt, end));
-        let has_edge = ptx.and(exists, ptx.not(ptx.and(is_inside[0], is_inside[1])));
+        if let Some(packed) = &self.packed {
+            ptx.when(exists, || packed.copy(ptx, coming.block, offset));
+        }
+        let ends = self.whole_blocks.iter();
+        let is_inside = Vec::from_iter(ends.map(|&end| ptx.test(coming.block, Cmp::Lt, end)));
+        let are_inside = is_inside[1..]
+            .iter()
+            .fold(is_inside[0], |all, &one| ptx.and(all, one));
+        let has_edge = ptx.and(exists, ptx.not(are_inside));
         ptx.if_then("no_edge", Branch::Uniform, has_edge, || {
-            for (tile, is_inside) in self.tiles.iter().zip(is_inside) {
+            for (tile, &is_inside) in self.tiles.iter().zip(&is_inside) {
                 ptx.if_then("inside", Branch::Uniform, ptx.not(is_inside), || {
                     tile.copy_edge(ptx, coming, offset)
                 });
@@ -172,7 +209,7 @@ impl CpAsyncPipeline<'_> {
 impl Filling<'_> {
     /// One of so many equal parts of the copies, all of which must come before `finish`.
     pub fn copy_part(&self, ptx: &Ptx, part: (u32, u32)) {
-        for (tile, is_inside) in self.pipeline.tiles.iter().zip(self.is_inside) {
+        for (tile, &is_inside) in self.pipeline.tiles.iter().zip(&self.is_inside) {
             ptx.when(is_inside, || tile.copy_part(ptx, part));
         }
     }

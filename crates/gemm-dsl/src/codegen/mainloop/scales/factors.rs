@@ -44,6 +44,8 @@ pub struct Factors<'a> {
     k: u32,
     uniform: Option<Reg<f32>>,
     axes: [Axis<'a>; 2],
+    /// Those of a slab's two rows, where packed weights bring their own.
+    of_rows: Option<[Reg<f32>; 2]>,
     loaded: Loaded,
     /// The first operand's scales times the uniform ones.
     scaled: BTreeMap<u32, Reg<f32>>,
@@ -98,6 +100,7 @@ impl<'a> ScaleFactors<'a> {
             axes: self
                 .axes
                 .map(|it| it.filter(|(scales, _)| scales.role == role).map(in_stage)),
+            of_rows: None,
             loaded: Loaded::new(),
             scaled: BTreeMap::new(),
             products: BTreeMap::new(),
@@ -227,6 +230,11 @@ impl Factors<'_> {
         Self { loaded, ..self }
     }
 
+    /// Takes the scales of the two rows that a thread has in a slab of packed weights.
+    pub fn with_rows(self, of_rows: Option<[Reg<f32>; 2]>) -> Self {
+        Self { of_rows, ..self }
+    }
+
     /// Takes a piece's products now, if they are not one for each of its accumulators.
     pub fn prepare(&mut self, piece: &Piece) {
         let is_fine = |axis: usize| self.axes[axis].is_some_and(|(scales, _)| scales.granule == 1);
@@ -252,11 +260,17 @@ impl Factors<'_> {
 
     /// The bytes from this thread's first word to that of a row or a column, if that side has scales.
     fn word(&self, axis: usize, at: u32) -> Option<u32> {
+        if axis == ROWS && self.of_rows.is_some() {
+            return Some(at / 8 % 2);
+        }
         self.axes[axis].map(|(scales, _)| WORD_BYTES * scales.word_of(at))
     }
 
     /// Loads take turns with the wgmmas' reads, so each takes as many of a thread's words as it can.
     fn scale(&mut self, axis: usize, word: u32) -> Reg<f32> {
+        if let (ROWS, Some(of_rows)) = (axis, self.of_rows) {
+            return of_rows[word as usize];
+        }
         if let (Some((scales, first)), false) =
             (self.axes[axis], self.loaded.contains_key(&(axis, word)))
         {

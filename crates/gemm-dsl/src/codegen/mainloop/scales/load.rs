@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::grid::ScaleGrid;
 use crate::codegen::scheduler::{TileCoord, WorkTile};
+use crate::codegen::util::scale_grid::ScaleGrid;
 use crate::codegen::util::words::pack;
 use crate::codegen::{formats, param};
 use crate::format::ScaleLayout;

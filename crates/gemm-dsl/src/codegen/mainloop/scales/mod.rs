@@ -2,9 +2,7 @@
 //! accumulators.
 
 mod factors;
-mod grid;
 mod load;
 
 pub use factors::{Factors, Loaded, ScaleFactors};
-pub use grid::ScaleGrid;
 pub use load::{Fetched, ScaleIterator, ScaleLoader};

@@ -1,11 +1,12 @@
 //! TMA loads of one operand's tile, shared among the CTAs that need it.
 
 use super::pipeline::EmptyStage;
+use crate::codegen::mainloop::packed::PackedSource;
 use crate::codegen::param;
 use crate::codegen::scheduler::TileCoord;
 use crate::codegen::util::thread::Rank;
 use crate::plan::{ConstOrParam, CtaCount, MainloopPlan, OperandTile, Param};
-use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorBox, TensorMap};
+use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorBox};
 use crate::spec::Side;
 
 /// This CTA's part of an operand, whichever the tile.
@@ -26,10 +27,7 @@ pub struct TmaLoader<'a> {
 /// What one tile takes of an operand, all along K.
 pub struct TmaTile<'a> {
     loader: &'a TmaLoader<'a>,
-    map: TensorMap,
-    /// Where the CTA's part starts in the operand, but for K.
-    corner: [Reg<u32>; 2],
-    batch: Option<Reg<u32>>,
+    source: Source,
     /// Whether the CTA loads each of its boxes.
     wanted: Vec<Option<Reg<bool>>>,
     /// What all the loads of a K block bring.
@@ -39,6 +37,13 @@ pub struct TmaTile<'a> {
     pub is_streamed: Reg<bool>,
     /// Whether no earlier tile does.
     pub is_first: Reg<bool>,
+}
+
+/// Where the CTA's part starts in the operand, but for K.
+#[derive(Clone, Copy)]
+enum Source {
+    Tensor(TensorBox),
+    Packed(PackedSource),
 }
 
 impl<'a> TmaLoader<'a> {
@@ -110,8 +115,20 @@ impl<'a> TmaLoader<'a> {
         });
 
         let mut rows = plan.tile.extent(side).register(ptx);
-        let mut map = ptx.tensor_map(Param::Map(side).name());
         let mut wanted = vec![self.takes_part; tile.boxes() as usize];
+        let of_tile = |source, wanted, rows| TmaTile {
+            loader: self,
+            source,
+            wanted,
+            bytes: ptx.mul(rows, side.of(plan.line_bytes())),
+            is_streamed: ptx.test(readers, Cmp::Eq, 1),
+            is_first,
+        };
+        if tile.is_packed {
+            let source = PackedSource::new(ptx, plan, ptx.add(row, self.corner[1]), batch);
+            return of_tile(Source::Packed(source), wanted, rows);
+        }
+        let mut map = ptx.tensor_map(Param::Map(side).name());
         let [width, _] = tile.box_size();
         let has = |rows, first| {
             let has = ptx.test(first, Cmp::Lt, rows);
@@ -138,16 +155,11 @@ impl<'a> TmaLoader<'a> {
         let mut corner = self.corner;
         let axis = usize::from(!tile.is_mn_major);
         corner[axis] = ptx.add(corner[axis], row);
-        TmaTile {
-            loader: self,
-            map,
-            corner,
-            batch,
+        of_tile(
+            Source::Tensor(TensorBox { map, corner, batch }),
             wanted,
-            bytes: ptx.mul(rows, side.of(plan.line_bytes())),
-            is_streamed: ptx.test(readers, Cmp::Eq, 1),
-            is_first,
-        }
+            rows,
+        )
     }
 }
 
@@ -168,13 +180,23 @@ impl TmaTile<'_> {
             plan.stage_stride().value(ptx),
             loader.destination,
         );
-        self.for_each_box(ptx, block, |panel, from| {
-            let to = match plan.panel_stride(loader.side) {
-                ConstOrParam::Const(bytes) => Shared(first, offset + panel * bytes),
-                bytes => Shared(ptx.mad(bytes.register(ptx), panel, first), offset),
-            };
-            ptx.tma_load(to, from, empty.barrier, multicast, policy);
-        });
+        let to = |panel| match plan.panel_stride(loader.side) {
+            ConstOrParam::Const(bytes) => Shared(first, offset + panel * bytes),
+            bytes => Shared(ptx.mad(bytes.register(ptx), panel, first), offset),
+        };
+        let Source::Packed(source) = self.source else {
+            return self.for_each_box(ptx, block, |panel, from| {
+                ptx.tma_load(to(panel), from, empty.barrier, multicast, policy);
+            });
+        };
+        let lines = plan.box_lines(loader.side).register(ptx);
+        let bytes = ptx.mul(lines, loader.tile.swizzle_bytes);
+        for panel in 0..loader.tile.panels {
+            let from = (source.panel(ptx, block, panel), bytes);
+            self.if_wanted(ptx, panel, || {
+                ptx.bulk_load(to(panel), from, empty.barrier, multicast, policy)
+            });
+        }
     }
 
     /// Starts to bring the same part into L2.
@@ -183,19 +205,22 @@ impl TmaTile<'_> {
     }
 
     fn for_each_box(&self, ptx: &Ptx, block: Reg<u32>, body: impl Fn(u32, TensorBox)) {
-        let (tile, mut corner) = (&self.loader.tile, self.corner);
+        let (tile, Source::Tensor(mut first)) = (&self.loader.tile, self.source) else {
+            unreachable!("packed weights have no boxes");
+        };
         let axis = usize::from(tile.is_mn_major);
-        corner[axis] = ptx.mad(block, tile.depth(), corner[axis]);
-        for (panel, wanted) in (0..).zip(&self.wanted) {
-            let from = TensorBox {
-                map: self.map,
-                corner: [ptx.offset(corner[0], panel * tile.box_size()[0]), corner[1]],
-                batch: self.batch,
-            };
-            match *wanted {
-                Some(wanted) => ptx.when(wanted, || body(panel, from)),
-                None => body(panel, from),
-            }
+        first.corner[axis] = ptx.mad(block, tile.depth(), first.corner[axis]);
+        for panel in 0..tile.boxes() {
+            let mut from = first;
+            from.corner[0] = ptx.offset(first.corner[0], panel * tile.box_size()[0]);
+            self.if_wanted(ptx, panel, || body(panel, from));
+        }
+    }
+
+    fn if_wanted(&self, ptx: &Ptx, panel: u32, body: impl FnOnce()) {
+        match self.wanted[panel as usize] {
+            Some(wanted) => ptx.when(wanted, body),
+            None => body(),
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::codegen::param;
 use crate::codegen::scheduler::{TileScheduler, WorkTile};
 use crate::codegen::util::thread::Thread;
 use crate::plan::{MainloopPlan, Param};
-use crate::ptx::{Branch, Ptx};
+use crate::ptx::{Branch, Ptx, Reg};
 use crate::spec::Side;
 
 /// One thread comes here, or else a whole warp, whose other lanes only help to find the tiles.
@@ -35,16 +35,50 @@ pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread:
                 body();
             });
         };
-        // A box that several CTAs prefetch at once costs more time than it saves.
-        ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
-        blocks(Some(prefetch), &|| {
-            for tile in [&b, &a] {
-                ptx.when(tile.is_first, || tile.prefetch(ptx, work.block));
-            }
-        });
+        // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
+        // a cache hint, even a neutral one.
+        let with_policy = |body: &dyn Fn(Option<Reg<u64>>)| {
+            ptx.if_else(
+                "shared_b",
+                b.is_streamed,
+                || body(Some(evict_first)),
+                || body(None),
+            );
+        };
+        if plan.is_packed() {
+            ptx.comment(
+                "Packed weights never change, so they may load while the kernel before still runs.",
+            );
+            let early = ProducerState::new(ptx, plan, thread);
+            let load_b = |[_, shares_b]: [bool; 2], policy| {
+                early.fill(ptx, |empty| {
+                    ptx.mbarrier_expect_bytes(empty.barrier, stage_bytes);
+                    b.load(ptx, empty, work.block, shares_b, policy);
+                });
+            };
+            with_policy(&|policy| {
+                with_sharing(ptx, plan, |sharing| {
+                    blocks(Some(prefetch), &|| load_b(sharing, policy))
+                });
+            });
+        } else {
+            // A box that several CTAs prefetch at once costs more time than it saves.
+            ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
+            blocks(Some(prefetch), &|| {
+                for tile in [&b, &a] {
+                    ptx.when(tile.is_first, || tile.prefetch(ptx, work.block));
+                }
+            });
+        }
         work.rewind(ptx);
-        ptx.set(prefetch, 0);
         ptx.wait_for_prerequisites();
+        if plan.is_packed() {
+            with_sharing(ptx, plan, |[shares_a, _]| {
+                let load_a = |empty: &_| a.load(ptx, empty, work.block, shares_a, None);
+                blocks(Some(prefetch), &|| pipeline.fill(ptx, load_a));
+            });
+        }
+        ptx.set(prefetch, 0);
         let load_block = |[shares_a, shares_b]: [bool; 2], policy| {
             pipeline.fill(ptx, |empty| {
                 ptx.mbarrier_expect_bytes(empty.barrier, stage_bytes);
@@ -63,15 +97,11 @@ pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread:
         }
         // A small tile's K block takes less time than a branch for each load would, so each kind
         // has a loop.
-        let load_blocks = |policy| {
+        with_policy(&|policy| {
             with_sharing(ptx, plan, |sharing| {
                 blocks(None, &|| load_block(sharing, policy))
             });
-        };
-        // Neighbouring SMs' requests for one line merge on the way to L2, but not if they carry
-        // a cache hint, even a neutral one.
-        let stream = || load_blocks(Some(evict_first));
-        ptx.if_else("shared_b", b.is_streamed, stream, || load_blocks(None));
+        });
     };
     scheduler.for_each_tile(ptx, |work| {
         let place = work.place(ptx);

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::{WarpMath, WarpPosition};
+use crate::codegen::formats::Fragment;
 use crate::codegen::mainloop::accumulators::{Accumulators, Piece};
 use crate::codegen::mainloop::cp_async::CpAsyncPipeline;
-use crate::codegen::mainloop::fragments::{Decoder, Fragment};
+use crate::codegen::mainloop::fragments::Decoder;
 use crate::codegen::mainloop::scales::ScaleFactors;
 use crate::codegen::mainloop::swizzle::Cursor;
 use crate::format::DType;
@@ -119,10 +120,7 @@ impl<'a> WarpMath<'a> for MmaSync<'a> {
         } else {
             pipeline.for_each_stage(ptx, |stage| self.add_stage(ptx, stage, accumulators));
         }
-
-        let of_batch = self.factors.of_batch(ptx, pipeline.place.owner);
-        self.factors
-            .apply_final(ptx, work, pipeline.previous, of_batch, accumulators);
+        pipeline.apply_final(ptx, &self.factors, accumulators);
     }
 }
 

@@ -3,10 +3,12 @@
 mod fma;
 mod mma_f64;
 mod mma_sync;
+mod packed;
 
 pub use fma::Fma;
 pub use mma_f64::MmaF64;
 pub use mma_sync::MmaSync;
+pub use packed::PackedMmaSync;
 
 use super::accumulators::{Accumulators, Position};
 use super::cp_async::CpAsyncPipeline;
@@ -67,16 +69,30 @@ pub struct WarpTile<'a, M: WarpMath<'a>> {
 
 impl<'a, M: WarpMath<'a>> WarpTile<'a, M> {
     pub fn new(ptx: &'a Ptx, plan: &'a MainloopPlan, thread: Thread) -> Self {
-        let across = plan.warps.piece_step / PIECE_SIDE;
+        let warps = &plan.warps;
         let start = |name, index| ptx.named(name, ptx.mul(index, PIECE_SIDE));
+        let (row, column) = match plan.is_packed() {
+            true => (
+                ptx.copy(0),
+                ptx.rem_by(thread.warp, warps.slab_step / PIECE_SIDE),
+            ),
+            false => {
+                let across = warps.piece_step / PIECE_SIDE;
+                (
+                    ptx.div_by(thread.warp, across),
+                    ptx.rem_by(thread.warp, across),
+                )
+            }
+        };
         let warp = Coord {
-            row: start("warp_row", ptx.div_by(thread.warp, across)),
-            column: start("warp_column", ptx.rem_by(thread.warp, across)),
+            row: start("warp_row", row),
+            column: start("warp_column", column),
         };
         let [row, pair] = M::in_piece(ptx, thread.lane);
+        let [row, column] = warps.in_product([row, ptx.mul(pair, 2)]);
         let corner = Coord {
             row: ptx.add(warp.row, row),
-            column: ptx.mad(pair, 2, warp.column),
+            column: ptx.add(warp.column, column),
         };
         let position = WarpPosition {
             plan,

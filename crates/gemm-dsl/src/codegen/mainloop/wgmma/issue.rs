@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::Warpgroup;
+use crate::codegen::formats::Fragment;
 use crate::codegen::mainloop::accumulators::Piece;
 use crate::codegen::mainloop::fragments::Decoder;
 use crate::plan::{MainloopPlan, OperandTile};
 use crate::ptx::{Ptx, Reg, Value, Wgmma, WgmmaRows};
+use crate::spec::Side;
 use crate::target::MMA_ROWS;
 
 /// Descriptors count addresses in units of this many bytes, in their low 14 bits.
@@ -24,6 +26,8 @@ enum Rows<'a> {
     /// The low word of the descriptor of this warpgroup's rows in the first stage.
     Shared(Reg<u32>),
     Registers(Decoder<'a>),
+    /// Each group of wgmmas is given its fragments.
+    Packed,
 }
 
 impl<'a> WgmmaIssuer<'a> {
@@ -35,17 +39,24 @@ impl<'a> WgmmaIssuer<'a> {
             ptx.named(name, ptx.or(address, tile.descriptor_words()[0]))
         };
         let [rows, columns] = plan.mma_operands();
-        let rows = if plan.decodes() {
+        let rows = if plan.is_packed() {
+            Rows::Packed
+        } else if plan.decodes() {
             Rows::Registers(Decoder::new(ptx, plan, thread, warp_row))
         } else {
             let bytes = rows.row_offset(plan.warps.slabs * MMA_ROWS);
             let own = ptx.mad(warpgroup.index, bytes, thread.shared);
             Rows::Shared(low_word("row_descriptor", rows, own))
         };
+        let (panels, bytes) = columns.step_place(plan.slice_depth() / plan.arithmetic.mma_depth());
+        let start = warpgroup.slice.map_or(thread.shared, |slice| {
+            let panel_bytes = plan.panel_stride(plan.warps.column_side()).register(ptx);
+            ptx.mad(slice, ptx.mad(panel_bytes, panels, bytes), thread.shared)
+        });
         Self {
             plan,
             rows,
-            columns: low_word("column_descriptor", columns, thread.shared),
+            columns: low_word("column_descriptor", columns, start),
         }
     }
 
@@ -59,44 +70,80 @@ impl<'a> WgmmaIssuer<'a> {
         pieces: &[Piece],
         keep: Reg<bool>,
     ) {
-        let plan = self.plan;
-        let [rows, columns] = plan.mma_operands();
-        let descriptors = |side, first| {
-            let tile = plan.operand(side);
-            let stride = plan.stage_stride().in_units(ptx, DESCRIPTOR_UNIT);
-            let low = ptx.mad(stage, stride, first);
-            let high = ptx.copy(tile.descriptor_words()[1]);
-            move |row, step| {
-                let (panel, in_panel) = tile.step_place(step);
-                let units = (tile.row_offset(row) + in_panel) / DESCRIPTOR_UNIT;
-                let low = match plan.panel_stride(side).in_units(ptx, DESCRIPTOR_UNIT) {
-                    Value::Reg(stride) => ptx.mad(stride, panel, ptx.offset(low, units)),
-                    Value::Immediate(stride) => ptx.offset(low, panel * stride + units),
-                };
-                ptx.join(low, high)
-            }
-        };
-        let steps =
-            depths.start / plan.arithmetic.mma_depth()..depths.end / plan.arithmetic.mma_depth();
-        let rows_at: Box<dyn Fn(u32, u32) -> WgmmaRows> = match &self.rows {
+        match &self.rows {
             &Rows::Shared(first) => {
-                let descriptor = descriptors(plan.warps.row_side(), first);
-                Box::new(move |row, step| WgmmaRows::Shared(descriptor(row, step)))
+                let descriptor = self.descriptors(ptx, self.plan.warps.row_side(), stage, first);
+                let rows =
+                    |piece: usize, step| WgmmaRows::Shared(descriptor(pieces[piece].row, step));
+                self.issue(ptx, stage, depths, (pieces, &rows), keep);
             }
             Rows::Registers(decoder) => {
-                let fragments = decoder.fragments(ptx, stage, 0, depths);
-                Box::new(move |_, step| {
-                    WgmmaRows::Registers(fragments[(step - steps.start) as usize])
-                })
+                let fragments =
+                    vec![decoder.fragments(ptx, stage, 0, depths.clone()); pieces.len()];
+                self.start_from(ptx, stage, depths, (pieces, &fragments), keep);
             }
-        };
-        let columns_at = descriptors(plan.warps.column_side(), self.columns);
+            Rows::Packed => unreachable!("packed weights come as fragments"),
+        }
+    }
+
+    /// The same, with the fragments of each piece's rows.
+    pub fn start_from(
+        &self,
+        ptx: &Ptx,
+        stage: Reg<u32>,
+        depths: Range<u32>,
+        (pieces, fragments): (&[Piece], &[Vec<Fragment>]),
+        keep: Reg<bool>,
+    ) {
+        let first = depths.start / self.plan.arithmetic.mma_depth();
+        let rows =
+            |piece: usize, step| WgmmaRows::Registers(fragments[piece][(step - first) as usize]);
+        self.issue(ptx, stage, depths, (pieces, &rows), keep);
+    }
+
+    /// The descriptor for a row and a step along K of an operand, whose low word in the first stage is given.
+    fn descriptors<'p>(
+        &'p self,
+        ptx: &'p Ptx,
+        side: Side,
+        stage: Reg<u32>,
+        first: Reg<u32>,
+    ) -> impl Fn(u32, u32) -> Reg<u64> + 'p {
+        let (plan, tile) = (self.plan, self.plan.operand(side));
+        let stride = plan.stage_stride().in_units(ptx, DESCRIPTOR_UNIT);
+        let low = ptx.mad(stage, stride, first);
+        let high = ptx.copy(tile.descriptor_words()[1]);
+        move |row, step| {
+            let (panel, in_panel) = tile.step_place(step);
+            let units = (tile.row_offset(row) + in_panel) / DESCRIPTOR_UNIT;
+            let low = match plan.panel_stride(side).in_units(ptx, DESCRIPTOR_UNIT) {
+                Value::Reg(stride) => ptx.mad(stride, panel, ptx.offset(low, units)),
+                Value::Immediate(stride) => ptx.offset(low, panel * stride + units),
+            };
+            ptx.join(low, high)
+        }
+    }
+
+    /// `rows_at` gives the rows for a piece's index and a step along K.
+    fn issue(
+        &self,
+        ptx: &Ptx,
+        stage: Reg<u32>,
+        depths: Range<u32>,
+        (pieces, rows_at): (&[Piece], &dyn Fn(usize, u32) -> WgmmaRows),
+        keep: Reg<bool>,
+    ) {
+        let plan = self.plan;
+        let [rows, columns] = plan.mma_operands();
+        let steps =
+            depths.start / plan.arithmetic.mma_depth()..depths.end / plan.arithmetic.mma_depth();
+        let columns_at = self.descriptors(ptx, plan.warps.column_side(), stage, self.columns);
         let mut inputs = plan.arithmetic.inputs;
         inputs.rotate_left(plan.warps.is_swapped.into());
         let always = ptx.copy(true);
         ptx.wgmma_fence();
         for step in steps.clone() {
-            for piece in pieces {
+            for (index, piece) in pieces.iter().enumerate() {
                 let mma = Wgmma {
                     n: piece.columns(),
                     inputs,
@@ -106,7 +153,7 @@ impl<'a> WgmmaIssuer<'a> {
                 ptx.wgmma(
                     mma,
                     piece.registers,
-                    rows_at(piece.row, step),
+                    rows_at(index, step),
                     columns_at(piece.column, step),
                     keep,
                 );

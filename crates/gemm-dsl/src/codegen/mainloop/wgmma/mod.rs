@@ -2,10 +2,12 @@
 //! stage.
 
 mod issue;
+mod packed;
 mod promotion;
 
 use self::issue::WgmmaIssuer;
 use super::accumulators::{Accumulators, Position};
+use super::packed::TileReader;
 use super::scales::{Loaded, ScaleFactors};
 use super::tma::ConsumerState;
 use crate::codegen::scheduler::{TileCoord, WorkTile};
@@ -22,6 +24,7 @@ pub struct Warpgroup {
     index: Reg<u32>,
     /// Its warp's first row of the wgmmas.
     warp_row: Reg<u32>,
+    slice: Option<Reg<u32>>,
 }
 
 /// The mainloop of the wide and skinny kernels.
@@ -30,6 +33,8 @@ pub struct WgmmaMainloop<'a> {
     wgmma: WgmmaPlan,
     pipeline: ConsumerState<'a>,
     issuer: WgmmaIssuer<'a>,
+    /// If `b` is packed.
+    reader: Option<TileReader<'a>>,
     factors: ScaleFactors<'a>,
     pub accumulators: Accumulators,
     /// What the wgmmas of each step that runs at once accumulate into, if there is promotion.
@@ -47,7 +52,11 @@ pub struct KLoop<'a> {
 
 impl Warpgroup {
     pub fn new(ptx: &Ptx, plan: &MainloopPlan, thread: Thread) -> Self {
-        let index = ptx.named("group", ptx.div_by(thread.warp, GROUP_WARPS));
+        let slice = thread.slice(ptx, &plan.warps);
+        let mut index = ptx.named("group", ptx.div_by(thread.warp, GROUP_WARPS));
+        if slice.is_some() {
+            index = ptx.rem_by(index, plan.warps.consumers() / plan.warps.slices);
+        }
         let first_row = ptx.mul(index, plan.warps.slabs * MMA_ROWS);
         let in_group = ptx.rem_by(thread.warp, GROUP_WARPS);
         let warp_row = ptx.mad(in_group, MMA_ROWS / GROUP_WARPS, first_row);
@@ -55,6 +64,7 @@ impl Warpgroup {
             thread,
             index,
             warp_row,
+            slice,
         }
     }
 
@@ -72,7 +82,8 @@ impl<'a> WgmmaMainloop<'a> {
         let wgmma = plan.wgmma().expect("only a wgmma mainloop has warpgroups");
         let issuer = WgmmaIssuer::new(ptx, plan, warpgroup);
         let pipeline = ConsumerState::new(ptx, plan, thread, rank);
-        if plan.tile.narrows && !plan.trims(Side::B) {
+        let reader = TileReader::new(ptx, plan, thread, warpgroup.warp_row, warpgroup.slice);
+        if plan.tile.narrows && plan.decodes() {
             clear_unloaded_rows(ptx, plan, thread);
         }
         ptx.wait_and_launch_dependents();
@@ -90,6 +101,7 @@ impl<'a> WgmmaMainloop<'a> {
             wgmma,
             pipeline,
             issuer,
+            reader,
             factors,
             accumulators,
             partials,
@@ -112,6 +124,9 @@ impl<'a> WgmmaMainloop<'a> {
             place: None,
         };
         if self.plan.step().is_some() {
+            self.accumulators.clear(ptx);
+        }
+        if self.plan.step().is_some() && self.reader.is_none() {
             self.begin_by_steps(ptx, &mut k_loop);
         } else if work.is_only() {
             // The CTA has no other tile, so there is time for this until its first stage is full.
@@ -124,15 +139,14 @@ impl<'a> WgmmaMainloop<'a> {
     pub fn multiply(&self, ptx: &'a Ptx, k_loop: &KLoop, at_most: Option<Reg<u32>>) {
         let work = k_loop.work;
         let blocks = |body: &dyn Fn()| work.for_k_blocks(ptx, Branch::Uniform, at_most, body);
-        match self.plan.step() {
-            Some(step) => blocks(&|| self.add_by_steps(ptx, k_loop, step)),
-            None => {
-                let widths = Vec::from_iter(self.plan.warps.widths(self.plan.tile));
-                self.at_width(ptx, &widths, &|width| {
-                    blocks(&|| self.add_in_place(ptx, work, width))
-                });
-            }
-        }
+        let widths = Vec::from_iter(self.plan.warps.widths(self.plan.tile));
+        self.at_width(ptx, &widths, &|width| {
+            blocks(&|| match (&self.reader, self.plan.step()) {
+                (Some(reader), _) => self.add_packed(ptx, reader, work, width),
+                (None, Some(step)) => self.add_by_steps(ptx, k_loop, step),
+                (None, None) => self.add_in_place(ptx, work, width),
+            })
+        });
     }
 
     /// Runs `body` for the one of these widths that the launch has.
@@ -188,11 +202,7 @@ impl<'a> WgmmaMainloop<'a> {
     fn add_in_place(&self, ptx: &Ptx, work: &WorkTile, width: u32) {
         let pieces = self.accumulators.pieces().into_iter();
         let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
-        let depth = if self.plan.decodes() {
-            MainloopPlan::DECODED_DEPTH
-        } else {
-            self.plan.tile.k
-        };
+        let depth = self.wgmma.group_depth;
         // A running group reads its fragments, which the same code would overwrite in the next block.
         let running = u32::from(!self.plan.decodes() || depth < self.plan.tile.k);
         self.pipeline.wait_until_full(ptx);
@@ -222,7 +232,7 @@ impl<'a> WgmmaMainloop<'a> {
             self.pipeline.await_loads(ptx);
         }
         // One lane signals for all that have loaded from the stage.
-        if self.plan.decodes() || self.plan.stage.scales.warps > 0 {
+        if self.plan.decodes() || self.plan.is_packed() || self.plan.stage.scales.warps > 0 {
             ptx.sync_warp();
         }
         self.pipeline.release_previous(ptx);

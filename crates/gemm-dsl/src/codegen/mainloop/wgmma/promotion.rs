@@ -9,10 +9,9 @@ use crate::plan::ScaleRole;
 use crate::ptx::{Ptx, Reg};
 
 impl<'a> WgmmaMainloop<'a> {
-    /// Clears the accumulators, and loads the scales of the first steps.
+    /// Loads the scales of the first steps.
     pub(super) fn begin_by_steps(&self, ptx: &'a Ptx, k_loop: &mut KLoop) {
         let work = k_loop.work;
-        self.accumulators.clear(ptx);
         k_loop.place = work.place_variables(ptx);
         let first = || {
             self.pipeline.wait_until_full(ptx);

@@ -1,0 +1,139 @@
+//! The sharing of a tile among warps that decode packed weights.
+//!
+//! Each warp takes whole strips of `b`, and all of the tile's rows of `a`, so no weight is decoded twice.
+//! Where a tile has too few strips to keep an SM busy, several sets of warps each take a *slice* of every
+//! K block, and the epilogue adds them up.
+
+use super::warp_grid::MOST_WARPS;
+use super::warps::{RegisterBudget, RegisterNeeds};
+use super::{CpAsyncPlan, MainloopKind, MmaKind, ScaleRole, Warps, WgmmaPlan};
+use crate::format::PackedFormat;
+use crate::plan::FitError;
+use crate::spec::Batch;
+use crate::target::{
+    Feature, GROUP_WARPS, MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry,
+};
+
+/// What a thread needs for addresses, counters and a group's fields.
+const SCRATCH: u32 = 36;
+/// The fragments that one group of wgmmas reads. A thread holds those of two groups.
+const GROUP_FRAGMENTS: u32 = 4;
+
+pub fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}
+
+impl RegisterNeeds<'_> {
+    pub(super) fn among_strips(
+        &self,
+        format: PackedFormat,
+    ) -> Result<(Warps, MainloopKind), FitError> {
+        let (tile, is_wgmma) = (self.tile, self.arithmetic.mma == MmaKind::Wgmma);
+        let strips = tile.n / PackedFormat::STRIP;
+        let most_warps = if self.is_skinny {
+            knob("PK_WARPS", MOST_WARPS)
+        } else {
+            knob("PK_WIDE_WARPS", MOST_WARPS)
+        };
+        // The warps that have different strips.
+        let across = match strips / GROUP_WARPS {
+            3 if is_wgmma => strips,
+            _ => most_warps.min(1 << strips.trailing_zeros()),
+        };
+        let (slabs, panels) = (strips / across, tile.k / PackedFormat::DEPTH);
+        let may_slice = self.may_reorder
+            && self.schedule.takes_one_tile()
+            && !self.stage.scales.has(ScaleRole::Step);
+        let slices = match may_slice {
+            true => (most_warps / across).clamp(1, 1 << panels.trailing_zeros()),
+            false => 1,
+        };
+        let (threads, registers) = self.packed_budget(across * slices);
+
+        let accumulators = slabs * tile.m / 2;
+        let steps = if self.steps().is_some() {
+            GROUP_FRAGMENTS
+        } else {
+            (knob("PK_FRAGMENTS", GROUP_FRAGMENTS) / slabs).max(1)
+        };
+        // A K block has at least two groups, so that they can take turns in the registers.
+        let group_depth = (steps * format.mma_depth()).min(match self.steps() {
+            Some(_) => PackedFormat::DEPTH,
+            None => PackedFormat::DEPTH.min(tile.k / slices / 2),
+        });
+        let group_depth = 1 << group_depth.ilog2();
+        let (partials, fragments) = match is_wgmma {
+            true => (tile.m / 2, 2 * 4 * GROUP_FRAGMENTS),
+            false => (accumulators, 8 + tile.m / 2),
+        };
+        let needed = accumulators + self.steps().map_or(0, |_| partials);
+        let words = slabs * (format.code_words() + format.field_words());
+        let of_batch = 8 * u32::from(self.output.batch != Batch::Single);
+        let limit = (registers.consumer).saturating_sub(SCRATCH + of_batch + fragments + words);
+        if needed > limit && knob("PK_FORCE", 0) == 0 {
+            return Err(FitError::Registers {
+                tile: tile.size(),
+                needed,
+                limit,
+                few_warps: None,
+            });
+        }
+        let warps = Warps {
+            threads,
+            consumer_warps: across * slices,
+            is_swapped: true,
+            slices,
+            slabs,
+            slab_step: if is_wgmma {
+                MMA_ROWS
+            } else {
+                across * PackedFormat::STRIP
+            },
+            width: tile.m,
+            mma_width: tile.m,
+            piece_step: tile.m,
+            registers,
+            spare: limit.saturating_sub(needed),
+            idle: registers
+                .consumer
+                .saturating_sub(SCRATCH + of_batch + accumulators),
+        };
+        let kind = match is_wgmma {
+            true => MainloopKind::Wgmma(WgmmaPlan {
+                is_skinny: self.is_skinny,
+                steps_at_once: 1,
+                preloads_scales: false,
+                group_depth,
+            }),
+            false => MainloopKind::CpAsync(CpAsyncPlan {
+                pieces_at_once: slabs,
+                loads_ahead: false,
+            }),
+        };
+        Ok((warps, kind))
+    }
+
+    /// The threads of a CTA in which so many warps multiply, and their registers.
+    fn packed_budget(&self, warps: u32) -> (u32, RegisterBudget) {
+        let consumers = warps * WARP_THREADS;
+        let at_entry = |threads: u32| {
+            registers_at_entry((threads * self.ctas_per_sm).next_multiple_of(WARPGROUP_THREADS))
+        };
+        if !self.arch.has(Feature::Tma) {
+            return (consumers, RegisterBudget::even(at_entry(consumers)));
+        }
+        if self.is_skinny || warps == GROUP_WARPS {
+            let threads = consumers + (1 + self.stage.scales.warps) * WARP_THREADS;
+            return (threads, RegisterBudget::even(at_entry(threads)));
+        }
+        // Registers move only between whole warpgroups.
+        let (threads, groups) = (consumers + WARPGROUP_THREADS, warps / GROUP_WARPS);
+        let (at_entry, producer) = (at_entry(threads), if groups == 2 { 40 } else { 32 });
+        let budget = RegisterBudget {
+            at_entry,
+            producer,
+            consumer: (at_entry * (groups + 1) - producer) / groups / 8 * 8,
+        };
+        (threads, budget)
+    }
+}
