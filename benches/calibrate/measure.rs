@@ -122,10 +122,11 @@ fn spread_of_shapes(spec: &Spec) -> impl Iterator<Item = Shape> + use<> {
         let step = 1 << (size as u32).ilog2().saturating_sub(index % 2 * 2);
         (size as u32 + step / 2) / step * step
     };
+    let [run, _] = spec.builds().spec.precision.b.run();
     let shape = move |index| Shape {
         m: side(index, 0.819_172_5, [4.0, 16384.0]),
         n: side(index, 0.671_043_6, [128.0, 32768.0]),
-        k: side(index, 0.549_700_5, [512.0, 65536.0]),
+        k: side(index, 0.549_700_5, [512.0, 65536.0]).next_multiple_of(run),
     };
     let is_typical = move |&Shape { m, n, k }: &Shape| {
         let [m, n, k] = [m, n, k].map(f64::from);

@@ -10,9 +10,11 @@ use gemm_check::{
     Batches, Case, DeviceMemory, Frame, Grid, HostMemory, InputScales, Inputs, Order,
     ScalePlacement, uneven_ends,
 };
-use gemm_dsl::{Batch, DType, Major, OperandFormat, Scale, ScaleLayout, Shape, Side, Size};
-use gemm_runtime::tools::SpecExt;
-use gemm_runtime::{Args, Buffer, Device, Spec};
+use gemm_dsl::{
+    Batch, DType, Major, OperandFormat, PackedFormat, Scale, ScaleLayout, Shape, Side, Size,
+};
+use gemm_runtime::tools::{KernelExt, SpecExt};
+use gemm_runtime::{Args, Buffer, Device, Kernel, PackArgs, Packed, Spec};
 
 /// Room for 32 experts of 4096 by 7168.
 const POOL_ELEMENTS: usize = 1 << 30;
@@ -22,6 +24,10 @@ const SAMPLE_SIDE: u32 = 4096;
 /// Each part of a pool starts at a multiple of this many elements.
 const ALIGNMENT: usize = 512;
 
+/// Packed weights are one allocation each, so copies of them take turns: this many bytes, or this many.
+const PACKED_BYTES: usize = 600 << 20;
+const MOST_PACKED: usize = 256;
+
 /// The pools that have been needed so far.
 pub struct Pools {
     device: Device,
@@ -29,12 +35,23 @@ pub struct Pools {
     outputs: HashMap<DType, Pool>,
     /// By M and the number of experts.
     group_ends: HashMap<(u32, u32), Buffer<i32>>,
+    /// Those of the last launch that took any.
+    packed: Option<PackedCopies>,
+}
+
+struct PackedCopies {
+    /// Their form, with their batches, N and K.
+    key: (PackedFormat, [u32; 3]),
+    copies: Vec<Packed>,
+    turn: usize,
 }
 
 /// Quantised N(0,1) values: the power that a kernel draws, and so its clock, depends on the data.
 struct InputPools {
     elements: Pool,
     scales: Option<Pool>,
+    /// They lie as the scales do.
+    zero_points: Option<Pool>,
     global_scale: Option<(DeviceMemory, Grid)>,
 }
 
@@ -51,14 +68,19 @@ impl Pools {
             inputs: HashMap::new(),
             outputs: HashMap::new(),
             group_ends: HashMap::new(),
+            packed: None,
         }
     }
 
     /// Dense matrices, and scales in PyTorch's layouts. This allocates if a pool is new.
-    pub fn next_args(&mut self, spec: &Spec, size: Size) -> Result<Args<'_>> {
+    pub fn next_args(&mut self, kernel: &Kernel, size: Size) -> Result<Args<'_>> {
+        let spec = kernel.spec();
         let (declared, Size { shape, batches }) = (spec.declared(), size);
         let (a_frame, a_grid) = self.next_input(spec, Side::A, size)?;
-        let (b_frame, b_grid) = self.next_input(spec, Side::B, size)?;
+        let stored_b = match kernel.plan().packed_format() {
+            Some(format) => self.next_packed(kernel, format, size).map(|()| None)?,
+            None => Some(self.next_input(spec, Side::B, size)?),
+        };
         let out = match self.outputs.entry(declared.precision.out) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -71,9 +93,16 @@ impl Pools {
         let out_frame = out.place(out_frame, matrices(spec, Side::A, size));
 
         let [a, b] = Side::BOTH.map(|side| &self.inputs[&kind(declared.operand(side))]);
+        let (b_view, b_grid) = match stored_b {
+            Some((frame, grid)) => (b.elements.memory.view(frame.t())?, grid),
+            None => {
+                let packed = self.packed.as_ref().context("nothing was packed")?;
+                (packed.copies[packed.turn].view().into(), None)
+            }
+        };
         let mut args = Args::new(
             a.elements.memory.view(a_frame)?,
-            b.elements.memory.view(b_frame.t())?,
+            b_view,
             out.memory.view_mut(out_frame)?,
         );
         if let Some((pool, grid)) = a.scales.as_ref().zip(a_grid) {
@@ -85,7 +114,7 @@ impl Pools {
         if let Some((memory, grid)) = &a.global_scale {
             args = args.global_scale_a(memory.scales(*grid)?);
         }
-        if let Some((memory, grid)) = &b.global_scale {
+        if let Some((memory, grid)) = b_grid.and(b.global_scale.as_ref()) {
             args = args.global_scale_b(memory.scales(*grid)?);
         }
         if declared.batch == Batch::Grouped {
@@ -99,6 +128,36 @@ impl Pools {
             args = args.group_ends(ends.group_ends());
         }
         Ok(args)
+    }
+
+    /// Turns to the next copy of the packed weights, or makes the copies if the last were of others.
+    fn next_packed(&mut self, kernel: &Kernel, format: PackedFormat, size: Size) -> Result<()> {
+        let key = (format, [size.batches, size.shape.n, size.shape.k]);
+        if let Some(packed) = self.packed.as_mut().filter(|it| it.key == key) {
+            packed.turn = (packed.turn + 1) % packed.copies.len();
+            return Ok(());
+        }
+        self.packed = None;
+        let (frame, grid) = self.next_input(kernel.spec(), Side::B, size)?;
+        let pools = &self.inputs[&kind(kernel.spec().declared().operand(Side::B))];
+        // GGUF's blocks count from the start of the pool.
+        let mut args = PackArgs::new(pools.elements.memory.view(Frame { start: 0, ..frame })?);
+        if let Some((pool, grid)) = pools.scales.as_ref().zip(grid) {
+            args = args.scale_b(pool.memory.scales(grid)?);
+        }
+        if let Some((pool, grid)) = pools.zero_points.as_ref().zip(grid) {
+            args = args.zero_b(pool.memory.scales(grid)?);
+        }
+        if let Some((memory, grid)) = &pools.global_scale {
+            args = args.global_scale_b(memory.scales(*grid)?);
+        }
+        let mut copies = vec![kernel.pack(&self.device, args)?];
+        for _ in 1..PACKED_BYTES.div_ceil(copies[0].bytes()).min(MOST_PACKED) {
+            copies.push(kernel.pack(&self.device, args)?);
+        }
+        let turn = 0;
+        self.packed = Some(PackedCopies { key, copies, turn });
+        Ok(())
     }
 
     /// The places of an operand, as M or N by K, and of its scales.
@@ -137,9 +196,9 @@ impl InputPools {
             }),
         )?;
         let sample = side.of([&inputs.a, &inputs.b]);
-        let scales = sample.scales.as_ref().map(|InputScales { memory, grid }| {
+        let pool = |InputScales { memory, grid }: &InputScales| {
             Pool::repeating(device, memory, grid.start..grid.end(), POOL_SCALES)
-        });
+        };
         let global_scale = sample
             .global_scale
             .as_ref()
@@ -149,7 +208,8 @@ impl InputPools {
         let elements = sample.frame.start..sample.frame.end();
         Ok(Self {
             elements: Pool::repeating(device, &sample.memory, elements, POOL_ELEMENTS)?,
-            scales: scales.transpose()?,
+            scales: sample.scales.as_ref().map(pool).transpose()?,
+            zero_points: sample.zero_points.as_ref().map(pool).transpose()?,
             global_scale: global_scale.transpose()?,
         })
     }
@@ -218,13 +278,14 @@ fn dense_frame(operand: OperandFormat, rows: u32, k: u32) -> Result<Frame> {
     } else {
         [rows, k]
     };
-    let packing = operand.dtype.packing();
+    let [run, bytes] = operand.dtype.run();
     ensure!(
-        values.is_multiple_of(packing),
-        "{values} {} values do not fill whole bytes",
+        values.is_multiple_of(run),
+        "{values} {} values do not fill whole bytes or blocks",
         operand.dtype
     );
-    let stored = Frame::dense(lines as usize, (values / packing) as usize, Major::Row);
+    let elements = values / run * (bytes / operand.dtype.bytes());
+    let stored = Frame::dense(lines as usize, elements as usize, Major::Row);
     Ok(if operand.is_mn_major {
         stored.t()
     } else {

@@ -138,7 +138,7 @@ impl Track {
     }
 
     fn launch(&mut self, kernel: &Kernel, size: Size, choice: Choice) -> Result<()> {
-        let args = self.pools.next_args(kernel.spec(), size)?;
+        let args = self.pools.next_args(kernel, size)?;
         Ok(kernel.launch_choice(&self.device, args, &mut self.workspace, choice)?)
     }
 }

@@ -74,13 +74,13 @@ pub enum CheckError {
     /// No kernel has an output of this type.
     #[error("an output cannot be {0}")]
     OutputType(DType),
-    /// An e2m1 operand would end in half a byte.
-    #[error(
-        "`{operand}` packs two e2m1 values in a byte along {dimension}, so {dimension} must be even, and it is {len}"
-    )]
-    OddPackedSide {
+    /// An operand would end in half a byte, or in part of a block.
+    #[error("`{operand}` {}, and it is {len}", whole_runs(*dtype, *dimension))]
+    PartialRun {
         /// `a` or `b`.
         operand: &'static str,
+        /// Its type.
+        dtype: DType,
         /// Its contiguous dimension.
         dimension: Dim,
         /// The size of that dimension.
@@ -106,6 +106,13 @@ pub enum CheckError {
     /// The f64 product could not be computed.
     #[error("the f64 reference failed")]
     Reference(#[source] ReferenceError),
+}
+
+fn whole_runs(dtype: DType, side: Dim) -> String {
+    match dtype.run()[0] {
+        2 => format!("packs two {dtype} values in a byte along {side}, so {side} must be even"),
+        len => format!("has blocks of {len} {dtype} values, so {side} must be a multiple of that"),
+    }
 }
 
 /// A wrong element of the output.

@@ -6,7 +6,8 @@
 //! arithmetic with the compiler. An epilogue is evaluated on the host from its parsed expression: bit
 //! for bit if the sums are exact and every operation is exactly rounded, and else with an error
 //! bound that starts from the sum's. [`Inputs`] gives the seeded arguments by themselves, and a
-//! [`Sample`] judges some elements of an output that is too large to check in full.
+//! [`Sample`] judges some elements of an output that is too large to check in full. Packed weights
+//! are generated as they are stored, and the reference decodes them from that form.
 //!
 //! This crate serves the `gemm` command and the tests, and its API changes with them.
 //!
@@ -31,7 +32,7 @@ mod trial;
 pub use error::{CheckError, Mismatch, StrayWrite};
 pub use gemm_dsl::{Accumulate, Batch, DType, Major, Scale, ScaleLayout, Shape, Side, Size};
 pub use inputs::batches::{Argument, Batches, Stacking, uneven_ends};
-pub use inputs::case::{Case, Data, Placement, ScalePlacement, Vectors, untuned};
+pub use inputs::case::{ActOrder, Case, Data, Placement, ScalePlacement, Vectors, untuned};
 pub use inputs::epilogue::{EpilogueInput, EpilogueInputs};
 pub use inputs::random::Distribution;
 pub use inputs::upload::{DeviceInput, DeviceInputs, Place};

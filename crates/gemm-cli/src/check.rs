@@ -50,7 +50,7 @@ impl Check {
         let programs = self.programs.or_random(&spec, self.seed)?;
 
         let device = self.device.open()?;
-        check_fits(spec.signature(), problem, device.is_simulator())?;
+        check_fits(declared, problem, device.is_simulator())?;
         print(format_args!("device: {device}"))?;
         problem.batches_in_words().map(print).transpose()?;
         if !self.programs.are_given() && !programs.0.is_empty() {

@@ -1,8 +1,8 @@
 //! Refuses a check that is too large, before it takes the host's memory.
 
 use anyhow::{Result, ensure};
-use gemm_dsl::signature::{Arg, Signature};
-use gemm_dsl::{DType, Shape, Size, thousands};
+use gemm_dsl::signature::{Arg, Storage};
+use gemm_dsl::{DType, Shape, Size, Spec, thousands};
 use sysinfo::System;
 
 use crate::size::Problem;
@@ -23,14 +23,17 @@ pub fn value_bytes(dtype: DType) -> f64 {
 }
 
 /// `is_on_host` says whether the device's memory and the reference are the host's too.
-pub fn check_fits(signature: &Signature, problem: Problem, is_on_host: bool) -> Result<()> {
+pub fn check_fits(spec: &Spec, problem: Problem, is_on_host: bool) -> Result<()> {
     let Size { shape, batches } = problem.size();
+    let signatures = [spec.signature(), spec.pack_signature()];
     let total = |weight: fn(&Arg) -> f64| {
         let of_arg = |arg: &Arg| {
             let count = if arg.batching.repeats() { batches } else { 1 };
             f64::from(count) * values(arg, shape, batches) * weight(arg)
         };
-        signature.iter().map(of_arg).sum::<f64>()
+        let args = signatures.iter().flat_map(|it| it.iter());
+        let stored = args.filter(|arg| arg.storage != Storage::Packed);
+        stored.map(of_arg).sum::<f64>()
     };
     ensure!(
         problem.multiplications() > 0.0 || total(|_| 1.0) <= MOST_IDLE_VALUES,

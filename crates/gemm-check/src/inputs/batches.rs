@@ -62,7 +62,7 @@ pub enum Argument {
     Out,
     /// The scales of `a`, with its global scale.
     ScaleA,
-    /// The scales of `b`, with its global scale.
+    /// The scales of `b`, with its global scale and its zero points.
     ScaleB,
     /// The inputs of the epilogue.
     Inputs,

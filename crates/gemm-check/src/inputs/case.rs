@@ -18,6 +18,7 @@ pub enum Data {
     Normal,
     /// Small integers other than zero with powers of two as scales, held to the exact sum. The bound
     /// alone can hide a lost term. For tf32, f32 and f64 some are too long for the next narrower type.
+    /// Integer and GGUF weights take every code, zero point and multiplier.
     Integers,
     /// All ones, scales too, so that every output is K.
     Ones,
@@ -33,7 +34,7 @@ impl fmt::Display for Data {
     }
 }
 
-/// Where a matrix lies in its memory, in elements. Those of e2m1 are bytes.
+/// Where a matrix lies in its memory, in elements. Those of 4-bit and GGUF types are bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     /// The distance from a well-aligned address to the first element.
@@ -98,6 +99,18 @@ pub enum Vectors {
     Table,
 }
 
+/// Whether act-order has scattered the groups of packed weights along K.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ActOrder {
+    /// It has not, and there is no `g_idx`.
+    #[default]
+    None,
+    /// One `g_idx` serves every batch.
+    Shared,
+    /// Each batch or expert has its own.
+    PerBatch,
+}
+
 /// One seeded test of a kernel.
 ///
 /// A matrix with no [`Placement`] has offset 0 and the least padding that gives a 16-byte pitch.
@@ -115,6 +128,7 @@ pub struct Case {
     pub(crate) vectors: Vectors,
     pub(crate) batches: usize,
     pub(crate) group_ends: Option<&'static [i32]>,
+    pub(crate) act_order: ActOrder,
     stackings: [Stacking; Argument::ALL.len()],
 }
 
@@ -133,6 +147,7 @@ impl Case {
             vectors: Vectors::Contiguous,
             batches: 1,
             group_ends: None,
+            act_order: ActOrder::None,
             stackings: Default::default(),
         }
     }
@@ -198,7 +213,7 @@ impl Case {
         self
     }
 
-    /// Places the scales of `b`.
+    /// Places the scales of `b`, and its zero points.
     pub fn scale_b(mut self, placement: ScalePlacement) -> Self {
         self.scales[1] = placement;
         self
@@ -236,6 +251,11 @@ impl Case {
         }
     }
 
+    /// Sets the act-order. It means nothing to a declaration that takes no `g_idx`.
+    pub fn act_order(self, act_order: ActOrder) -> Self {
+        Self { act_order, ..self }
+    }
+
     /// Places the batches of one argument.
     pub fn stack(mut self, argument: Argument, stacking: Stacking) -> Self {
         self.stackings[argument as usize] = stacking;
@@ -266,6 +286,7 @@ impl Case {
             Role::Scale(side) | Role::GlobalScale(side) => {
                 side.of([Argument::ScaleA, Argument::ScaleB])
             }
+            Role::ZeroPoints => Argument::ScaleB,
             Role::Out => Argument::Out,
             _ => Argument::Inputs,
         };

@@ -7,19 +7,23 @@ pub mod long;
 pub mod random;
 pub mod recipe;
 pub mod upload;
+pub mod weights;
 
 use gemm_dsl::signature::{Arg, Role, Signature, Storage};
 use gemm_dsl::{DType, Major, Scale, Side};
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
-use self::batches::{Batches, uneven_ends};
-use self::case::{Case, Data, Placement, ScalePlacement};
+use self::batches::{Argument, Batches, Stacking, batch_seed, uneven_ends};
+use self::case::{ActOrder, Case, Data, Placement, ScalePlacement};
 use self::epilogue::EpilogueInputs;
 use self::long::LongIntegers;
 use self::recipe::Recipe;
+use self::weights::{Weights, act_order};
 use crate::error::CheckError;
 use crate::memory::HostMemory;
+use crate::memory::block::Block;
+use crate::memory::codes::Codes;
 use crate::memory::frame::Frame;
 use crate::memory::grid::{Grid, Order};
 use crate::memory::matrix::{Matrix, Scaling};
@@ -43,9 +47,10 @@ pub(crate) const GUARD_LEN: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Inputs {
     pub(crate) signature: Signature,
+    pub(crate) pack_signature: Signature,
     /// `[M, K]`.
     pub a: Input,
-    /// `[K, N]`.
+    /// `[K, N]`, as it is stored, even if a launch takes it packed.
     pub b: Input,
     /// What their product is held to in any build. A [`Trial`](crate::Trial) narrows it for each kernel.
     pub tolerance: Tolerance,
@@ -64,14 +69,20 @@ pub struct Inputs {
 pub struct Input {
     pub(crate) side: Side,
     pub(crate) scale: Scale,
+    /// Its type, if it is packed from integer codes.
+    coded: Option<DType>,
     /// The elements.
     pub memory: HostMemory,
-    /// Where they are. Like a view, it counts the bytes of an e2m1 operand.
+    /// Where they are. Like a view, it counts the bytes of a 4-bit or GGUF operand.
     pub frame: Frame,
     /// Its scales.
     pub scales: Option<InputScales>,
     /// The one f32 that multiplies an `nvfp4` operand.
     pub global_scale: Option<InputScales>,
+    /// A zero point for each scale of `u4` or `u8` weights.
+    pub zero_points: Option<InputScales>,
+    /// Under act-order, the group of each k: K values, or as many for each batch.
+    pub g_idx: Option<Vec<i32>>,
 }
 
 /// The scales of an [`Input`].
@@ -100,6 +111,7 @@ impl Inputs {
             (declared.epilogue.as_ref()).map(|it| EpilogueInputs::generate(it, spec, case, out));
         Ok(Self {
             signature: signature.clone(),
+            pack_signature: declared.pack_signature(),
             a: Input::generate(spec, case, Side::A)?,
             b: Input::generate(spec, case, Side::B)?,
             tolerance: recipe::tolerance(declared, case.data, case.shape.k),
@@ -131,15 +143,24 @@ impl Inputs {
 
 impl Input {
     fn generate(spec: &Spec, case: &Case, side: Side) -> Result<Self, CheckError> {
-        let (declared, arg) = (spec.declared(), |role| spec.signature().with_role(role));
+        let (declared, packing) = (spec.declared(), spec.declared().pack_signature());
+        let arg = |role| (spec.signature().with_role(role)).or(packing.with_role(role));
         let operand = arg(Role::Operand(side)).expect("every declaration has both operands");
         let seed = side.of([case.seed, !case.seed]);
         let recipe = Recipe::new(declared, side, case.data, case.shape.k, seed);
-        let frame = case
-            .stack_of(operand)
-            .of_frames(stored_frame(operand, case, side)?);
+        let stack = case.stack_of(operand);
+        // Packed weights hold their scales, so batches that share the one share the other.
+        let case = &match (operand.storage, stack.stacking) {
+            (Storage::Packed, Stacking::Shared) => case.stack(Argument::ScaleB, Stacking::Shared),
+            _ => *case,
+        };
+        let frame = stack.of_frames(stored_frame(operand, case, side)?);
         let mut memory = padding(operand.dtype, frame.end())?;
-        memory.fill_with_gain(frame, recipe.elements, recipe.gain, seed);
+        let weights = Weights::of(declared).filter(|_| side == Side::B);
+        match weights {
+            Some(weights) => weights.fill(memory.bytes_mut(), frame, case.data, seed),
+            None => memory.fill_with_gain(frame, recipe.elements, recipe.gain, seed),
+        }
         if case.data == Data::Integers
             && let Some(long) = LongIntegers::new(declared, case.shape.k)
         {
@@ -157,13 +178,30 @@ impl Input {
                 vec![recipe.batch(batch).global_scale()]
             })
         });
+        let zero_points = weights.zip(arg(Role::ZeroPoints)).map(|(weights, arg)| {
+            InputScales::new(arg, case, at, |batch| {
+                weights.zero_points(case.size_of(arg), case.data, batch_seed(seed, batch))
+            })
+        });
+        let scale = declared.operand(side).scale;
+        let lists = match case.act_order {
+            ActOrder::None => None,
+            ActOrder::Shared => Some(1),
+            ActOrder::PerBatch => Some(frame.batches.count),
+        };
+        let g_idx = (lists.zip(scale.block_depth()))
+            .filter(|_| weights.and(arg(Role::GroupIndex)).is_some())
+            .map(|(lists, depth)| act_order(case.shape.k as usize, depth as usize, lists, seed));
         Ok(Self {
             side,
-            scale: declared.operand(side).scale,
+            scale,
+            coded: weights.map(|_| operand.dtype),
             memory,
             frame,
             scales: scales.transpose()?,
             global_scale: global_scale.transpose()?,
+            zero_points: zero_points.transpose()?,
+            g_idx,
         })
     }
 
@@ -175,6 +213,9 @@ impl Input {
     /// The same for one batch, or one expert.
     pub fn batch(&self, batch: usize) -> Result<Matrix<'_>, CheckError> {
         let elements = self.memory.matrix(self.frame.batch(batch))?;
+        if let Some((dtype, block)) = self.coded.and_then(|it| Some((it, Block::of(it)?))) {
+            return Ok(Matrix::decoding(dtype, self.codes(block, batch)));
+        }
         let Some(scales) = &self.scales else {
             return Ok(elements);
         };
@@ -188,6 +229,30 @@ impl Input {
             is_transposed: self.side == Side::B,
             origin: [0, 0],
         }))
+    }
+
+    fn codes(&self, block: &'static Block, batch: usize) -> Codes<'_> {
+        let [scales, zero_points] = [&self.scales, &self.zero_points]
+            .map(|it| it.as_ref().map(|it| (&it.memory, it.grid.batch(batch))));
+        let of_scales = self
+            .scale
+            .block_depth()
+            .map_or(usize::MAX, |it| it as usize);
+        let codes = Codes {
+            block,
+            bytes: self.memory.bytes(),
+            frame: self.frame.batch(batch),
+            scales,
+            zero_points,
+            depth: block.scale.map_or(of_scales, |_| block.depth()),
+            g_idx: None,
+        };
+        let mut lists = self.g_idx.iter().flat_map(|it| it.chunks(codes.k().max(1)));
+        let first = lists.clone().next();
+        Codes {
+            g_idx: lists.nth(batch).or(first),
+            ..codes
+        }
     }
 }
 
@@ -234,24 +299,21 @@ impl InputScales {
 }
 
 fn stored_frame(operand: &Arg, case: &Case, side: Side) -> Result<Frame, CheckError> {
-    let Arg {
-        dtype,
-        storage: Storage::Matrix(major),
-        ..
-    } = *operand
-    else {
-        unreachable!("an operand is a matrix");
+    let major = match operand.storage {
+        Storage::Matrix(major) => major,
+        _ => Major::Col,
     };
-    let mut size = case.size_of(operand);
-    let (packed, packing) = (usize::from(major == Major::Row), dtype.packing() as usize);
-    if !size[packed].is_multiple_of(packing) {
-        return Err(CheckError::OddPackedSide {
+    let (dtype, mut size) = (operand.dtype, case.size_of(operand));
+    let (packed, [values, bytes]) = (usize::from(major == Major::Row), dtype.run());
+    if !size[packed].is_multiple_of(values as usize) {
+        return Err(CheckError::PartialRun {
             operand: side.name(),
+            dtype,
             dimension: operand.dims[packed],
             len: size[packed],
         });
     }
-    size[packed] /= packing;
+    size[packed] = size[packed] / values as usize * (bytes / dtype.bytes()) as usize;
     Ok(place(size, major, dtype, side.of([case.a, case.b])))
 }
 

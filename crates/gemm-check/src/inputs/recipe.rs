@@ -8,16 +8,18 @@ use super::batches::batch_seed;
 use super::case::Data;
 use super::long::LongIntegers;
 use super::random::{Distribution, generator};
+use super::weights::Weights;
+use crate::memory::block::Block;
 use crate::memory::format::{Format, power_of_two};
 use crate::reference::tolerance::Tolerance;
 
-const LARGEST_INTEGER: u8 = 16;
+pub(super) const LARGEST_INTEGER: u8 = 16;
 /// The FP8 tensor cores keep about 13 bits of a sum. This leaves one to spare.
 const EXACT_IN_FP8_SUMS: f64 = 4096.0;
 /// The scales of the blocks of one row differ by up to this many powers of two.
-const BLOCK_SPREAD: i32 = 2;
+pub(super) const BLOCK_SPREAD: i32 = 2;
 /// Those of different rows differ by up to this many more.
-const ROW_SPREAD: i32 = 2;
+pub(super) const ROW_SPREAD: i32 = 2;
 
 /// How the products of a declaration are summed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,8 +34,10 @@ enum Accumulation {
 
 impl Accumulation {
     fn of(spec: &Spec) -> Self {
-        let operands = Side::BOTH.map(|side| spec.operand(side));
-        if !operands.iter().all(|it| it.is_plain_fp8()) {
+        let [a, b] = Side::BOTH.map(|side| spec.operand(side));
+        // A scale cannot come between the 32 products that those cores take at once.
+        let are_codes_fp8 = b.dtype.is_integer() && b.scale.block_depth() != Some(16);
+        if !(a.is_plain_fp8() && (b.is_plain_fp8() || are_codes_fp8)) {
             Self::Rounded
         } else if spec.accumulate == Accumulate::Fast && blocked_operands(spec) == 0 {
             Self::Truncated
@@ -45,7 +49,24 @@ impl Accumulation {
 
 fn blocked_operands(spec: &Spec) -> i32 {
     let is_blocked = |scale: &&Scale| scale.block_depth().is_some();
-    spec.scaling.iter().filter(is_blocked).count() as i32
+    let has_gguf = spec.precision.b.block().is_some();
+    spec.scaling.iter().filter(is_blocked).count() as i32 + i32::from(has_gguf)
+}
+
+/// The bound for f32 accumulators, with a rounding for each step of decoding a weight that is not exact.
+fn decoded(spec: &Spec) -> Tolerance {
+    let (dtype, scale) = (spec.precision.a, spec.scaling[1]);
+    let roundings = match Block::of(spec.precision.b).filter(|_| dtype.is_16_bit()) {
+        // The f16 scale, its product with a multiplier, and the weight.
+        Some(block) if block.scale.is_some() => {
+            u8::from(dtype != DType::F16) + u8::from(!block.scale_multipliers.is_empty()) + 1
+        }
+        Some(_) if scale.is_group() && scale.dtype() == Some(dtype) => 1,
+        // Against f16, such scales multiply the accumulators.
+        Some(_) if scale.is_group() && dtype == DType::Bf16 => 2,
+        _ => return Tolerance::Bound,
+    };
+    Tolerance::Decoded { dtype, roundings }
 }
 
 pub(crate) fn tolerance(spec: &Spec, data: Data, k: u32) -> Tolerance {
@@ -55,7 +76,7 @@ pub(crate) fn tolerance(spec: &Spec, data: Data, k: u32) -> Tolerance {
         Accumulation::Rounded if spec.precision.accumulator_type() == DType::F64 => {
             (Tolerance::F64, in_sums)
         }
-        Accumulation::Rounded => (Tolerance::Bound, in_sums),
+        Accumulation::Rounded => (decoded(spec), in_sums),
         Accumulation::Promoted => (Tolerance::Fp8, in_sums),
         Accumulation::Truncated => (Tolerance::FastFp8, EXACT_IN_FP8_SUMS),
     };
@@ -68,7 +89,8 @@ pub(crate) fn tolerance(spec: &Spec, data: Data, k: u32) -> Tolerance {
 
 /// The widest integers for which `k` products sum exactly, to a value that the output can hold.
 ///
-/// Where even `k` ones would not, the random signs keep the sum near √k.
+/// Where even `k` ones would not, the random signs keep the sum near √k. Integer weights take all of
+/// their codes, and `a` gets what those leave.
 pub(crate) fn largest_integer(spec: &Spec, k: u32) -> u8 {
     let (k, out) = (f64::from(k), Format::of(spec.precision.out));
     let spread = power_of_two(BLOCK_SPREAD * blocked_operands(spec));
@@ -87,7 +109,11 @@ pub(crate) fn largest_integer(spec: &Spec, k: u32) -> u8 {
         Accumulation::Truncated => EXACT_IN_FP8_SUMS / k.max(128.0),
     };
     let largest_product = in_sums.min(in_output).min(in_tensor_cores);
-    largest_product.sqrt().clamp(1.0, LARGEST_INTEGER.into()) as u8
+    let largest = Weights::of(spec).map_or(largest_product.sqrt(), |it| {
+        let in_sums = in_sums.min(in_tensor_cores) / it.largest();
+        in_sums.min(in_output / f64::from(LARGEST_INTEGER))
+    });
+    largest.clamp(1.0, LARGEST_INTEGER.into()) as u8
 }
 
 /// The values of one operand.
@@ -127,7 +153,11 @@ impl Recipe {
                 },
                 Data::Ones => Distribution::Ones,
             },
-            gain: if is_quantised { gain } else { 1.0 },
+            gain: match Weights::of(spec).filter(|_| side == Side::B) {
+                Some(weights) => weights.gain(data) as f32,
+                None if is_quantised => gain,
+                None => 1.0,
+            },
         }
     }
 

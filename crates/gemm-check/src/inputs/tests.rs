@@ -101,4 +101,8 @@ fn an_odd_packed_side_is_named() {
         "`a` packs two e2m1 values in a byte along K, so K must be even, and it is 33"
     );
     assert!(refusal("e2m1, layout: col * row").ends_with("N must be even, and it is 7"));
+    assert_eq!(
+        refusal("f16 * q4_k"),
+        "`b` has blocks of 256 q4_k values, so K must be a multiple of that, and it is 33"
+    );
 }

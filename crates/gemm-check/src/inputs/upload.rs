@@ -1,9 +1,9 @@
 //! Takes [`Inputs`] to a device, and makes them the arguments of a launch.
 
-use gemm_dsl::Major;
 use gemm_dsl::signature::{Arg, Role, Storage};
+use gemm_dsl::{Major, Side};
 use gemm_runtime::tools::Value;
-use gemm_runtime::{AnyViewMut, Args, Device, Result};
+use gemm_runtime::{AnyViewMut, Args, Device, Kernel, PackArgs, Packed, Result};
 
 use super::case::Vectors;
 use super::{InputScales, Inputs};
@@ -12,8 +12,12 @@ use crate::memory::frame::Frame;
 use crate::memory::grid::Grid;
 use crate::memory::{DeviceMemory, HostMemory};
 
-/// The arguments that a launch reads, on a device.
-pub struct DeviceInputs(Vec<DeviceInput>);
+/// The arguments that a launch reads, and those that its `b` is packed from, on a device.
+pub struct DeviceInputs {
+    of_launch: Vec<DeviceInput>,
+    of_packing: Vec<DeviceInput>,
+    g_idx: Option<Vec<i32>>,
+}
 
 /// One of them.
 pub struct DeviceInput {
@@ -38,13 +42,21 @@ pub enum Place {
 impl Inputs {
     /// Copies each argument to a device, unless it has been removed.
     pub fn upload(&self, device: &Device) -> Result<DeviceInputs, CheckError> {
+        Ok(DeviceInputs {
+            of_launch: self.upload_each(&self.signature, device)?,
+            of_packing: self.upload_each(&self.pack_signature, device)?,
+            g_idx: self.b.g_idx.clone(),
+        })
+    }
+
+    fn upload_each(&self, args: &[Arg], device: &Device) -> Result<Vec<DeviceInput>, CheckError> {
         let ends = self.group_ends.as_deref().unwrap_or_default();
         let (ends, ends_frame) = (
             HostMemory::from_slice(ends)?,
             Frame::dense(1, ends.len(), Major::Row),
         );
         let mut uploaded = Vec::new();
-        for arg in self.signature.iter() {
+        for arg in args.iter().filter(|arg| arg.storage != Storage::Packed) {
             let found = match arg.role {
                 Role::Operand(side) => {
                     let operand = self.operand(side);
@@ -62,14 +74,15 @@ impl Inputs {
                     };
                     (&input.memory, place)
                 }),
-                Role::Out | Role::ZeroPoints | Role::GroupIndex => None,
+                Role::ZeroPoints => self.b.zero_points.as_ref().map(placed),
+                Role::Out | Role::GroupIndex => None,
             };
             if let Some((memory, place)) = found {
                 let (arg, memory) = (arg.clone(), memory.upload(device)?);
                 uploaded.push(DeviceInput { arg, memory, place });
             }
         }
-        Ok(DeviceInputs(uploaded))
+        Ok(uploaded)
     }
 }
 
@@ -89,12 +102,12 @@ fn table(vectors: Frame) -> Frame {
 impl DeviceInputs {
     /// The argument with this role, if there is one.
     pub fn get(&self, role: Role) -> Option<&DeviceInput> {
-        self.0.iter().find(|input| input.arg.role == role)
+        (self.of_launch.iter().chain(&self.of_packing)).find(|input| input.arg.role == role)
     }
 
     /// The same, to change.
     pub fn get_mut(&mut self, role: Role) -> Option<&mut DeviceInput> {
-        self.0.iter_mut().find(|input| input.arg.role == role)
+        (self.of_launch.iter_mut().chain(&mut self.of_packing)).find(|input| input.arg.role == role)
     }
 
     /// A copy on their own device, which is faster than another upload.
@@ -106,24 +119,66 @@ impl DeviceInputs {
                 place: input.place,
             })
         };
-        self.0
-            .iter()
-            .map(duplicate)
-            .collect::<Result<_>>()
-            .map(Self)
+        Ok(Self {
+            of_launch: self
+                .of_launch
+                .iter()
+                .map(duplicate)
+                .collect::<Result<_>>()?,
+            of_packing: (self.of_packing.iter().map(duplicate)).collect::<Result<_>>()?,
+            g_idx: self.g_idx.clone(),
+        })
     }
 
-    /// The arguments that multiply them into `out`.
+    /// `b` as `kernel` takes it, if its layout is packed.
+    pub fn pack(&self, device: &Device, kernel: &Kernel) -> Result<Option<Packed>> {
+        let pack = |args| kernel.pack(device, args);
+        self.pack_args()?.map(pack).transpose()
+    }
+
+    /// What that is made from.
+    pub fn pack_args(&self) -> Result<Option<PackArgs<'_>>> {
+        let mut args: Option<PackArgs<'_>> = None;
+        for DeviceInput { arg, memory, place } in &self.of_packing {
+            args = Some(match (*place, args, arg.role) {
+                (Place::Frame(frame), ..) => PackArgs::new(memory.view(frame.t())?),
+                (Place::Grid(grid), Some(args), Role::Scale(_)) => {
+                    args.scale_b(memory.scales(grid)?)
+                }
+                (Place::Grid(grid), Some(args), Role::ZeroPoints) => {
+                    args.zero_b(memory.scales(grid)?)
+                }
+                (Place::Grid(grid), Some(args), _) => args.global_scale_b(memory.scales(grid)?),
+                _ => unreachable!("`b` comes first, and then its grids"),
+            });
+        }
+        Ok(args.map(|args| self.g_idx.as_deref().map_or(args, |it| args.g_idx(it))))
+    }
+
+    /// The arguments that multiply them into `out`, unless `b` is packed.
     pub fn args<'a>(&'a self, out: impl Into<AnyViewMut<'a>>) -> Result<Args<'a>> {
-        let inputs = self.0.iter().map(|DeviceInput { arg, memory, place }| {
-            let value = match *place {
-                Place::ByValue(value) => Value::Scalar(value),
-                Place::Frame(frame) => Value::Read(memory.view(frame)?),
-                Place::Grid(grid) => Value::Strided(memory.scales(grid)?),
-            };
-            Ok((arg.name.as_str(), value))
-        });
+        self.args_with(None, out)
+    }
+
+    /// The same for any declaration, with what [`pack`](Self::pack) gave.
+    pub fn args_with<'a>(
+        &'a self,
+        packed: Option<&'a Packed>,
+        out: impl Into<AnyViewMut<'a>>,
+    ) -> Result<Args<'a>> {
+        let b = packed.map(|it| Ok((Side::B.name(), Value::Read(it.view().into()))));
+        let inputs = self
+            .of_launch
+            .iter()
+            .map(|DeviceInput { arg, memory, place }| {
+                let value = match *place {
+                    Place::ByValue(value) => Value::Scalar(value),
+                    Place::Frame(frame) => Value::Read(memory.view(frame)?),
+                    Place::Grid(grid) => Value::Strided(memory.scales(grid)?),
+                };
+                Ok((arg.name.as_str(), value))
+            });
         let out = ("out", Value::Write(out.into()));
-        inputs.chain([Ok(out)]).collect()
+        inputs.chain(b).chain([Ok(out)]).collect()
     }
 }

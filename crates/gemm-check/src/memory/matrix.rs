@@ -7,6 +7,8 @@ use rayon::prelude::*;
 use twox_hash::XxHash64;
 
 use super::HostMemory;
+use super::block::Group;
+use super::codes::Codes;
 use super::frame::Frame;
 use super::grid::Grid;
 use super::scalar::{Scalar, with_scalar};
@@ -20,6 +22,8 @@ pub struct Matrix<'a> {
     pub(crate) frame: Frame,
     bytes: &'a [u8],
     scaling: Option<Scaling<'a>>,
+    /// Where the values come from instead, if they are integer or GGUF weights.
+    codes: Option<Codes<'a>>,
 }
 
 /// What multiplies the elements of a [`Matrix`].
@@ -75,7 +79,19 @@ impl<'a> Matrix<'a> {
             frame: frame.unpacked(T::KIND.packing() as usize),
             bytes: bytemuck::cast_slice(elements),
             scaling: None,
+            codes: None,
         })
+    }
+
+    /// The `[K, N]` matrix that stored weights stand for.
+    pub(crate) fn decoding(dtype: DType, codes: Codes<'a>) -> Self {
+        Self {
+            dtype,
+            frame: Frame::dense(codes.k(), codes.frame.lines(), Major::Col),
+            bytes: &[],
+            scaling: None,
+            codes: Some(codes),
+        }
     }
 
     /// The transpose.
@@ -104,8 +120,19 @@ impl<'a> Matrix<'a> {
             self.frame.cols
         );
         let index = self.frame.index(row, col);
+        if let Some(codes) = &self.codes {
+            return codes.get(index, Group::weight);
+        }
         let scale = self.scaling.map_or(1.0, |it| it.at([row, col]).0);
         scale * with_scalar!(self.dtype, T => T::unpack(self.elements(), index))
+    }
+
+    /// What an element's errors are relative to: its magnitude, or the sum of those of a weight's parts.
+    pub(crate) fn magnitude(&self, row: usize, col: usize) -> f64 {
+        match &self.codes {
+            Some(codes) => codes.get(self.frame.index(row, col), Group::magnitude),
+            None => self.get(row, col).abs(),
+        }
     }
 
     pub(crate) fn scaled(self, scaling: Scaling<'a>) -> Self {
@@ -131,8 +158,20 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// Writes the [magnitudes](Self::magnitude) of a line.
+    pub(crate) fn line_magnitudes(&self, line: usize, values: &mut [f64]) {
+        if let Some(codes) = &self.codes {
+            return codes.read(self.frame.line(line).start, values, Group::magnitude);
+        }
+        self.widen_line(line, values);
+        values.iter_mut().for_each(|value| *value = value.abs());
+    }
+
     /// Writes the values of a line, times their scales.
     pub(crate) fn widen_line(&self, line: usize, values: &mut [f64]) {
+        if let Some(codes) = &self.codes {
+            return codes.read(self.frame.line(line).start, values, Group::weight);
+        }
         with_scalar!(self.dtype, T => {
             let elements = self.elements();
             for (value, index) in values.iter_mut().zip(self.frame.line(line)) {

@@ -1,5 +1,7 @@
 //! Flat memory whose element type is known only at run time, and the matrices that lie in it.
 
+pub mod block;
+pub mod codes;
 pub mod format;
 pub mod frame;
 pub mod grid;
@@ -36,7 +38,7 @@ impl HostMemory {
         with_scalar!(dtype, T => bytemuck::cast_slice_mut(&mut word).fill(T::POISON));
         let len_bytes = len.saturating_mul(dtype.bytes() as usize);
         Ok(Self {
-            dtype: dtype.stored(),
+            dtype: dtype.held_as(),
             words: filled(word[0], len_bytes.div_ceil(size_of::<u64>()))?,
             len_bytes,
         })

@@ -73,11 +73,9 @@ impl<'a> Factor<'a> {
         values
             .par_chunks_mut(frame.pitch.max(1))
             .enumerate()
-            .for_each(|(line, values)| {
-                self.matrix.widen_line(line, values);
-                if self.magnitudes {
-                    values.iter_mut().for_each(|value| *value = value.abs());
-                }
+            .for_each(|(line, values)| match self.magnitudes {
+                true => self.matrix.line_magnitudes(line, values),
+                false => self.matrix.widen_line(line, values),
             });
         Ok(())
     }

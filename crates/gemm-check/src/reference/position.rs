@@ -41,9 +41,10 @@ impl Product<'_> {
             exact: 0.0,
             magnitude: 0.0,
         };
-        for term in (0..self.a.frame.cols).map(|k| self.a.get(row, k) * self.b.get(k, col)) {
-            sum.exact += term;
-            sum.magnitude += term.abs();
+        for k in 0..self.a.frame.cols {
+            let a = self.a.get(row, k);
+            sum.exact += a * self.b.get(k, col);
+            sum.magnitude += a.abs() * self.b.magnitude(k, col);
         }
         sum
     }

@@ -20,6 +20,14 @@ pub enum Tolerance {
     FastFp8,
     /// [`Bound`](Self::Bound) with 2⁻¹⁰·Σ|aᵢbᵢ| more, for inputs that are rounded to tf32.
     Tf32,
+    /// [`Bound`](Self::Bound) for weights that decoding rounds. With u = 2⁻⁸ for bf16 and 2⁻¹¹ for f16,
+    /// each may be off by (1 + u)ʳ − 1 of |scale·(q − zero)| + |offset|, which stands for |bᵢ|.
+    Decoded {
+        /// The type that they are rounded to.
+        dtype: DType,
+        /// How often: r.
+        roundings: u8,
+    },
     /// For f64 accumulators: (K+16)·2⁻⁵³·Σ|aᵢbᵢ|, and K·2⁻⁵³·Σ|aᵢbᵢ| more that the reference itself may lose.
     F64,
     /// The output is one rounding of the exact sum. For inputs whose sums are exact in the kernel.
@@ -27,13 +35,17 @@ pub enum Tolerance {
 }
 
 impl Tolerance {
-    /// What is left of it for the build that `kernel` runs. sm_80 decodes FP8 exactly.
+    /// What is left of it for the build that `kernel` runs. sm_80 decodes FP8 exactly, and so does
+    /// sm_89 if `b` is packed.
     #[must_use]
     pub fn for_kernel(self, kernel: &Kernel) -> Self {
+        let plan = kernel.plan();
+        let multiplies_fp8 = match plan.spec.layout.is_packed {
+            true => Feature::Wgmma,
+            false => Feature::Fp8TensorCores,
+        };
         match self {
-            Self::Fp8 | Self::FastFp8 if !kernel.plan().arch.has(Feature::Fp8TensorCores) => {
-                Self::Bound
-            }
+            Self::Fp8 | Self::FastFp8 if !plan.arch.has(multiplies_fp8) => Self::Bound,
             _ => self,
         }
     }
@@ -95,20 +107,25 @@ impl Interval {
 
 impl ErrorModel {
     pub fn new(format: Format, k: usize, tolerance: Tolerance) -> Self {
-        let of_tensor_cores = match tolerance {
-            Tolerance::Bound | Tolerance::F64 | Tolerance::Exact => 0.0,
-            Tolerance::Tf32 => power_of_two(-10),
-            Tolerance::Fp8 => power_of_two(-9),
-            Tolerance::FastFp8 => power_of_two(-9) + (k as f64).sqrt() * power_of_two(-14),
-        };
         let (sums, roundings) = match tolerance {
             Tolerance::F64 => (Format::of(DType::F64), (2 * k + 16) as f64),
             _ => (Format::of(DType::F32), (k + 16) as f64),
         };
+        let of_sums = roundings * sums.epsilon() / 2.0;
+        let of_products = match tolerance {
+            Tolerance::Bound | Tolerance::F64 | Tolerance::Exact => 0.0,
+            Tolerance::Decoded { dtype, roundings } => {
+                let growth = (1.0 + Format::of(dtype).epsilon() / 2.0).powi(roundings.into());
+                (growth - 1.0) * (1.0 + of_sums)
+            }
+            Tolerance::Tf32 => power_of_two(-10),
+            Tolerance::Fp8 => power_of_two(-9),
+            Tolerance::FastFp8 => power_of_two(-9) + (k as f64).sqrt() * power_of_two(-14),
+        };
         Self {
             format,
             sums_are_exact: tolerance == Tolerance::Exact,
-            relative: roundings * sums.epsilon() / 2.0 + of_tensor_cores,
+            relative: of_sums + of_products,
             underflow: roundings * sums.spacing(0.0),
             largest_sum: sums.max,
         }
@@ -185,9 +202,14 @@ mod tests {
     }
 
     #[test]
-    fn the_bounds_of_tf32_and_f64_are_tight() {
+    fn the_bounds_of_tf32_f64_and_decoded_weights_are_tight() {
+        let decoded = Tolerance::Decoded {
+            dtype: DType::Bf16,
+            roundings: 1,
+        };
         for (tolerance, slack) in [
             (Tolerance::Tf32, 1.0 + 64.0 * power_of_two(-14)),
+            (decoded, 4.0 + power_of_two(-8) + power_of_two(-16)),
             (Tolerance::F64, (64.0 + 48.0) * power_of_two(-43)),
         ] {
             let model = ErrorModel::new(Format::of(DType::F64), 48, tolerance);

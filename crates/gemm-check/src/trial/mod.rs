@@ -3,7 +3,7 @@
 mod workspace;
 
 use gemm_dsl::Choice;
-use gemm_runtime::{Device, Kernel, Spec};
+use gemm_runtime::{Device, Kernel, Packed, Spec};
 
 use self::workspace::Workspace;
 use crate::error::{CheckError, EXAMPLES, StrayWrite};
@@ -62,7 +62,7 @@ impl Trial {
     ) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
         let mut verdicts = Vec::new();
         for alike in kernels.chunk_by(|x, y| self.tolerance(x) == self.tolerance(y)) {
-            let runs = alike.iter().map(|kernel| self.run_kernel(kernel, None));
+            let runs = alike.iter().map(|kernel| self.output(kernel));
             verdicts.extend(self.judge(runs.collect(), self.tolerance(alike[0]), reference)?);
         }
         Ok(verdicts)
@@ -75,9 +75,10 @@ impl Trial {
         choices: &[Choice],
         reference: &dyn Reference,
     ) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
+        let packed = self.pack(kernel)?;
         let runs = choices
             .iter()
-            .map(|&choice| self.run_kernel(kernel, Some(choice)));
+            .map(|&choice| self.run_kernel(kernel, packed.as_ref(), Some(choice)));
         self.judge(runs.collect(), self.tolerance(kernel), reference)
     }
 
@@ -94,7 +95,11 @@ impl Trial {
 
     /// The output's memory after a launch that has written nothing around it. Its values are not judged.
     pub fn output(&self, kernel: &Kernel) -> Result<HostMemory, CheckError> {
-        self.run_kernel(kernel, None)
+        self.run_kernel(kernel, self.pack(kernel)?.as_ref(), None)
+    }
+
+    fn pack(&self, kernel: &Kernel) -> Result<Option<Packed>, CheckError> {
+        (self.uploaded.pack(&self.device, kernel)).map_err(CheckError::Launch)
     }
 
     fn tolerance(&self, kernel: &Kernel) -> Tolerance {
@@ -104,10 +109,11 @@ impl Trial {
     fn run_kernel(
         &self,
         kernel: &Kernel,
+        packed: Option<&Packed>,
         choice: Option<Choice>,
     ) -> Result<HostMemory, CheckError> {
         let mut out = self.host.blank_output()?.upload(&self.device)?;
-        let args = self.uploaded.args(out.view_mut(self.host.out)?)?;
+        let args = (self.uploaded).args_with(packed, out.view_mut(self.host.out)?)?;
         let bytes = match choice {
             Some(_) => kernel.max_workspace_bytes(&args, self.host.out.rows),
             None => kernel.workspace_bytes(&args),

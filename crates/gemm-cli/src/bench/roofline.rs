@@ -1,8 +1,8 @@
 //! Whether a product is bound by memory, and by how many bytes.
 
-use gemm_dsl::signature::{Arg, Role};
+use gemm_dsl::signature::{Arg, Role, Storage};
 use gemm_dsl::target::Machine;
-use gemm_dsl::{Arch, Shape};
+use gemm_dsl::{Arch, PackedMatrix, Shape};
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
@@ -14,7 +14,7 @@ pub fn flops(problem: Problem) -> f64 {
     2.0 * problem.multiplications()
 }
 
-/// The stored bytes of the operands and scales that a launch reads.
+/// The bytes of the operands and scales that a launch reads, as they are stored or packed.
 pub fn input_bytes(spec: &Spec, problem: Problem) -> f64 {
     let is_counted =
         |arg: &Arg| !arg.is_output() && !matches!(arg.role, Role::Input(_) | Role::GroupEnds);
@@ -31,8 +31,15 @@ fn stored_bytes(spec: &Spec, problem: Problem, is_counted: fn(&Arg) -> bool) -> 
     let of_batch = |m| {
         let shape = Shape { m, ..problem.shape };
         let args = spec.signature().iter().filter(|arg| is_counted(arg));
-        args.map(|arg| values(arg, shape, 1) * value_bytes(arg.dtype))
-            .sum::<f64>()
+        let bytes = |arg: &Arg| match (arg.storage, spec.plan().packed_format()) {
+            (Storage::Packed, Some(format)) => {
+                let allocated =
+                    |batches| PackedMatrix::new(format, [batches, shape.n, shape.k], 0).bytes();
+                (allocated(1) - allocated(0)) as f64
+            }
+            _ => values(arg, shape, 1) * value_bytes(arg.dtype),
+        };
+        args.map(bytes).sum::<f64>()
     };
     let busy = problem.rows().into_iter().filter(|&rows| rows > 0);
     busy.map(of_batch).sum()
@@ -66,6 +73,16 @@ mod tests {
                 Some(16_384 + 65_536 + 4096 + 8192),
             ),
             (mxfp4_weights, "128x4096x4096", None),
+            (
+                "bf16 * q8_0",
+                "16x256x512",
+                Some(16_384 + 256 * 16 * 34 + 8192),
+            ),
+            (
+                "bf16 * i4, scaling: none * row, batch: grouped",
+                "20x256x512",
+                Some(16_384 + 2 * (65_536 + 1024) + 8192),
+            ),
             (
                 "e4m3, scaling: block_1x128_128x128",
                 "16x256x512",

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gemm_check::{Data, Inputs, ScalePlacement, untuned};
-use gemm_dsl::{Batch, DType, Shape};
+use gemm_dsl::{Batch, DType, Scale, Shape};
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
@@ -125,12 +125,9 @@ impl Work {
     /// How many of those are generated. The rest repeat the last, since a cache goes by addresses.
     /// Scales need two, or a peer that kept reading one set's would pass its check.
     pub fn distinct_sets(&self) -> usize {
-        let has_scales = self
-            .spec
-            .declared()
-            .scaling
-            .iter()
-            .any(|it| it.dtype().is_some());
+        let declared = self.spec.declared();
+        // No peer reads packed weights.
+        let has_scales = declared.scaling != [Scale::NONE; 2] && !declared.layout.is_packed;
         self.input_sets().min(1 + usize::from(has_scales))
     }
 }
@@ -173,6 +170,7 @@ mod tests {
             ("f64", "16x2048x2048", &[], 30),
             ("e4m3, scaling: tensorwise", "16x4096x4096", &[], 60),
             ("e2m1, scaling: nvfp4", "16x4096x4096", &[], 106),
+            ("bf16 * q4_0", "16x4096x4096", &[], 105),
             ("bf16, batch: strided", "2048x2048x2048", &[], 15),
             ("e4m3, batch: grouped", "256x4096x7168", &[8; 32], 2),
             ("e4m3, batch: grouped", "1x4096x7168", &one_busy_expert, 4),

@@ -1,5 +1,6 @@
 //! The matrices that contenders multiply: enough copies that none stays in the L2 cache.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -7,9 +8,10 @@ use cudarc::driver::CudaStream;
 use gemm_check::{
     DType, Data, DeviceInputs, DeviceMemory, Frame, HostMemory, Inputs, Place, Sample, Side,
 };
+use gemm_dsl::PackedFormat;
 use gemm_dsl::signature::Role;
-use gemm_runtime::tools::SpecExt;
-use gemm_runtime::{Buffer, Device, Kernel};
+use gemm_runtime::tools::{KernelExt, SpecExt};
+use gemm_runtime::{Args, Buffer, Device, Kernel, Packed};
 
 use super::race::{CALIBRATION, Contender, race};
 use super::spots::SpotCheck;
@@ -54,6 +56,8 @@ pub struct Workload {
 /// The memory of one problem.
 struct Part {
     inputs: Vec<DeviceInputs>,
+    /// The `b` of each of those, in every form that a contender has packed it to.
+    packed: HashMap<PackedFormat, Vec<Packed>>,
     /// The type and the place of `a`, `b` and the output, which are the same in every set.
     matrices: [(DType, Frame); 3],
     outputs: Vec<DeviceMemory>,
@@ -182,9 +186,8 @@ impl Workload {
     fn add_workspace(&mut self, kernel: &Kernel, device: &Device) -> Result<()> {
         let mut bytes = 0;
         for part in &mut self.parts {
-            let out = part.out();
-            let args = part.inputs[0].args(part.outputs[0].view_mut(out)?)?;
-            bytes = bytes.max(kernel.workspace_bytes(&args)?);
+            part.pack(kernel, device)?;
+            bytes = bytes.max(kernel.workspace_bytes(&part.args(kernel, 0)?)?);
         }
         self.workspaces.push(Buffer::zeros(device, 1, bytes)?);
         Ok(())
@@ -193,16 +196,16 @@ impl Workload {
     fn launch(&mut self, implementation: Implementation<'_>, turn: usize) -> Result<()> {
         let set = turn % self.sets;
         for (index, part) in self.parts.iter_mut().enumerate() {
-            let (output, frame) = (output_of(set, part.outputs.len()), part.out());
-            let (inputs, out) = (&part.inputs[set], &mut part.outputs[output]);
             match implementation {
                 Implementation::Ours { kernel, device } => {
-                    let args = inputs.args(out.view_mut(frame)?)?;
+                    let args = part.args(kernel, set)?;
                     let workspace =
                         (self.workspaces.last_mut()).context("no workspace was added")?;
                     kernel.launch_with_workspace(device, args, workspace)?;
                 }
                 Implementation::Peer { matmuls, algorithm } => {
+                    let (output, frame) = (output_of(set, part.outputs.len()), part.out());
+                    let (inputs, out) = (&part.inputs[set], &mut part.outputs[output]);
                     let (matmul, operands) = (&matmuls[index], peer_inputs(inputs)?);
                     let algorithm = algorithm.min(matmul.algorithm_count() - 1);
                     let start = frame.start * out.dtype.bytes() as usize;
@@ -242,12 +245,31 @@ impl Part {
         let sampled = (SAMPLED_PER_BATCH * first.products()?.len()).clamp(MIN_SAMPLED, MAX_SAMPLED);
         Ok(Self {
             inputs: uploads,
+            packed: HashMap::new(),
             matrices: [a, b, (dtype, first.out)],
             outputs: outputs.collect::<Result<_, _>>()?,
             old_output: first.old_output().cloned(),
             sample: first.expect(&first.sample(sampled)?)?,
             spots: SpotCheck::spread(first, spec, k)?,
         })
+    }
+
+    /// Packs each set's `b`, if `kernel` takes it so and no other has done that.
+    fn pack(&mut self, kernel: &Kernel, device: &Device) -> Result<()> {
+        let format = kernel.plan().packed_format();
+        if let Some(format) = format.filter(|it| !self.packed.contains_key(it)) {
+            let sets = self.inputs.iter();
+            let packed = sets.filter_map(|set| set.pack(device, kernel).transpose());
+            self.packed
+                .insert(format, packed.collect::<Result<_, _>>()?);
+        }
+        Ok(())
+    }
+
+    fn args(&mut self, kernel: &Kernel, set: usize) -> Result<Args<'_>> {
+        let (output, frame) = (output_of(set, self.outputs.len()), self.out());
+        let packed = (kernel.plan().packed_format()).map(|it| &self.packed[&it][set]);
+        Ok(self.inputs[set].args_with(packed, self.outputs[output].view_mut(frame)?)?)
     }
 
     fn out(&self) -> Frame {

@@ -103,6 +103,7 @@ impl Recipe {
         let [a, b] = operands.map(|operand| operand.dtype);
         let unscaled = |math: Math, has_types: bool| has_types.then(|| math.into());
         match spec.precision {
+            _ if spec.layout.is_packed => return None,
             Precision { is_tf32: true, .. } => return unscaled(Math::Tf32, out == a),
             _ if a == DType::F32 => return unscaled(Math::F32, out == a),
             _ if a == DType::F64 => return unscaled(Math::F64, out == a),
