@@ -15,7 +15,7 @@ use crate::target::{
 };
 
 /// What a thread needs for addresses, counters and a group's fields.
-const SCRATCH: u32 = 36;
+const SCRATCH: u32 = 28;
 /// The fragments that one group of wgmmas reads. A thread holds those of two groups.
 const GROUP_FRAGMENTS: u32 = 4;
 
@@ -51,25 +51,21 @@ impl RegisterNeeds<'_> {
         let (threads, registers) = self.packed_budget(across * slices);
 
         let accumulators = slabs * tile.m / 2;
-        let steps = if self.steps().is_some() {
-            GROUP_FRAGMENTS
-        } else {
-            (knob("PK_FRAGMENTS", GROUP_FRAGMENTS) / slabs).max(1)
-        };
         // A K block has at least two groups, so that they can take turns in the registers.
-        let group_depth = (steps * format.mma_depth()).min(match self.steps() {
-            Some(_) => PackedFormat::DEPTH,
-            None => PackedFormat::DEPTH.min(tile.k / slices / 2),
-        });
-        let group_depth = 1 << group_depth.ilog2();
-        let (partials, fragments) = match is_wgmma {
-            true => (tile.m / 2, 2 * 4 * GROUP_FRAGMENTS),
-            false => (accumulators, 8 + tile.m / 2),
+        let most_depth = match self.arithmetic.step {
+            Some(step) => step,
+            None => PackedFormat::DEPTH.min(slabs * tile.k / slices / 2),
+        };
+        let group_depth =
+            most_depth.min(knob("PK_FRAGMENTS", GROUP_FRAGMENTS) * format.mma_depth());
+        let words = format.code_words() + format.field_words();
+        let (partials, decoding) = match is_wgmma {
+            true => (tile.m / 2, words + 2 * 4 * GROUP_FRAGMENTS),
+            false => (accumulators, slabs * words + 8 + tile.m / 2),
         };
         let needed = accumulators + self.steps().map_or(0, |_| partials);
-        let words = slabs * (format.code_words() + format.field_words());
         let of_batch = 8 * u32::from(self.output.batch != Batch::Single);
-        let limit = (registers.consumer).saturating_sub(SCRATCH + of_batch + fragments + words);
+        let limit = (registers.consumer).saturating_sub(SCRATCH + of_batch + decoding);
         if needed > limit && knob("PK_FORCE", 0) == 0 {
             return Err(FitError::Registers {
                 tile: tile.size(),

@@ -70,25 +70,21 @@ impl<'a> TileReader<'a> {
         })
     }
 
-    /// The tile of each slab that starts at a K of the warp's slice of a stage.
-    pub fn load(&self, ptx: &Ptx, stage: Reg<u32>, k: u32) -> Vec<Tile> {
+    /// The tile of a slab that starts at a K of the warp's slice of a stage.
+    pub fn load(&self, ptx: &Ptx, stage: Reg<u32>, slab: usize, k: u32) -> Tile {
         let (format, b) = (self.format, self.plan.operand(Side::B));
         let panel = b.offset + k / PackedFormat::DEPTH * b.panel_bytes();
-        let load = |&tile| {
-            let at = |index, bytes| {
-                let own = ptx.mad(index, bytes, tile);
-                ptx.mad(stage, self.plan.stage_stride().value(ptx), own)
-            };
-            let codes = code_vectors(format).flat_map(|(range, offset)| {
-                let own = at(self.lane, range.len() as u32 * WORD_BYTES);
-                ptx.load_words(Shared(own, panel + offset), range.len())
-            });
-            let quad = at(ptx.shr(self.lane, 2), WORD_BYTES);
-            let fields = (0..format.field_words()).flat_map(|index| {
-                ptx.load_words(Shared(quad, panel + field_word(format, index)), 1)
-            });
-            Tile::new(format, codes.collect(), fields.collect())
+        let at = |index, bytes| {
+            let own = ptx.mad(index, bytes, self.tiles[slab]);
+            ptx.mad(stage, self.plan.stage_stride().value(ptx), own)
         };
-        self.tiles.iter().map(load).collect()
+        let codes = code_vectors(format).flat_map(|(range, offset)| {
+            let own = at(self.lane, range.len() as u32 * WORD_BYTES);
+            ptx.load_words(Shared(own, panel + offset), range.len())
+        });
+        let quad = at(ptx.shr(self.lane, 2), WORD_BYTES);
+        let fields = (0..format.field_words())
+            .flat_map(|index| ptx.load_words(Shared(quad, panel + field_word(format, index)), 1));
+        Tile::new(format, codes.collect(), fields.collect())
     }
 }

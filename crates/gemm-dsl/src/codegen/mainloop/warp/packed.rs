@@ -68,7 +68,9 @@ impl<'a> WarpMath<'a> for PackedMmaSync<'a> {
         for k in (0..plan.slice_depth()).step_by(depth as usize) {
             let in_tile = k % PackedFormat::DEPTH;
             if in_tile == 0 {
-                tiles = self.reader.load(ptx, stage, k);
+                tiles = (0..pieces.len())
+                    .map(|slab| self.reader.load(ptx, stage, slab, k))
+                    .collect();
             }
             if k.is_multiple_of(LOADED_DEPTH) {
                 let load = |row| ptx.ldmatrix(a.at(ptx, [row, k]), a.is_mn_major());

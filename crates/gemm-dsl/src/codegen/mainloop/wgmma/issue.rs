@@ -73,31 +73,28 @@ impl<'a> WgmmaIssuer<'a> {
         match &self.rows {
             &Rows::Shared(first) => {
                 let descriptor = self.descriptors(ptx, self.plan.warps.row_side(), stage, first);
-                let rows =
-                    |piece: usize, step| WgmmaRows::Shared(descriptor(pieces[piece].row, step));
+                let rows = |row, step| WgmmaRows::Shared(descriptor(row, step));
                 self.issue(ptx, stage, depths, (pieces, &rows), keep);
             }
             Rows::Registers(decoder) => {
-                let fragments =
-                    vec![decoder.fragments(ptx, stage, 0, depths.clone()); pieces.len()];
+                let fragments = decoder.fragments(ptx, stage, 0, depths.clone());
                 self.start_from(ptx, stage, depths, (pieces, &fragments), keep);
             }
             Rows::Packed => unreachable!("packed weights come as fragments"),
         }
     }
 
-    /// The same, with the fragments of each piece's rows.
+    /// The same, with the fragments of the rows of one slab, which all the pieces lie in.
     pub fn start_from(
         &self,
         ptx: &Ptx,
         stage: Reg<u32>,
         depths: Range<u32>,
-        (pieces, fragments): (&[Piece], &[Vec<Fragment>]),
+        (pieces, fragments): (&[Piece], &[Fragment]),
         keep: Reg<bool>,
     ) {
         let first = depths.start / self.plan.arithmetic.mma_depth();
-        let rows =
-            |piece: usize, step| WgmmaRows::Registers(fragments[piece][(step - first) as usize]);
+        let rows = |_, step| WgmmaRows::Registers(fragments[(step - first) as usize]);
         self.issue(ptx, stage, depths, (pieces, &rows), keep);
     }
 
@@ -124,13 +121,13 @@ impl<'a> WgmmaIssuer<'a> {
         }
     }
 
-    /// `rows_at` gives the rows for a piece's index and a step along K.
+    /// `rows_at` gives the rows from a row on, for a step along K.
     fn issue(
         &self,
         ptx: &Ptx,
         stage: Reg<u32>,
         depths: Range<u32>,
-        (pieces, rows_at): (&[Piece], &dyn Fn(usize, u32) -> WgmmaRows),
+        (pieces, rows_at): (&[Piece], &dyn Fn(u32, u32) -> WgmmaRows),
         keep: Reg<bool>,
     ) {
         let plan = self.plan;
@@ -143,7 +140,7 @@ impl<'a> WgmmaIssuer<'a> {
         let always = ptx.copy(true);
         ptx.wgmma_fence();
         for step in steps.clone() {
-            for (index, piece) in pieces.iter().enumerate() {
+            for piece in pieces {
                 let mma = Wgmma {
                     n: piece.columns(),
                     inputs,
@@ -153,7 +150,7 @@ impl<'a> WgmmaIssuer<'a> {
                 ptx.wgmma(
                     mma,
                     piece.registers,
-                    rows_at(index, step),
+                    rows_at(piece.row, step),
                     columns_at(piece.column, step),
                     keep,
                 );

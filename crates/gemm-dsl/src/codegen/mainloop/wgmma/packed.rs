@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::WgmmaMainloop;
 use crate::codegen::formats::Fragment;
-use crate::codegen::formats::packed::Tile;
+use crate::codegen::formats::packed::{OfRows, Tile};
 use crate::codegen::mainloop::accumulators::Piece;
 use crate::codegen::mainloop::packed::TileReader;
 use crate::codegen::scheduler::WorkTile;
@@ -14,8 +14,8 @@ use crate::ptx::{Ptx, Reg};
 
 /// The wgmmas that are committed together.
 struct Group {
+    slab: usize,
     depths: Range<u32>,
-    slabs: Range<usize>,
 }
 
 /// Decodes the groups of a stage in turn.
@@ -23,27 +23,29 @@ struct Decoder<'a> {
     plan: &'a MainloopPlan,
     reader: &'a TileReader<'a>,
     stage: Reg<u32>,
-    /// Where the tiles that it holds start along K, and that of each slab.
-    loaded: Option<(u32, Vec<Tile>)>,
+    /// The tile that the last group lay in.
+    tile: Option<Tile>,
 }
 
 impl Decoder<'_> {
-    fn tiles(&mut self, ptx: &Ptx, k: u32) -> &mut [Tile] {
-        let start = k - k % PackedFormat::DEPTH;
-        self.loaded.take_if(|(held, _)| *held != start);
-        let load = || (start, self.reader.load(ptx, self.stage, start));
-        &mut self.loaded.get_or_insert_with(load).1
-    }
-
-    /// For each of a group's slabs, the fragment of each wgmma.
-    fn fragments(&mut self, ptx: &Ptx, group: &Group) -> Vec<Vec<Fragment>> {
-        let depth = self.plan.arithmetic.mma_depth() as usize;
-        let of_slab = |tile: &mut Tile| {
-            let depths = group.depths.clone().step_by(depth);
-            Vec::from_iter(depths.map(|k| tile.fragment(ptx, k % PackedFormat::DEPTH)))
-        };
-        let tiles = &mut self.tiles(ptx, group.depths.start)[group.slabs.clone()];
-        tiles.iter_mut().map(of_slab).collect()
+    /// The fragment of each of a group's wgmmas, and what is to multiply their result.
+    fn decode(&mut self, ptx: &Ptx, group: &Group) -> (Vec<Fragment>, Option<OfRows<f32>>) {
+        let Range { start, end } = group.depths;
+        let first = start % PackedFormat::DEPTH;
+        self.tile.take_if(|_| first == 0);
+        let load = || self.reader.load(ptx, self.stage, group.slab, start);
+        let tile = self.tile.get_or_insert_with(load);
+        let depths =
+            (first..first + end - start).step_by(self.plan.arithmetic.mma_depth() as usize);
+        let fragments = depths.map(|k| tile.fragment(ptx, k)).collect();
+        let is_promoted = self
+            .plan
+            .step()
+            .is_some_and(|step| end.is_multiple_of(step));
+        (
+            fragments,
+            is_promoted.then(|| tile.factors(ptx, first)).flatten(),
+        )
     }
 }
 
@@ -62,7 +64,7 @@ impl<'a> WgmmaMainloop<'a> {
             plan,
             reader,
             stage,
-            loaded: None,
+            tile: None,
         };
         match plan.step() {
             None => self.add_packed_in_place(ptx, decoder, work, width),
@@ -84,18 +86,18 @@ impl<'a> WgmmaMainloop<'a> {
         let pieces = self.accumulators.pieces().into_iter();
         let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
         let has_begun = work.has_begun(ptx);
-        for group in self.groups(0..self.plan.slice_depth(), 0..pieces.len()) {
-            let (fragments, is_first) = (decoder.fragments(ptx, &group), group.depths.start == 0);
-            let keep = if is_first { has_begun } else { ptx.copy(true) };
-            self.issuer.start_from(
-                ptx,
-                decoder.stage,
-                group.depths,
-                (&pieces, &fragments),
-                keep,
-            );
+        for (index, group) in self.groups().into_iter().enumerate() {
+            let (fragments, _) = decoder.decode(ptx, &group);
+            let keep = if group.depths.start == 0 {
+                has_begun
+            } else {
+                ptx.copy(true)
+            };
+            let rows = (&pieces[group.slab..=group.slab], &fragments[..]);
+            self.issuer
+                .start_from(ptx, decoder.stage, group.depths, rows, keep);
             ptx.wgmma_wait(1);
-            if is_first {
+            if index == 0 {
                 ptx.when(has_begun, || self.release_previous(ptx));
             }
         }
@@ -103,20 +105,14 @@ impl<'a> WgmmaMainloop<'a> {
 
     /// Each slab of each step is accumulated apart, and then promoted.
     fn add_packed_by_steps(&self, ptx: &'a Ptx, mut decoder: Decoder, step: u32) {
-        let (pieces, stage) = (self.accumulators.pieces(), decoder.stage);
-        let of_step =
-            |k| (0..pieces.len()).flat_map(move |slab| self.groups(k..k + step, slab..slab + 1));
-        let starts = (0..self.plan.slice_depth()).step_by(step as usize);
-        let groups = Vec::from_iter(starts.flat_map(of_step));
+        let (pieces, groups, stage) = (self.accumulators.pieces(), self.groups(), decoder.stage);
         let mut decoded = None;
         for (index, group) in groups.iter().enumerate() {
-            let fragments = decoded
-                .take()
-                .unwrap_or_else(|| decoder.fragments(ptx, group));
-            let (Range { start, end }, slab) = (group.depths.clone(), group.slabs.start);
+            let (fragments, of_rows) = decoded.take().unwrap_or_else(|| decoder.decode(ptx, group));
+            let (Range { start, end }, piece) = (group.depths.clone(), &pieces[group.slab]);
             let partial = Piece {
                 registers: &self.partials[0],
-                ..pieces[slab]
+                ..*piece
             };
             let keep = ptx.copy(!start.is_multiple_of(step));
             self.issuer
@@ -125,29 +121,28 @@ impl<'a> WgmmaMainloop<'a> {
                 ptx.wgmma_wait(1);
                 continue;
             }
-            let of_rows = decoder.tiles(ptx, start)[slab].factors(ptx, start % PackedFormat::DEPTH);
             let factors = self
                 .factors
                 .factors(ptx, ScaleRole::Step, stage, end - step);
-            decoded = groups
-                .get(index + 1)
-                .map(|next| decoder.fragments(ptx, next));
+            decoded = groups.get(index + 1).map(|next| decoder.decode(ptx, next));
             ptx.wgmma_wait(0);
-            factors
-                .with_rows(of_rows)
-                .promote(&pieces[slab], partial.registers);
+            factors.with_rows(of_rows).promote(piece, partial.registers);
         }
     }
 
-    fn groups(
-        &self,
-        depths: Range<u32>,
-        slabs: Range<usize>,
-    ) -> impl Iterator<Item = Group> + use<> {
-        let (depth, end) = (self.wgmma.group_depth, depths.end);
-        depths.step_by(depth as usize).map(move |k| Group {
-            depths: k..end.min(k + depth),
-            slabs: slabs.clone(),
-        })
+    /// Those of a warpgroup's slice of a K block: one packed tile after another.
+    fn groups(&self) -> Vec<Group> {
+        let (plan, depth) = (self.plan, self.wgmma.group_depth);
+        let mut groups = Vec::new();
+        for first in (0..plan.slice_depth()).step_by(PackedFormat::DEPTH as usize) {
+            for slab in 0..plan.warps.slabs as usize {
+                let starts = (first..first + PackedFormat::DEPTH).step_by(depth as usize);
+                groups.extend(starts.map(|k| Group {
+                    slab,
+                    depths: k..k + depth,
+                }));
+            }
+        }
+        groups
     }
 }
