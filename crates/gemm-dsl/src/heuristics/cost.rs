@@ -5,7 +5,9 @@
 //! The coefficients are fitted together, so no one of them is a measurement of the hardware.
 //! `docs/calibration.md` says how to fit them again, which any change to this file calls for.
 
-use super::coefficients;
+use arrayvec::ArrayVec;
+
+use super::{coefficients, packed_cost};
 use crate::format::DType;
 use crate::plan::{KernelPlan, LaunchTile, MmaKind, Partition, Route, Schedule, Warps};
 use crate::spec::{Shape, Side};
@@ -46,18 +48,20 @@ pub struct Term {
 }
 
 /// Every term of the formula.
-pub type Terms = [Term; 34];
+pub type Terms = ArrayVec<Term, 48>;
 
 macro_rules! terms {
     ($($resource:ident { $($name:ident * $count:expr,)* })*) => {
-        [$($(Term {
+        Terms::from_iter([$($($crate::heuristics::cost::Term {
             name: stringify!($name),
-            resource: Resource::$resource,
+            resource: $crate::heuristics::cost::Resource::$resource,
             us_each: coefficients::$name,
             count: $count,
-        },)*)*]
+        },)*)*])
     };
 }
+
+pub(super) use terms;
 
 /// The serial time, plus the 4-norm of the others. That is the longest of them if one stands out, and
 /// somewhat more if they are close, as none then hides the others completely.
@@ -72,12 +76,15 @@ pub(crate) fn copy_us(bytes: f64) -> f64 {
 }
 
 /// The terms for batches of one shape.
-pub(super) fn terms(
+pub(super) fn of(
     kernel: &KernelPlan,
     shape: Shape,
     partition: &Partition,
     machine: Machine,
 ) -> Terms {
+    if kernel.mainloop.is_packed() {
+        return packed_cost::of(kernel, shape, partition, machine);
+    }
     let (mainloop, output) = (&kernel.mainloop, &kernel.epilogue.output);
     let (schedule, tile, input) = (
         kernel.scheduler.schedule,
@@ -198,17 +205,17 @@ pub(super) fn terms(
 }
 
 /// What the SM with the most work does.
-struct BusiestSm {
+pub(super) struct BusiestSm {
     /// Its tiles, or splits of tiles.
-    items: f64,
+    pub items: f64,
     /// Its K blocks, over all of those.
-    blocks: f64,
+    pub blocks: f64,
     /// The share of the SMs that have work, on average over the waves.
-    busy: f64,
+    pub busy: f64,
 }
 
 impl BusiestSm {
-    fn of(kernel: &KernelPlan, partition: &Partition, machine: Machine) -> Self {
+    pub fn of(kernel: &KernelPlan, partition: &Partition, machine: Machine) -> Self {
         let (clusters, wave) = (
             partition.cluster_turns(kernel.scheduler.schedule) as f64,
             f64::from(partition.wave),

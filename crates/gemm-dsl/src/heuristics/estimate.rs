@@ -34,13 +34,13 @@ impl Plan {
         let kernel = self.chosen(choice);
         let of_batches = |size: Size| {
             let partition = Partition::of_batches(kernel, size, choice, machine);
-            cost::terms(kernel, size.shape, &partition, machine)
+            cost::of(kernel, size.shape, &partition, machine)
         };
         if self.spec.batch != Batch::Grouped {
             return of_batches(size);
         }
         let each = likely_groups(size).map(of_batches);
-        let mut mean = each[0];
+        let mut mean = each[0].clone();
         for (index, term) in mean.iter_mut().enumerate() {
             term.count = each.iter().map(|it| it[index].count).sum::<f64>() / each.len() as f64;
         }
@@ -51,6 +51,9 @@ impl Plan {
 /// The share of its time that a choice is taken to lose under sustained load.
 fn power_penalty(kernel: &KernelPlan, size: Size, choice: Choice, machine: Machine) -> f64 {
     let (mainloop, Shape { m, n, k }) = (&kernel.mainloop, size.shape);
+    if mainloop.is_packed() {
+        return 0.0;
+    }
     let partition = Partition::new(kernel, size, choice, machine);
     let is_unshared = mainloop.arithmetic.mma == MmaKind::Wgmma
         && choice.launch_tile.sharing_ctas() == 1

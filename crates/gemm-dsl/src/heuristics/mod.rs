@@ -7,6 +7,8 @@ mod estimate;
 mod family;
 mod fix;
 mod outline;
+mod packed_coefficients;
+mod packed_cost;
 mod refusal;
 mod select;
 mod shortlist;

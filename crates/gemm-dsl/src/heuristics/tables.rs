@@ -87,24 +87,61 @@ const DECODING: &[Config] = &[
     fixed((16, 64, 256), (1, 1), TilePerCluster(None)),
 ];
 
-/// For packed weights. K is the same in every type.
+/// For packed weights. K is the same in every type. A tile of 64 columns has K enough for two slices.
 const PACKED: &[Config] = &[
     fixed((128, 256, 128), (1, 1), Persistent),
+    fixed((128, 192, 128), (1, 1), Persistent),
+    fixed((160, 128, 128), (1, 1), Persistent),
     fixed((128, 128, 128), (1, 1), Persistent),
+    fixed((96, 256, 128), (1, 1), Persistent),
+    fixed((96, 192, 128), (1, 1), Persistent),
     fixed((64, 256, 128), (1, 1), Persistent),
+    fixed((64, 192, 128), (1, 1), Persistent),
+    fixed((64, 128, 256), (1, 1), Persistent),
+    fixed((32, 256, 128), (1, 1), Persistent),
+    fixed((192, 128, 128), (1, 1), Persistent),
+    fixed((96, 128, 128), (1, 1), Persistent),
+    fixed((48, 256, 128), (1, 1), Persistent),
+    fixed((32, 192, 128), (1, 1), Persistent),
+    fixed((96, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((96, 128, 128), (1, 1), TilePerCluster(None)),
+    fixed((48, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((128, 256, 128), (1, 1), SplitK(None)),
+    fixed((128, 128, 128), (1, 1), SplitK(None)),
+    fixed((64, 128, 256), (1, 1), SplitK(None)),
     fixed((128, 128, 128), (1, 1), TilePerCluster(None)),
+    fixed((128, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((64, 128, 256), (1, 1), TilePerCluster(None)),
     fixed((64, 64, 256), (1, 1), TilePerCluster(None)),
-    fixed((32, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((32, 128, 256), (1, 1), TilePerCluster(None)),
+    fixed((32, 64, 512), (1, 1), TilePerCluster(None)),
     fixed((16, 256, 128), (1, 1), TilePerCluster(None)),
-    fixed((16, 64, 256), (1, 1), TilePerCluster(None)),
+    fixed((16, 192, 128), (1, 1), TilePerCluster(None)),
+    fixed((16, 128, 256), (1, 1), TilePerCluster(None)),
+    fixed((16, 64, 512), (1, 1), TilePerCluster(None)),
+    fixed((16, 128, 256), (1, 1), SplitK(None)),
+    fixed((8, 256, 128), (1, 1), TilePerCluster(None)),
+    fixed((8, 64, 512), (1, 1), TilePerCluster(None)),
 ];
 
 /// The same for the portable kernel.
 const PORTABLE_PACKED: &[Config] = &[
+    fixed((128, 128, 128), (1, 1), Persistent),
+    fixed((64, 256, 128), (1, 1), Persistent),
     fixed((64, 128, 128), (1, 1), Persistent),
+    fixed((64, 64, 256), (1, 1), Persistent),
     fixed((32, 128, 128), (1, 1), Persistent),
-    fixed((16, 64, 256), (1, 1), TilePerCluster(Some(1))),
-    fixed((8, 32, 512), (1, 1), TilePerCluster(Some(1))),
+    fixed((32, 64, 256), (1, 1), Persistent),
+    fixed((32, 32, 256), (1, 1), Persistent),
+    fixed((16, 128, 128), (1, 1), Persistent),
+    fixed((16, 64, 256), (1, 1), Persistent),
+    fixed((16, 32, 512), (1, 1), Persistent),
+    fixed((8, 128, 128), (1, 1), Persistent),
+    fixed((8, 64, 256), (1, 1), Persistent),
+    fixed((8, 32, 512), (1, 1), Persistent),
+    fixed((8, 16, 1024), (1, 1), Persistent),
+    fixed((64, 128, 128), (1, 1), SplitK(None)),
+    fixed((16, 128, 128), (1, 1), SplitK(None)),
 ];
 
 /// For f32 on Hopper.
@@ -171,7 +208,7 @@ pub fn smallest(arithmetic: &Arithmetic) -> Config {
 pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Config> {
     let is_portable = !arch.has(Feature::Tma);
     if arithmetic.packed.is_some() {
-        return if is_portable { PORTABLE_PACKED } else { PACKED }.to_vec();
+        return packed_configs(is_portable, arithmetic);
     }
     let table = match arithmetic.inputs[0] {
         _ if is_portable => PORTABLE,
@@ -206,6 +243,17 @@ pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Confi
                 tile: Tile { k, ..config.tile },
                 ..config
             })),
+        }
+    }
+    configs
+}
+
+fn packed_configs(is_portable: bool, arithmetic: &Arithmetic) -> Vec<Config> {
+    let mut configs = if is_portable { PORTABLE_PACKED } else { PACKED }.to_vec();
+    // A step on the FP8 tensor cores is too short to hide the wait for a stage.
+    for Config { tile, .. } in configs.iter_mut().filter(|_| arithmetic.is_fp8()) {
+        if tile.n <= 2 * MMA_ROWS {
+            tile.k = tile.k.max(2 * PackedFormat::DEPTH);
         }
     }
     configs

@@ -4,7 +4,7 @@ use super::{Arithmetic, CtaTile, Flex, MainloopPlan, MmaKind, Schedule};
 use crate::spec::{Side, Spec, Tile};
 use crate::target::{Feature, MMA_ROWS};
 
-/// Against packed weights, a tile with more rows has time for TMA stores, and needs the whole SM.
+/// Against packed weights, a tile with more rows gains from TMA stores.
 const PACKED_SKINNY_ROWS: u32 = 16;
 
 /// The choices from which the rest of a kernel's numbers follow.
@@ -27,7 +27,7 @@ impl Config {
             || self.flex.is_some_and(|flex| flex.side == Side::A))
             && has_free_boxes
             && !Arithmetic::of(spec).is_mn_major(Side::B)
-            && (spec.tile.is_none() || super::mainloop::strips::knob("PK_NARROW", 0) == 1);
+            && spec.tile.is_none();
         CtaTile {
             m,
             n,
@@ -43,8 +43,7 @@ impl Config {
     /// one of 64 rows, if that lets `b` be decoded in registers.
     pub fn is_skinny(spec: &Spec, tile: Tile) -> bool {
         if spec.layout.is_packed {
-            return spec.target().has(Feature::Wgmma)
-                && tile.m <= super::mainloop::strips::knob("PK_SKINNY", PACKED_SKINNY_ROWS);
+            return spec.target().has(Feature::Wgmma) && tile.m <= PACKED_SKINNY_ROWS;
         }
         let could_swap =
             tile.n.is_multiple_of(MMA_ROWS) && tile.k.is_multiple_of(MainloopPlan::DECODED_DEPTH);
@@ -65,14 +64,6 @@ impl Config {
                     || (arithmetic.prefers_swapping() && tile.n.is_multiple_of(MMA_ROWS))
             }
         }
-    }
-
-    /// A short launch on packed weights leaves half of each SM to the next, which loads its first weights
-    /// meanwhile.
-    pub fn ctas_per_sm(self, spec: &Spec) -> u32 {
-        let is_short = spec.layout.is_packed && Self::is_skinny(spec, self.tile);
-        1 + u32::from(is_short && self.stages.is_none())
-            * super::mainloop::strips::knob("PK_HALF", 1)
     }
 
     /// Whether a narrow `b` had better be decoded in registers than expanded.

@@ -29,7 +29,6 @@ impl KernelPlan {
             (spec.target(), Arithmetic::of(spec), OutputPlan::of(spec));
         let (tile, is_swapped) = (config.cta_tile(spec), config.is_swapped(spec));
         let is_skinny = Config::is_skinny(spec, config.tile);
-        let ctas_per_sm = config.ctas_per_sm(spec);
         let row_side = if is_swapped { Side::B } else { Side::A };
         let mut stage = StageLayout::new(spec, &arithmetic, tile, row_side);
         let needs = RegisterNeeds {
@@ -39,7 +38,6 @@ impl KernelPlan {
             stage: &stage,
             column_side: row_side.other(),
             is_skinny,
-            ctas_per_sm,
             may_reorder: spec.determinism != Some(Determinism::BatchInvariant),
             schedule: config.schedule,
             output: &output,
@@ -66,7 +64,6 @@ impl KernelPlan {
             stage: &stage,
             epilogue: &epilogue,
             promotes,
-            ctas_per_sm,
         };
         let (stages, buffers, shared) = shared_needs.divide(config.stages)?;
         epilogue.staging = Staging {
@@ -90,7 +87,6 @@ impl KernelPlan {
             stage,
             stages,
             warps,
-            ctas_per_sm,
             shared,
         };
         let name = name(spec, &scheduler, &mainloop);

@@ -24,7 +24,6 @@ pub use epilogue::{
 pub use fit_error::FitError;
 pub use helpers::{HELPER_THREADS, ReducePlan};
 pub use kernel::KernelPlan;
-pub use mainloop::strips::knob;
 pub use mainloop::{
     Arithmetic, MainloopKind, MainloopPlan, MmaKind, OperandTile, Route, ScaleRole, StageLayout,
     StagedScales, UniformScale, Warps, WgmmaPlan,

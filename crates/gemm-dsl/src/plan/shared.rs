@@ -1,6 +1,6 @@
 //! A CTA's shared memory, and how it is divided between the stages and the epilogue.
 
-use super::{Chunk, EpiloguePlan, FitError, StageLayout};
+use super::{Chunk, EpiloguePlan, FitError, Route, StageLayout};
 use crate::spec::Batch;
 use crate::target::{Arch, Feature, PORTABLE_SHARED_BYTES, WARP_THREADS};
 
@@ -10,8 +10,6 @@ pub const MIN_STAGES: u32 = 2;
 const MAX_AUTO_STAGES: u32 = 10;
 /// A flexible kernel's may be so small that more do.
 const MAX_FLEXIBLE_STAGES: u32 = 16;
-/// What the driver takes of an SM's shared memory for each CTA.
-const RESERVED_BYTES: u32 = 1024;
 /// This many keep the tensor cores busy on a large tile.
 const ENOUGH_STAGES: u32 = 4;
 
@@ -66,7 +64,6 @@ pub struct SharedNeeds<'a> {
     pub stage: &'a StageLayout,
     pub epilogue: &'a EpiloguePlan,
     pub promotes: bool,
-    pub ctas_per_sm: u32,
 }
 
 impl SharedNeeds<'_> {
@@ -108,8 +105,8 @@ impl SharedNeeds<'_> {
         // A portable kernel leaves what it does not need to other CTAs.
         let (most_stages, bytes) = match self.arch.has(Feature::Tma) {
             true => (
-                MAX_AUTO_STAGES,
-                (self.arch.shared_bytes() + RESERVED_BYTES) / self.ctas_per_sm - RESERVED_BYTES,
+                MAX_AUTO_STAGES.min(self.stage.most_useful()),
+                self.arch.shared_bytes(),
             ),
             false => (ENOUGH_STAGES, PORTABLE_SHARED_BYTES),
         };
@@ -143,6 +140,9 @@ impl SharedNeeds<'_> {
                 total_bytes: total,
             });
         }
+        // Two CTAs of a launch on one SM would decode at half their speed, beside an SM that is idle.
+        let is_alone = stage.routes[1] == Route::Packed && self.arch.has(Feature::Tma);
+        let total = total.max(u32::from(is_alone) * (self.arch.shared_bytes() / 2));
         Ok(SharedLayout {
             staging,
             scales,

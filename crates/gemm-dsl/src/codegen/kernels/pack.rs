@@ -11,6 +11,7 @@ use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Special};
 use crate::target::WARP_THREADS;
 
 const WORD_BYTES: u32 = 4;
+const HALF_DEPTH: u32 = PackedFormat::DEPTH / 2;
 
 /// A thread's place among the weights.
 struct Lane {
@@ -94,17 +95,34 @@ impl Lane {
         ptx.select(is_sorted, listed, k)
     }
 
-    /// What lies past K is multiplied by zeros, and so must be finite. An integer repeats the last
-    /// weight, since its code of 0 may not be.
+    /// Each half of a tile makes whole words. ptxas would spill if they were not a loop.
     fn pack_codes(&self, ptx: &Ptx, target: Reg<u64>) {
+        let format = self.plan.format;
+        let words = Vec::from_iter((0..format.code_words()).map(|_| ptx.variable("codes", 0)));
+        ptx.for_each("half", 0..PackedFormat::DEPTH, HALF_DEPTH, |start| {
+            let new = codec(format).words(ptx, &self.codes(ptx, start));
+            let moved_up = words[new.len()..].iter().chain(&new);
+            (words.iter().zip(moved_up)).for_each(|(&word, &later)| ptx.set(word, later));
+        });
+        for (range, offset) in code_vectors(format) {
+            let own = ptx.mad_wide(self.lane, range.len() as u32 * WORD_BYTES, target);
+            ptx.store(Global(own, offset), &words[range]);
+        }
+    }
+
+    /// The codes of the lane's fragments in the half of its tile that starts at a K.
+    ///
+    /// What lies past the weights' K is multiplied by zeros, and so must be finite. An integer repeats the
+    /// last weight, since its code of 0 may not be.
+    fn codes(&self, ptx: &Ptx, start: Reg<u32>) -> Vec<Reg<u32>> {
         let (format, stored) = (
             self.plan.format,
             stored(self.plan.operand, self.plan.format),
         );
         let run = WORD_BYTES / format.input.bytes();
-        let first = ptx.mad(ptx.and(self.lane, 3), run, self.first_k);
+        let first = ptx.mad(ptx.and(self.lane, 3), run, ptx.add(self.first_k, start));
         let mut codes = Vec::new();
-        for start in (0..PackedFormat::DEPTH).step_by(4 * run as usize) {
+        for start in (0..HALF_DEPTH).step_by(4 * run as usize) {
             let place = |k| {
                 let (exists, k) = Self::within(ptx, ptx.offset(first, k));
                 (exists, self.stored_k(ptx, k))
@@ -120,11 +138,7 @@ impl Lane {
                 }));
             }
         }
-        let words = codec(format).words(ptx, &codes);
-        for (range, offset) in code_vectors(format) {
-            let own = ptx.mad_wide(self.lane, range.len() as u32 * WORD_BYTES, target);
-            ptx.store(Global(own, offset), &words[range]);
-        }
+        codes
     }
 
     fn pack_fields(&self, ptx: &Ptx, target: Reg<u64>) {

@@ -10,7 +10,6 @@ use crate::plan::KernelPlan;
 use crate::ptx::Ptx;
 
 pub fn emit(ptx: &Ptx, plan: &KernelPlan) {
-    ptx.share_sm(plan.mainloop.ctas_per_sm);
     let (thread, scheduler) = specialise_warps(ptx, &plan.mainloop, plan.scheduler, &plan.params);
     let (warpgroup, rank) = (Warpgroup::new(ptx, &plan.mainloop, thread), scheduler.rank);
     let mut epilogue = Epilogue::new(ptx, &plan.epilogue, thread, rank, warpgroup.position());

@@ -5,7 +5,7 @@ mod operand;
 mod prefetch;
 mod scales;
 mod stage;
-pub mod strips;
+mod strips;
 mod warp_grid;
 mod warpgroups;
 mod warps;
@@ -36,8 +36,6 @@ pub struct MainloopPlan {
     /// The most stages that any launch has.
     pub stages: u32,
     pub warps: Warps,
-    /// The CTAs that are meant to fit on an SM together.
-    pub ctas_per_sm: u32,
     pub shared: SharedLayout,
 }
 
@@ -158,10 +156,7 @@ impl MainloopPlan {
     /// What a flexible kernel relies on: any run of lines is a box, rows past a launch tile are not
     /// loaded, and nothing but barriers follows the staging buffers.
     pub fn can_flex(&self) -> bool {
-        let is_free = |side| {
-            let tile = self.operand(side);
-            tile.is_packed || (self.trims(side) && tile.has_boxes_of_any_lines())
-        };
+        let is_free = |side| self.trims(side) && self.operand(side).has_boxes_of_any_lines();
         Side::BOTH.into_iter().all(is_free)
             && self.stage.scales.bytes == 0
             && self.batch != Batch::Grouped

@@ -8,6 +8,8 @@ use crate::spec::{Batch, Shape, Side};
 const PREFETCH_BYTES: u64 = 6 << 20;
 /// A CTA that had to wait for its SM has time to prefetch this many K blocks. More hold up its loads.
 const LATE_PREFETCH_BLOCKS: u32 = 4;
+/// The packed weights that a CTA loads before then. Its first rows of `a` wait behind them.
+const EARLY_PACKED_BYTES: u32 = 28 << 10;
 /// Smaller stages, and those that the tensor cores use up sooner, are all wanted at once.
 const PAUSED_STAGE_BYTES: u32 = 28 << 10;
 /// As rows, times columns, times bytes along K: about 300 cycles.
@@ -27,7 +29,7 @@ impl KernelPlan {
         let launch_tile = partition.launch_tile;
         if self.mainloop.is_packed() {
             let bytes = launch_tile.columns * self.mainloop.line_bytes()[1];
-            return (super::strips::knob("PK_EARLY", 64) << 10)
+            return EARLY_PACKED_BYTES
                 .div_ceil(bytes)
                 .min(self.stages_of(partition));
         }

@@ -4,6 +4,12 @@ use super::{Arithmetic, OperandTile, Route, ScalePlan};
 use crate::plan::{Config, CtaTile, SharedLayout};
 use crate::spec::{Batch, Side, Spec};
 
+/// With more packed weights than this on their way to each SM, memory serves some SMs long before others,
+/// and the late ones cannot decode fast enough to catch up.
+const PACKED_BYTES_IN_FLIGHT: u32 = 88 << 10;
+/// Fewer stages leave the consumers waiting, however large they are.
+const LEAST_PACKED_STAGES: u32 = 4;
+
 #[derive(Clone, Debug)]
 pub struct StageLayout {
     /// How `a` and `b` get here, and how they lie.
@@ -59,6 +65,14 @@ impl StageLayout {
             operands,
             bytes,
             scales,
+        }
+    }
+
+    /// The most stages that make a launch faster, if there is room for any number.
+    pub fn most_useful(&self) -> u32 {
+        match self.operands[1] {
+            b if b.is_packed => (PACKED_BYTES_IN_FLIGHT / b.bytes()).max(LEAST_PACKED_STAGES),
+            _ => u32::MAX,
         }
     }
 

@@ -8,7 +8,7 @@ use super::warp_grid::MOST_WARPS;
 use super::warps::{RegisterBudget, RegisterNeeds};
 use super::{CpAsyncPlan, MainloopKind, MmaKind, ScaleRole, Warps, WgmmaPlan};
 use crate::format::PackedFormat;
-use crate::plan::FitError;
+use crate::plan::{FitError, Schedule};
 use crate::spec::Batch;
 use crate::target::{
     Feature, GROUP_WARPS, MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry,
@@ -19,10 +19,6 @@ const SCRATCH: u32 = 28;
 /// The fragments that one group of wgmmas reads. A thread holds those of two groups.
 const GROUP_FRAGMENTS: u32 = 4;
 
-pub fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
-
 impl RegisterNeeds<'_> {
     pub(super) fn among_strips(
         &self,
@@ -30,22 +26,18 @@ impl RegisterNeeds<'_> {
     ) -> Result<(Warps, MainloopKind), FitError> {
         let (tile, is_wgmma) = (self.tile, self.arithmetic.mma == MmaKind::Wgmma);
         let strips = tile.n / PackedFormat::STRIP;
-        let most_warps = if self.is_skinny {
-            knob("PK_WARPS", MOST_WARPS)
-        } else {
-            knob("PK_WIDE_WARPS", MOST_WARPS)
-        };
         // The warps that have different strips.
         let across = match strips / GROUP_WARPS {
             3 if is_wgmma => strips,
-            _ => most_warps.min(1 << strips.trailing_zeros()),
+            _ => MOST_WARPS.min(1 << strips.trailing_zeros()),
         };
         let (slabs, panels) = (strips / across, tile.k / PackedFormat::DEPTH);
-        let may_slice = self.may_reorder
-            && self.schedule.takes_one_tile()
-            && !self.stage.scales.has(ScaleRole::Step);
+        let is_through_shared =
+            self.schedule.takes_one_tile() || (self.schedule == Schedule::Persistent && !is_wgmma);
+        let may_slice =
+            self.may_reorder && is_through_shared && !self.stage.scales.has(ScaleRole::Step);
         let slices = match may_slice {
-            true => (most_warps / across).clamp(1, 1 << panels.trailing_zeros()),
+            true => (MOST_WARPS / across).clamp(1, 1 << panels.trailing_zeros()),
             false => 1,
         };
         let (threads, registers) = self.packed_budget(across * slices);
@@ -56,17 +48,23 @@ impl RegisterNeeds<'_> {
             Some(step) => step,
             None => PackedFormat::DEPTH.min(slabs * tile.k / slices / 2),
         };
-        let group_depth =
-            most_depth.min(knob("PK_FRAGMENTS", GROUP_FRAGMENTS) * format.mma_depth());
+        let group_depth = most_depth.min(GROUP_FRAGMENTS * format.mma_depth());
         let words = format.code_words() + format.field_words();
         let (partials, decoding) = match is_wgmma {
-            true => (tile.m / 2, words + 2 * 4 * GROUP_FRAGMENTS),
-            false => (accumulators, slabs * words + 8 + tile.m / 2),
+            true => (
+                tile.m / 2,
+                words + 2 * 4 * GROUP_FRAGMENTS + 8 * (slabs - 1),
+            ),
+            // ptxas starts on several steps before it has promoted the first.
+            false => (
+                accumulators * self.steps().map_or(1, |steps| (steps / slices).clamp(1, 4)),
+                slabs * words + 8 + tile.m / 2,
+            ),
         };
         let needed = accumulators + self.steps().map_or(0, |_| partials);
         let of_batch = 8 * u32::from(self.output.batch != Batch::Single);
         let limit = (registers.consumer).saturating_sub(SCRATCH + of_batch + decoding);
-        if needed > limit && knob("PK_FORCE", 0) == 0 {
+        if needed > limit {
             return Err(FitError::Registers {
                 tile: tile.size(),
                 needed,
@@ -112,9 +110,8 @@ impl RegisterNeeds<'_> {
     /// The threads of a CTA in which so many warps multiply, and their registers.
     fn packed_budget(&self, warps: u32) -> (u32, RegisterBudget) {
         let consumers = warps * WARP_THREADS;
-        let at_entry = |threads: u32| {
-            registers_at_entry((threads * self.ctas_per_sm).next_multiple_of(WARPGROUP_THREADS))
-        };
+        let at_entry =
+            |threads: u32| registers_at_entry(threads.next_multiple_of(WARPGROUP_THREADS));
         if !self.arch.has(Feature::Tma) {
             return (consumers, RegisterBudget::even(at_entry(consumers)));
         }

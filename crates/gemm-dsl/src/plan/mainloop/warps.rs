@@ -50,7 +50,6 @@ pub struct RegisterNeeds<'a> {
     /// The operand that gives the MMAs their columns.
     pub column_side: Side,
     pub is_skinny: bool,
-    pub ctas_per_sm: u32,
     /// Whether the kernel may add up K in another order than the declaration's other kernels.
     pub may_reorder: bool,
     /// The other parts keep registers through the K loop too.

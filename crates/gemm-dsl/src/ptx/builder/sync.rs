@@ -42,6 +42,14 @@ impl Ptx {
         self.emit(Op::SyncThreads, vec![constant(barrier), constant(threads)]);
     }
 
+    /// Comes to such a barrier, and either waits there or goes on.
+    pub fn meet(&self, barrier: Reg<u32>, threads: u32, waits: bool) {
+        self.emit(
+            Op::Turn { waits },
+            vec![operand(barrier), constant(threads)],
+        );
+    }
+
     /// Waits for the cluster's threads that have not exited. It orders no memory except what a fence before
     /// it names: to order all, it would take a slow flush to the whole GPU.
     pub fn sync_cluster(&self) {

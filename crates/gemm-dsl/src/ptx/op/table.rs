@@ -222,6 +222,8 @@ operations! {
     Elect => ("elect.sync"), [Write(Pred), Constant], needs: Feature::Tma;
     SyncWarp => ("bar.warp.sync"), [Constant];
     SyncThreads => ("bar.sync"), [Constant, Constant];
+    /// With a barrier whose number is in a register.
+    Turn { waits: bool } => ("bar.{}", if waits { "sync" } else { "arrive" }), [Read(U32), Constant];
     Sleep => ("nanosleep.u32"), [Read(U32)];
     Setmaxnreg { increase: bool } =>
         ("setmaxnreg.{}.sync.aligned.u32", if increase { "inc" } else { "dec" }),

@@ -76,7 +76,7 @@ impl<'a> TileReader<'a> {
         let panel = b.offset + k / PackedFormat::DEPTH * b.panel_bytes();
         let at = |index, bytes| {
             let own = ptx.mad(index, bytes, self.tiles[slab]);
-            ptx.mad(stage, self.plan.stage_stride().value(ptx), own)
+            ptx.mad(stage, self.plan.stage.bytes, own)
         };
         let codes = code_vectors(format).flat_map(|(range, offset)| {
             let own = at(self.lane, range.len() as u32 * WORD_BYTES);

@@ -98,6 +98,8 @@ impl<'a> WarpMath<'a> for PackedMmaSync<'a> {
                     .with_rows(tile.factors(ptx, in_tile))
                     .promote(piece, partial.registers);
             }
+            // Or else ptxas starts on the later steps too, and spills.
+            ptx.sync_warp();
         }
     }
 

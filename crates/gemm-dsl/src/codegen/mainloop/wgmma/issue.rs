@@ -50,8 +50,7 @@ impl<'a> WgmmaIssuer<'a> {
         };
         let (panels, bytes) = columns.step_place(plan.slice_depth() / plan.arithmetic.mma_depth());
         let start = warpgroup.slice.map_or(thread.shared, |slice| {
-            let panel_bytes = plan.panel_stride(plan.warps.column_side()).register(ptx);
-            ptx.mad(slice, ptx.mad(panel_bytes, panels, bytes), thread.shared)
+            ptx.mad(slice, panels * columns.panel_bytes() + bytes, thread.shared)
         });
         Self {
             plan,

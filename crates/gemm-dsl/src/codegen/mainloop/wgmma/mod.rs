@@ -4,8 +4,10 @@
 mod issue;
 mod packed;
 mod promotion;
+mod turns;
 
 use self::issue::WgmmaIssuer;
+use self::turns::Turns;
 use super::accumulators::{Accumulators, Position};
 use super::packed::TileReader;
 use super::scales::{Loaded, ScaleFactors};
@@ -35,6 +37,7 @@ pub struct WgmmaMainloop<'a> {
     issuer: WgmmaIssuer<'a>,
     /// If `b` is packed.
     reader: Option<TileReader<'a>>,
+    turns: Option<Turns>,
     factors: ScaleFactors<'a>,
     pub accumulators: Accumulators,
     /// What the wgmmas of each step that runs at once accumulate into, if there is promotion.
@@ -102,6 +105,12 @@ impl<'a> WgmmaMainloop<'a> {
             pipeline,
             issuer,
             reader,
+            turns: (plan.is_packed()
+                && plan.step().is_some()
+                && plan.warps.consumers() == 2
+                && !wgmma.is_skinny
+                && std::env::var("PK_TURNS").is_ok())
+            .then(|| Turns::new(ptx, thread)),
             factors,
             accumulators,
             partials,
@@ -142,10 +151,10 @@ impl<'a> WgmmaMainloop<'a> {
         let widths = Vec::from_iter(self.plan.warps.widths(self.plan.tile));
         self.at_width(ptx, &widths, &|width| {
             blocks(&|| match (&self.reader, self.plan.step()) {
-                (Some(reader), _) => self.add_packed(ptx, reader, work, width),
+                (Some(reader), _) => self.add_packed(ptx, reader, work),
                 (None, Some(step)) => self.add_by_steps(ptx, k_loop, step),
                 (None, None) => self.add_in_place(ptx, work, width),
-            })
+            });
         });
     }
 

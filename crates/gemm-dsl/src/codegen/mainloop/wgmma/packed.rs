@@ -50,14 +50,8 @@ impl Decoder<'_> {
 }
 
 impl<'a> WgmmaMainloop<'a> {
-    /// One K block, with wgmmas of so many columns.
-    pub(super) fn add_packed(
-        &self,
-        ptx: &'a Ptx,
-        reader: &TileReader,
-        work: &WorkTile,
-        width: u32,
-    ) {
+    /// One K block.
+    pub(super) fn add_packed(&self, ptx: &'a Ptx, reader: &TileReader, work: &WorkTile) {
         let (plan, stage) = (self.plan, self.pipeline.stage());
         self.pipeline.wait_until_full(ptx);
         let decoder = Decoder {
@@ -67,7 +61,7 @@ impl<'a> WgmmaMainloop<'a> {
             tile: None,
         };
         match plan.step() {
-            None => self.add_packed_in_place(ptx, decoder, work, width),
+            None => self.add_packed_in_place(ptx, decoder, work),
             Some(step) => self.add_packed_by_steps(ptx, decoder, step),
         }
         self.pipeline.await_loads(ptx);
@@ -82,9 +76,8 @@ impl<'a> WgmmaMainloop<'a> {
     }
 
     /// The last group is still running at the end, so the stage is released during the next.
-    fn add_packed_in_place(&self, ptx: &Ptx, mut decoder: Decoder, work: &WorkTile, width: u32) {
-        let pieces = self.accumulators.pieces().into_iter();
-        let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
+    fn add_packed_in_place(&self, ptx: &Ptx, mut decoder: Decoder, work: &WorkTile) {
+        let pieces = self.accumulators.pieces();
         let has_begun = work.has_begun(ptx);
         for (index, group) in self.groups().into_iter().enumerate() {
             let (fragments, _) = decoder.decode(ptx, &group);
@@ -115,11 +108,17 @@ impl<'a> WgmmaMainloop<'a> {
                 ..*piece
             };
             let keep = ptx.copy(!start.is_multiple_of(step));
+            if let Some(turns) = self.turns.filter(|_| start.is_multiple_of(step)) {
+                turns.take(ptx);
+            }
             self.issuer
                 .start_from(ptx, stage, start..end, (&[partial], &fragments), keep);
             if !end.is_multiple_of(step) {
                 ptx.wgmma_wait(1);
                 continue;
+            }
+            if let Some(turns) = self.turns {
+                turns.pass(ptx);
             }
             let factors = self
                 .factors
