@@ -6,6 +6,7 @@ use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 use gemm_test_support::assembler::{assemble, complaints};
 use gemm_test_support::declarations::fused::accepted_fused;
+use gemm_test_support::declarations::integers::accepted_integer_declarations;
 use gemm_test_support::declarations::long::long_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
 use rayon::prelude::*;
@@ -152,6 +153,26 @@ fn each_table_of_narrow_kernels_assembles() {
         "bf16 * e4m3, scaling: none * block_128x128",
     ];
     assert_precisions_assemble(&declarations);
+}
+
+#[test]
+fn random_integer_declarations_assemble() {
+    assert_all_assemble(accepted_integer_declarations(None, 16));
+    assert_all_assemble(accepted_integer_declarations(Some("sm_80"), 6));
+}
+
+#[test]
+fn integer_kernels_assemble() {
+    assert_precisions_assemble(&[
+        "i8, scaling: rowwise",
+        "i8 -> i32, batch: grouped",
+        "i8, scaling: rowwise, arch: sm_80",
+        "i8 -> i32, tile: 128x256x128, reduction: atomic",
+        "i8 -> f32, scaling: rowwise, tile: 256x208x128, reduction: stream_k",
+        "i8 -> e4m3, scaling: row<bf16> * tensor, tile: 192x192x128, reduction: none, batch: strided",
+        "i8, scaling: rowwise, tile: 128x256x128, reduction: none, batch: grouped, epilogue: |[g, u], w: per_row<f32>| silu(g) * u * w",
+        "i8, scaling: rowwise, tile: 128x256x128, reduction: none, epilogue: |acc, c: per_col<bf16>, x: matrix<bf16>| gelu_tanh(acc + c) + x",
+    ]);
 }
 
 #[test]

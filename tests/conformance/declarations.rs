@@ -10,6 +10,7 @@ use gemm_runtime::tools::SpecExt;
 use gemm_test_support::builds::by_build;
 use gemm_test_support::declarations;
 use gemm_test_support::declarations::fused::{accepted_fused, accepted_fused_declarations};
+use gemm_test_support::declarations::integers::accepted_integer_declarations;
 use gemm_test_support::declarations::long::long_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
 use gemm_test_support::devices::forced_arch;
@@ -97,6 +98,11 @@ fn random_declarations_on_random_cases() {
 #[test]
 fn random_narrow_declarations_on_random_cases() {
     verify_random_cases(&random_declarations(..2), 3);
+}
+
+#[test]
+fn random_integer_declarations_on_random_cases() {
+    verify_random_cases(&accepted_integer_declarations(forced_arch(), 40), 1);
 }
 
 #[test]

@@ -115,6 +115,15 @@ fn hopper_widths_suit_every_type_layout_and_epilogue() {
 }
 
 #[test]
+fn every_hopper_width_of_integer_wgmmas() {
+    ["i8, scaling: rowwise", "i8 -> i32"]
+        .par_iter()
+        .for_each(|declaration| {
+            assert!(verify_each(declaration, |case| case, |launch| launch.width) >= 30);
+        });
+}
+
+#[test]
 fn stated_hopper_tiles_whose_rows_are_no_multiple_of_64() {
     let declarations = [
         "bf16, tile: 104x128x64, cluster: 1x4",
@@ -125,6 +134,8 @@ fn stated_hopper_tiles_whose_rows_are_no_multiple_of_64() {
         "bf16, tile: 96x64x16, cluster: 1x4, layout: col * row",
         "bf16, tile: 152x64x64, reduction: cluster(2)",
         "e4m3, scaling: block_128x128_1x128, tile: 72x128x128",
+        "i8, scaling: rowwise, tile: 80x128x64, cluster: 1x2",
+        "i8 -> i32, tile: 24x64x96",
     ];
     declarations.par_iter().for_each(|declaration| {
         let subject = Subject::hopper(&format!("precision: {declaration}"));

@@ -14,6 +14,7 @@ mod epilogues;
 mod flexible;
 mod gpu;
 mod harness;
+mod integers;
 mod long;
 mod numerics;
 mod portable;

@@ -6,6 +6,7 @@ mod closures_f64;
 mod conditions;
 mod generic;
 mod hygiene;
+mod integers;
 mod manual;
 mod recipes;
 mod signature;

@@ -19,6 +19,7 @@ fn modules_from<In: Wide>() -> Vec<Module> {
         modules::<In, F8E4M3>(),
         modules::<In, F8E5M2>(),
         modules::<In, E2M1x2>(),
+        modules::<In, i8>(),
     ]
     .concat()
 }
@@ -33,7 +34,7 @@ fn assemble(step: usize) {
     .concat();
     modules.sort_by(|a, b| a.ptx().cmp(b.ptx()));
     modules.dedup();
-    assert_eq!(modules.len(), 3 * 81);
+    assert_eq!(modules.len(), 3 * 96);
     let targets = [
         ("sm_90a", "sm_90a", 1),
         ("sm_89", "sm_89", step),

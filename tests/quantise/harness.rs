@@ -22,6 +22,12 @@ pub fn fp8_recipes() -> Vec<Recipe> {
     recipes.into_iter().flat_map(with_each_rule).collect()
 }
 
+pub fn i8_recipes() -> Vec<Recipe> {
+    let mut recipes = fp8_recipes();
+    recipes.retain(|it| matches!(it, Recipe::Tensor(_) | Recipe::Row(_)));
+    recipes
+}
+
 pub fn mx_recipes() -> Vec<Recipe> {
     let with_each_layout = |rule| LAYOUTS.map(|layout| Recipe::Mx(rule, layout));
     [MxRule::Ocp, MxRule::RoundUp]
@@ -141,7 +147,12 @@ impl<In: Input> Case<'_, In> {
             &values,
             self.given.map(f64::from),
         );
-        let pack = |codes: &[u8]| codes.iter().rev().fold(0, |byte, code| byte << 4 | code);
+        let pack = |codes: &[u8]| {
+            codes
+                .iter()
+                .rev()
+                .fold(0, |byte, &code| byte << 4 | Out::stored(code))
+        };
         let elements: Vec<_> = wanted.codes.chunks(Out::PACKING).map(pack).collect();
         assert_same_bytes(
             cast_slice(&got.scales),

@@ -82,7 +82,7 @@ fn check<A: Output, B: Output, S: Element>(precision: &str, recipes: [Recipe; 2]
     kernel.launch(&device, args).unwrap();
 
     // Only f32 scales come with the FP8 tensor cores, whose sums are truncated.
-    let bound = if size_of::<S>() == 4 {
+    let bound = if size_of::<S>() == 4 && precision != "i8" {
         2_f64.powi(-8)
     } else {
         2_f64.powi(-15)
@@ -114,6 +114,13 @@ fn fp8() {
         "e4m3",
         [Recipe::Block1x128(rule), Recipe::Block128x128(rule)],
     );
+}
+
+#[test]
+fn integers() {
+    let rule = Fp8Rule::Amax;
+    check::<i8, i8, f32>("i8", [Recipe::Row(rule); 2]);
+    check::<i8, i8, f32>("i8", [Recipe::Tensor(rule), Recipe::Row(rule)]);
 }
 
 #[test]

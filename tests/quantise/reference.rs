@@ -10,11 +10,38 @@ const LEAST: f64 = f32::MIN_POSITIVE as f64 / 2.0;
 pub struct Format {
     pub magnitudes: Vec<f64>,
     pub sign: u8,
+    /// The code that NaN gets.
+    nan: u8,
 }
 
 pub trait Output: Narrow {
     const PACKING: usize;
     fn format() -> Format;
+
+    /// The bits that stand for a value, given its code.
+    fn stored(code: u8) -> u8 {
+        code
+    }
+}
+
+impl Output for i8 {
+    const PACKING: usize = 1;
+    fn format() -> Format {
+        let magnitudes = (0..=127).map(f64::from).collect();
+        Format {
+            magnitudes,
+            sign: 0x80,
+            nan: 0,
+        }
+    }
+
+    fn stored(code: u8) -> u8 {
+        if code < 0x80 {
+            code
+        } else {
+            (code - 0x80).wrapping_neg()
+        }
+    }
 }
 
 impl Output for F8E4M3 {
@@ -38,6 +65,7 @@ impl Output for E2M1x2 {
         Format {
             magnitudes,
             sign: 8,
+            nan: 7,
         }
     }
 }
@@ -53,17 +81,21 @@ impl Format {
             }
         };
         let magnitudes = (0..=last).map(magnitude).collect();
-        Self { magnitudes, sign }
+        Self {
+            magnitudes,
+            sign,
+            nan: sign - 1,
+        }
     }
 
     pub fn largest(&self) -> f64 {
         self.magnitudes[self.magnitudes.len() - 1]
     }
 
-    /// The nearest code, the even one of two. NaN sets every bit but the sign.
+    /// The nearest code, the even one of two.
     pub fn code(&self, value: f64) -> u8 {
         if value.is_nan() {
-            return self.sign - 1;
+            return self.nan;
         }
         let magnitude = value.abs().min(self.largest());
         let above = self.magnitudes.partition_point(|&it| it < magnitude).max(1);

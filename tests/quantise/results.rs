@@ -5,7 +5,7 @@ use gemm_runtime::{Buffer, Device, E2M1x2, E8M0, Element, F8E4M3, F8E5M2, bf16, 
 use gemm_test_support::devices;
 
 use crate::data::{Data, Input};
-use crate::harness::{Case, Placement, fp8_recipes, mx_recipes, nvfp4_recipes};
+use crate::harness::{Case, Placement, fp8_recipes, i8_recipes, mx_recipes, nvfp4_recipes};
 use crate::reference::Output;
 
 /// Each ends within a unit, a block or a tile, or has nothing in it.
@@ -94,6 +94,11 @@ macro_rules! for_each_input {
             }
 
             #[test]
+            fn to_i8() {
+                check_recipes::<$input, i8, f32>(i8_recipes());
+            }
+
+            #[test]
             fn to_mx() {
                 check_recipes::<$input, F8E4M3, E8M0>(mx_recipes());
                 check_recipes::<$input, F8E5M2, E8M0>(mx_recipes());
@@ -138,6 +143,7 @@ fn rows_of_every_length_class() {
 #[test]
 fn given_scales_are_used_and_unusable_ones_give_nan() {
     let tensor = Subject::<bf16, F8E4M3>::new(Recipe::Tensor(Fp8Rule::Amax));
+    let integers = Subject::<f32, i8>::new(Recipe::Tensor(Fp8Rule::Amax));
     let nvfp4 = Subject::<f32, E2M1x2>::new(Recipe::Nvfp4(ScaleLayout::Swizzled));
     let least = 2_f32.powi(-126) / 2.0;
     let scales = [
@@ -156,6 +162,7 @@ fn given_scales_are_used_and_unusable_ones_give_nan() {
     for (seed, scale) in scales.into_iter().enumerate() {
         for data in [Data::Ordinary, Data::Extreme, Data::Broken] {
             tensor.check_random::<f32>([20, 140], data, seed, Some(scale));
+            integers.check_random::<f32>([20, 140], data, seed, Some(scale));
             nvfp4.check_random::<F8E4M3>([20, 140], data, seed, Some(scale));
         }
     }
@@ -176,6 +183,7 @@ fn every_f16_rounds_to_the_nearest_element() {
         .check::<f32>(&case, Placement::Dense);
     Subject::<f16, F8E5M2>::new(Recipe::Tensor(Fp8Rule::Amax))
         .check::<f32>(&case, Placement::Dense);
+    Subject::<f16, i8>::new(Recipe::Tensor(Fp8Rule::Amax)).check::<f32>(&case, Placement::Dense);
 
     // A 4 in each block keeps its scale at 1.
     let small: Vec<_> = every().filter(|it| it.to_f32().abs() < 8.0).collect();
@@ -206,6 +214,7 @@ fn amaxes_on_either_side_of_each_boundary() {
     };
     for rule in [Fp8Rule::Amax, Fp8Rule::PowerOfTwo] {
         Subject::<f32, F8E4M3>::new(Recipe::Row(rule)).check::<f32>(&case, Placement::Dense);
+        Subject::<f32, i8>::new(Recipe::Row(rule)).check::<f32>(&case, Placement::Dense);
     }
     let pairs: Vec<_> = values.iter().flat_map(|&it| [it, -it / 3.0]).collect();
     let case = Case {

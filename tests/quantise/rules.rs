@@ -6,7 +6,7 @@ use gemm_runtime::quantise::{
 };
 use gemm_runtime::{E2M1x2, E8M0, Element, F8E4M3, F8E5M2, Fp8, bf16};
 
-use crate::harness::{fp8_recipes, mx_recipes, nvfp4_recipes};
+use crate::harness::{fp8_recipes, i8_recipes, mx_recipes, nvfp4_recipes};
 
 /// The scales of one row, and its values once quantised.
 fn round_trip<T: Narrow, S: Element>(
@@ -34,6 +34,30 @@ fn fp8_scales() {
     assert_eq!(e5m2.scales, [1.0]);
 }
 
+#[test]
+fn integers_are_symmetric_and_ties_go_to_even() {
+    let values = [-254.0, 254.0, 1.0, 3.0, -5.0, 6.9];
+    let (it, _) = round_trip::<i8, f32>(Recipe::Row(Fp8Rule::Amax), &values);
+    assert_eq!(
+        (it.scales, it.elements),
+        (vec![2.0], vec![-127, 127, 0, 2, -2, 3])
+    );
+    let (recipe, values) = (
+        Recipe::Tensor(Fp8Rule::Amax),
+        [-1e3, f32::INFINITY, f32::NAN],
+    );
+    let given = host::quantise::<i8, f32>(recipe, [1, 3], &values, Some(1.0)).unwrap();
+    assert_eq!(given.elements, [-127, 127, 0]);
+    let blocks =
+        host::quantise::<i8, f32>(Recipe::Block1x128(Fp8Rule::Amax), [1, 3], &values, None);
+    assert!(
+        blocks
+            .unwrap_err()
+            .to_string()
+            .contains("is i8, and needs to be e4m3 or e5m2")
+    );
+}
+
 /// Holds every recipe with an f32 or e8m0 scale to half a step of its elements.
 fn assert_round_trips(amax: f32) {
     fn check<T: Narrow, S: Element>(recipes: Vec<Recipe>, amax: f32, error: f32) {
@@ -50,6 +74,7 @@ fn assert_round_trips(amax: f32) {
     }
     check::<F8E4M3, f32>(fp8_recipes(), amax, 1.0 / 16.0);
     check::<F8E5M2, f32>(fp8_recipes(), amax, 1.0 / 8.0);
+    check::<i8, f32>(i8_recipes(), amax.max(1e-36), 1.0 / 60.0);
     check::<F8E4M3, E8M0>(mx_recipes(), amax, 1.0 / 16.0);
     check::<F8E5M2, E8M0>(mx_recipes(), amax, 1.0 / 8.0);
     check::<E2M1x2, E8M0>(mx_recipes(), amax, 1.0 / 4.0);
@@ -116,6 +141,7 @@ fn zeros_stay_zero_and_nothing_else_hides_a_nan_or_an_infinity() {
         }
     }
     check::<F8E4M3, f32>(fp8_recipes());
+    check::<i8, f32>(i8_recipes());
     check::<F8E5M2, E8M0>(mx_recipes());
     check::<E2M1x2, E8M0>(mx_recipes());
     check::<E2M1x2, F8E4M3>(nvfp4_recipes());

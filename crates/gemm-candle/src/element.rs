@@ -11,8 +11,8 @@ use crate::place::Place;
 ///
 /// | Type | Its tensors |
 /// |---|---|
-/// | `f16`, `bf16`, `f32`, `f64`, `F8E4M3` | that `DType` |
-/// | `E2M1x2`, `F8E5M2` | `U8` |
+/// | `f16`, `bf16`, `f32`, `f64`, `F8E4M3`, `i32` | that `DType` |
+/// | `E2M1x2`, `F8E5M2`, `i8` | `U8` |
 /// | `E8M0` | `U8`, or as an input `F8E8M0` |
 pub trait Element: gemm_runtime::Element + Sealed {}
 
@@ -120,4 +120,6 @@ elements! {
     F8E5M2: u8,
     E2M1x2: u8,
     E8M0: u8 | F8E8M0,
+    i8: u8,
+    i32: i32,
 }

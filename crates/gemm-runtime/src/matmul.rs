@@ -257,7 +257,7 @@ fn scaling(
     };
     let has_global = args.get(Role::GlobalScale(side)).is_some();
     let [rows, k] = [rows, k].map(|count| count.try_into().unwrap_or(u32::MAX));
-    let recipes = Scale::all().filter(|it| *it != Scale::NONE && it.elements().include(elements));
+    let recipes = recipes_of(elements).filter(|it| *it != Scale::NONE);
     let is_float = matches!(given.dtype, DType::F32 | DType::Bf16 | DType::F16);
     let fits = |scale: &Scale| {
         // The launch counts swizzled scales.
@@ -274,10 +274,15 @@ fn scaling(
     })
 }
 
+/// The scales that a view of such elements may have. Those of groups come only inside packed weights.
+fn recipes_of(elements: DType) -> impl Iterator<Item = Scale> {
+    Scale::all().filter(move |it| it.elements().include(elements) && !it.is_group())
+}
+
 /// The scales that an operand may have, for a message.
 #[cold]
 fn recipes_for(side: Side, elements: DType, rows: u32, k: u32) -> String {
-    let mut recipes = Vec::from_iter(Scale::all().filter(|it| it.elements().include(elements)));
+    let mut recipes = Vec::from_iter(recipes_of(elements));
     recipes.dedup();
     let describe = |scale: Scale| {
         let ([down, across], dtype) = (scale.grid(rows, k), scale.dtype()?);

@@ -20,6 +20,7 @@ fn each_expert_runs_its_own_program() {
     let recipes = [
         "bf16 -> f32, batch: grouped",
         "e4m3, scaling: block_1x128_128x128, batch: grouped",
+        "i8, scaling: rowwise, batch: grouped",
     ];
     let recipes = with_each_tile(&with_each_reduction(
         &recipes,

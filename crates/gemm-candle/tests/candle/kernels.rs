@@ -21,6 +21,25 @@ gemm_kernel! {
     struct Experts { precision: bf16, tile: 64x64x64, batch: grouped }
 
     struct Rowwise { precision: e4m3, scaling: rowwise, tile: 64x64x128 }
+
+    struct Integers { precision: i8 -> i32, tile: 64x64x128 }
+}
+
+#[test]
+fn bytes_multiply_as_signed_integers() -> Result<()> {
+    let x = Tensor::from_vec(
+        [vec![127_u8; 2001], vec![0x80; 2001]].concat(),
+        (2, 2001),
+        device(),
+    )?;
+    let gemm = gemm_candle::device(device())?;
+    let (rows, mut y) = (Input::rows(&x)?, Output::new((2, 2), device())?);
+    let (a, b, out) = (rows.view(), rows.view().t(), y.view_mut());
+    Integers::load_lazy(&gemm)?.launch(&gemm, IntegersArgs { a, b, out })?;
+    let sums =
+        [[127 * 127, -127 * 128], [-127 * 128, 128 * 128]].map(|row| row.map(|it| it * 2001));
+    assert_eq!(y.into_tensor()?.to_vec2::<i32>()?, sums);
+    Ok(())
 }
 
 #[test]

@@ -72,6 +72,8 @@ fn decoded(spec: &Spec) -> Tolerance {
 pub(crate) fn tolerance(spec: &Spec, data: Data, k: u32) -> Tolerance {
     let in_sums = Format::of(spec.precision.accumulator_type()).exact_integers();
     let (bound, exact_ones) = match Accumulation::of(spec) {
+        _ if spec.precision.out == DType::I32 => return Tolerance::Exact,
+        _ if spec.precision.sums_integers() => (Tolerance::Integer, in_sums),
         Accumulation::Rounded if spec.precision.is_tf32 => (Tolerance::Tf32, in_sums),
         Accumulation::Rounded if spec.precision.accumulator_type() == DType::F64 => {
             (Tolerance::F64, in_sums)
@@ -137,9 +139,12 @@ impl Recipe {
             DType::E4m3 => (16, 128.0),
             DType::E5m2 => (8, 16384.0),
             DType::E2m1 => (4, 2.0),
+            DType::I8 => (LARGEST_INTEGER, 48.0),
             _ => (LARGEST_INTEGER, 1.0),
         };
-        let is_quantised = data == Data::Normal && scale != Scale::NONE;
+        // An i32 output has room for elements that fill their range, with no scale to undo that.
+        let has_room = scale != Scale::NONE || spec.precision.out == DType::I32;
+        let is_quantised = data == Data::Normal && has_room;
         Self {
             side,
             scale,

@@ -35,9 +35,9 @@ impl Format {
             DType::E2m1 => (1, 1, 6.0, true),
             DType::E8m0 => (0, 127, power_of_two(127), true),
             // The integers are the subnormal values of such a format.
-            DType::I32 => (31, -30, i32::MAX as f64, true),
-            DType::I8 => (7, -6, i8::MAX as f64, true),
-            _ => (8, -7, u8::MAX as f64, true),
+            DType::I32 => (30, -29, i32::MAX as f64, true),
+            DType::I8 => (6, -5, i8::MAX as f64, true),
+            _ => (7, -6, u8::MAX as f64, true),
         };
         Self {
             fraction_bits,

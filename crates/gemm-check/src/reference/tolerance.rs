@@ -30,6 +30,9 @@ pub enum Tolerance {
     },
     /// For f64 accumulators: (K+16)·2⁻⁵³·Σ|aᵢbᵢ|, and K·2⁻⁵³·Σ|aᵢbᵢ| more that the reference itself may lose.
     F64,
+    /// For `i8 * i8`: 3·2⁻²⁴ of the exact result, for its conversion and its two scales, and what the
+    /// reference itself may lose.
+    Integer,
     /// The output is one rounding of the exact sum. For inputs whose sums are exact in the kernel.
     Exact,
 }
@@ -58,6 +61,8 @@ pub(crate) struct ErrorModel {
     pub sums_are_exact: bool,
     /// What a sum may lose, as a fraction of Σ|aᵢbᵢ|.
     relative: f64,
+    /// What it may lose as a fraction of itself, in the roundings that follow an exact sum.
+    of_total: f64,
     /// What it may lose besides where it underflows: its type's smallest subnormal at each rounding.
     underflow: f64,
     largest_sum: f64,
@@ -111,9 +116,15 @@ impl ErrorModel {
             Tolerance::F64 => (Format::of(DType::F64), (2 * k + 16) as f64),
             _ => (Format::of(DType::F32), (k + 16) as f64),
         };
-        let of_sums = roundings * sums.epsilon() / 2.0;
+        let (of_sums, of_total) = match tolerance {
+            Tolerance::Integer => (
+                roundings * f64::EPSILON / 2.0,
+                (1.0 + sums.epsilon() / 2.0).powi(3) - 1.0,
+            ),
+            _ => (roundings * sums.epsilon() / 2.0, 0.0),
+        };
         let of_products = match tolerance {
-            Tolerance::Bound | Tolerance::F64 | Tolerance::Exact => 0.0,
+            Tolerance::Bound | Tolerance::F64 | Tolerance::Integer | Tolerance::Exact => 0.0,
             Tolerance::Decoded { dtype, roundings } => {
                 let growth = (1.0 + Format::of(dtype).epsilon() / 2.0).powi(roundings.into());
                 (growth - 1.0) * (1.0 + of_sums)
@@ -126,6 +137,7 @@ impl ErrorModel {
             format,
             sums_are_exact: tolerance == Tolerance::Exact,
             relative: of_sums + of_products,
+            of_total,
             underflow: roundings * sums.spacing(0.0),
             largest_sum: sums.max,
         }
@@ -136,9 +148,10 @@ impl ErrorModel {
         if self.sums_are_exact || sum.magnitude == 0.0 || !sum.exact.is_finite() {
             return Interval::within(sum.exact, 0.0);
         }
+        let slack = self.relative * sum.magnitude + self.of_total * sum.exact.abs();
         Interval {
             may_overflow: sum.magnitude > self.largest_sum,
-            ..Interval::within(sum.exact, self.relative * sum.magnitude + self.underflow)
+            ..Interval::within(sum.exact, slack + self.underflow)
         }
     }
 

@@ -54,7 +54,7 @@ pub fn has_group_ends(sources: &Sources, checkpoint: &Checkpoint) -> bool {
 
 /// The type of the elements that a tensor holds, if a kernel takes them.
 pub fn element_type(tensor: &Tensor<'_>) -> Option<DType> {
-    let mut narrow = [DType::E4m3, DType::E5m2, DType::E2m1].into_iter();
+    let mut narrow = [DType::E4m3, DType::E5m2, DType::E2m1, DType::I8].into_iter();
     (tensor.float_or_double_type()).or(narrow.find(|&dtype| tensor.holds(dtype)))
 }
 
@@ -62,7 +62,7 @@ pub fn element_type(tensor: &Tensor<'_>) -> Option<DType> {
 fn activations(sources: &Sources, checkpoint: &Checkpoint, k: usize) -> Result<(DType, Scale)> {
     let a = sources.operand_tensor(checkpoint, Side::A, "a")?;
     let dtype = element_type(&a).with_context(|| {
-        format!("`a` is {a}, and needs to be F64, F32, BF16, F16, F8_E4M3, F8_E5M2 or F4")
+        format!("`a` is {a}, and needs to be F64, F32, BF16, F16, F8_E4M3, F8_E5M2, F4 or I8")
     })?;
     let role = scale_names(Side::A)[0];
     if dtype.bytes() > 1 || !sources.gives(checkpoint, Side::A, role) {

@@ -1,6 +1,6 @@
 //! What a sweep's numbers say, in words.
 
-use gemm_dsl::{Determinism, Plan};
+use gemm_dsl::Plan;
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
@@ -45,7 +45,7 @@ pub fn caveats(spec: &Spec, plan: &Plan) -> Vec<String> {
             "the epilogue runs seeded random programs, and yours may take another time".to_owned(),
         );
     }
-    if plan.spec.determinism == Some(Determinism::BatchInvariant) {
+    if plan.spec.fixes_order() {
         caveats.push("a row's bits are the same at every M only within one declaration, so use one winner for all M".to_owned());
     }
     caveats

@@ -12,6 +12,7 @@ mod run;
 mod run_batched;
 mod run_checkpoints;
 mod run_fused;
+mod run_integers;
 mod run_scaled;
 mod run_wide;
 mod tune;

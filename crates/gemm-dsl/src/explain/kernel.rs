@@ -65,6 +65,9 @@ impl Report {
         if let Some(step) = plan.step() {
             text += &format!(", promoted to f32 every {step} of K");
         }
+        if arithmetic.is_integer() {
+            text += ", summed exactly in i32";
+        }
         self.line("tensor cores", text);
         if plan.decodes() {
             self.line("decode", "`b` in registers, read at its stored size");
@@ -102,6 +105,10 @@ impl Report {
     }
 
     pub(super) fn epilogue(&mut self, plan: &EpiloguePlan) {
+        for (side, _) in plan.output.scales() {
+            let text = format!("those of `{}` multiply the sums over all of K", side.name());
+            self.line("scales", text);
+        }
         if let Some(epilogue) = &plan.output.closure {
             let what = match &epilogue.body {
                 Body::Expression(it) => {

@@ -27,7 +27,7 @@ pub enum DType {
     E2m1,
     /// A power of two. Only scales have this type.
     E8m0,
-    /// A signed integer. Only indices, such as the ends of groups, have this type.
+    /// A signed integer: an index, such as the end of a group, or the exact sum of products of i8.
     I32,
     /// A signed integer in two's complement. A stored element is a byte of two, the first in its low nibble.
     I4,
@@ -77,7 +77,7 @@ const DTYPES: &[(DType, u32, Named, &str)] = &[
     (DType::E5m2, 8, Anywhere, "e5m2 f8_e5m2 fp8_e5m2 float8_e5m2"),
     (DType::E2m1, 4, AsOperand, "e2m1 fp4 f4 e2m1x2 f4_e2m1 fp4_e2m1 float4_e2m1 float4_e2m1fn float4_e2m1fn_x2"),
     (DType::E8m0, 8, Nowhere, "e8m0"),
-    (DType::I32, 32, Nowhere, "i32"),
+    (DType::I32, 32, AsOperand, "i32 int32 s32"),
     (DType::I4, 4, AsOperand, "i4 int4 s4"),
     (DType::U4, 4, AsOperand, "u4 uint4"),
     (DType::I8, 8, AsOperand, "i8 int8 s8"),
@@ -162,6 +162,14 @@ impl DType {
     /// Whether it is e4m3 or e5m2.
     pub fn is_fp8(self) -> bool {
         matches!(self, Self::E4m3 | Self::E5m2)
+    }
+
+    /// The largest magnitude that a quantiser gives an element of FP8, FP4 or i8.
+    pub fn largest_element(self) -> f32 {
+        match self {
+            Self::I8 => i8::MAX.into(),
+            _ => self.minifloat().largest,
+        }
     }
 
     /// Whether it is f16 or bf16.

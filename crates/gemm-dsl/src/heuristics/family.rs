@@ -3,7 +3,7 @@
 use super::tables;
 use crate::plan::Schedule::{AtomicSplitK, Persistent, SplitK, StreamK, TilePerCluster};
 use crate::plan::{Arithmetic, Config, FitError, KernelPlan, MmaKind, OutputPlan, Schedule, rules};
-use crate::spec::{Batch, Determinism, Reduction, Side, Spec, Tile};
+use crate::spec::{Batch, Reduction, Side, Spec, Tile};
 use crate::target::{
     Feature, MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT,
 };
@@ -44,7 +44,7 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
     if !family.iter().any(|plan| plan.serves_any_shape(spec)) {
         family.insert(0, plan(tables::smallest(&arithmetic))?);
     }
-    if spec.determinism == Some(Determinism::BatchInvariant) {
+    if spec.fixes_order() {
         // Only the smallest tile can differ from the others.
         let depth = family[0].mainloop.tile.k;
         family.retain(|plan| plan.mainloop.tile.k == depth);
@@ -154,7 +154,7 @@ fn declared_schedule(spec: &Spec, config: Config) -> Schedule {
         (Some(Reduction::StreamK), _) => StreamK,
         (Some(Reduction::None), _) => unsplit,
         (None, _) => match config.schedule {
-            _ if spec.determinism == Some(Determinism::BatchInvariant) => unsplit,
+            _ if spec.fixes_order() => unsplit,
             TilePerCluster(_) if depth.is_some() => unsplit,
             Persistent if is_skinny => TilePerCluster(depth),
             schedule => schedule,
@@ -173,9 +173,7 @@ fn as_declared(spec: &Spec, arithmetic: &Arithmetic, mut config: Config) -> Conf
         config.sharing = (1, 1);
     }
     // Where the splits end, and which zeros pad the last block, must not differ between kernels.
-    if spec.determinism == Some(Determinism::BatchInvariant)
-        && spec.tile.is_none()
-        && config.tile != tables::smallest(arithmetic).tile
+    if spec.fixes_order() && spec.tile.is_none() && config.tile != tables::smallest(arithmetic).tile
     {
         config.tile.k = tables::common_depth(arithmetic);
     }

@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::shortlist;
 use crate::plan::{Choice, KernelPlan, Partition, Plan, Schedule, Size};
-use crate::spec::{Determinism, Shape};
+use crate::spec::Shape;
 use crate::target::{Machine, PORTABLE_CLUSTER_CTAS};
 
 /// A batch-invariant split may not depend on M, so it is chosen as if M were this, in one batch.
@@ -76,7 +76,7 @@ impl<'a> Search<'a> {
             machine,
             invariant_splits: None,
         };
-        if plan.spec.determinism == Some(Determinism::BatchInvariant) {
+        if plan.spec.fixes_order() {
             let mut typical = search;
             (typical.size.shape.m, typical.size.batches) = (INVARIANT_M, 1);
             search.invariant_splits = Some(typical.cheapest().splits);

@@ -6,7 +6,7 @@ use crate::format::{DType, PackedFormat};
 use crate::plan::Schedule::{Persistent, SplitK, StreamK, TilePerCluster};
 use crate::plan::{Arithmetic, Config, Flex, MmaKind, Schedule};
 use crate::spec::{Side, Tile};
-use crate::target::{Arch, Feature, MMA_ROWS};
+use crate::target::{Arch, Feature, MMA_ROWS, wgmma_column_step};
 
 /// A config with one tile, and with the M and N of its cluster.
 pub const fn fixed((m, n, k): (u32, u32, u32), sharing: (u32, u32), schedule: Schedule) -> Config {
@@ -230,6 +230,9 @@ pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Confi
         // Its products are so slow that a larger tile saves nothing.
         configs.retain(|it| it.tile.n <= 128);
     }
+    if arithmetic.is_integer() && !is_portable {
+        configs.iter_mut().for_each(fit_integer_widths);
+    }
     if arithmetic.prefers_swapping() {
         configs = configs.into_iter().filter_map(mirrored).collect();
     }
@@ -257,6 +260,16 @@ fn packed_configs(is_portable: bool, arithmetic: &Arithmetic) -> Vec<Config> {
         }
     }
     configs
+}
+
+/// Rounds the M of a swapped tile to the widths that an integer wgmma has.
+fn fit_integer_widths(Config { tile, flex, .. }: &mut Config) {
+    let step = wgmma_column_step(tile.m, true);
+    tile.m -= tile.m % step;
+    if let Some(flex) = flex {
+        flex.step = flex.step.max(step);
+        flex.least = flex.least.next_multiple_of(flex.step);
+    }
 }
 
 /// A config for swapped operands that has the same wgmmas, if its tile is legal.

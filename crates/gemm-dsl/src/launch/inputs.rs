@@ -5,7 +5,6 @@ use arrayvec::ArrayVec;
 use super::{ArgValue, Launch, Problem};
 use crate::format::DType;
 use crate::plan::{InputParam, Plan};
-use crate::spec::signature::Role;
 
 /// What [`Launch::inputs`] borrows.
 pub type InputWords = ArrayVec<u64, { Launch::MAX_INPUT_WORDS }>;
@@ -13,14 +12,14 @@ pub type InputWords = ArrayVec<u64, { Launch::MAX_INPUT_WORDS }>;
 impl Plan {
     /// Appends the parameters for the value of each of the epilogue's inputs.
     pub fn input_words(&self, problem: &Problem, words: &mut InputWords) {
-        let inputs = self.spec.epilogue.iter().flat_map(|it| &it.inputs);
-        for (index, input) in (0..).zip(inputs) {
+        let any = self
+            .family()
+            .next()
+            .expect("a build has a kernel that multiplies");
+        for (role, input) in any.epilogue.output.inputs_with_roles() {
             // The one input that is no argument of its own is the output's old value.
             let out = ArgValue::Matrix(problem.out);
-            let [value, stride, batch_stride] = match *problem
-                .arg(Role::Input(index))
-                .unwrap_or(&out)
-            {
+            let [value, stride, batch_stride] = match *problem.arg(*role).unwrap_or(&out) {
                 ArgValue::Scalar(value) if input.dtype == DType::F64 => [value.to_bits(), 0, 0],
                 ArgValue::Scalar(value) => [(value as f32).to_bits().into(), 0, 0],
                 ArgValue::Matrix(it) => [it.address, it.pitch_bytes, it.batches.stride_bytes],

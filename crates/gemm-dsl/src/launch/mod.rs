@@ -67,8 +67,8 @@ const MAX_ARGUMENTS: usize = 54;
 impl Launch<'_> {
     /// The most parameters that a kernel has, but for those of the epilogue's inputs...
     pub const MAX_ARGUMENTS: usize = MAX_ARGUMENTS;
-    /// ...and the most of those.
-    pub const MAX_INPUT_WORDS: usize = Epilogue::MAX_INPUTS * InputParam::MOST_OF_ONE;
+    /// ...and the most of those, among which are the two scales of integer sums.
+    pub const MAX_INPUT_WORDS: usize = (Epilogue::MAX_INPUTS + 2) * InputParam::MOST_OF_ONE;
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::{
     Arithmetic, Config, EpiloguePlan, FitError, MainloopKind, MainloopPlan, OutputPlan, Param,
     ParamSet, Partition, Resources, Schedule, SchedulerPlan, StageLayout, Staging, StorePlan,
 };
-use crate::spec::{Determinism, Side, Spec};
+use crate::spec::{Side, Spec};
 use crate::target::Feature;
 
 /// The wide kernel, the skinny one or the portable one.
@@ -38,7 +38,7 @@ impl KernelPlan {
             stage: &stage,
             column_side: row_side.other(),
             is_skinny,
-            may_reorder: spec.determinism != Some(Determinism::BatchInvariant),
+            may_reorder: !spec.fixes_order(),
             schedule: config.schedule,
             output: &output,
         };
@@ -151,7 +151,7 @@ fn one_tile_schedule(spec: &Spec) -> Schedule {
     let may_split = spec.target().has(Feature::Clusters)
         && spec.reduction.is_none()
         && spec.cluster.is_none_or(|cluster| cluster.k.is_none())
-        && spec.determinism != Some(Determinism::BatchInvariant);
+        && !spec.fixes_order();
     Schedule::TilePerCluster((!may_split).then_some(1))
 }
 

@@ -3,7 +3,9 @@
 use super::{Arithmetic, MIN_STAGES, MainloopPlan, MmaKind};
 use crate::format::PackedFormat;
 use crate::spec::{Cluster, Determinism, Key, Reduction, Side, Spec};
-use crate::target::{Arch, Feature, MAX_BOX_SIDE, MAX_CLUSTER_CTAS, MMA_ROWS, PIECE_SIDE};
+use crate::target::{
+    Arch, Feature, MAX_BOX_SIDE, MAX_CLUSTER_CTAS, MMA_ROWS, PIECE_SIDE, wgmma_column_step,
+};
 use crate::text::thousands;
 
 /// The most splits through the workspace: many times what fills any GPU.
@@ -56,10 +58,15 @@ pub fn tile_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
         };
         return [PIECE_SIDE, PIECE_SIDE, arithmetic.mma_depth()].map(|step| (step, rule.clone()));
     }
+    let m = match wgmma_column_step(rows, arithmetic.is_integer()) {
+        step if step > m.0 => (step, "for i8, unless it is 8 or 24"),
+        _ => m,
+    };
     let n = match rows.is_multiple_of(MMA_ROWS) {
         false => (MMA_ROWS, "unless M is a multiple of 64"),
         true if arithmetic.is_mn_major(Side::B) => (16, "with a row-major `b`"),
         true if spec.precision.out.is_fp8() => (16, "with an FP8 output"),
+        true if arithmetic.is_integer() => (wgmma_column_step(MAX_BOX_SIDE, true), "for i8"),
         true => (8, ""),
     };
     let k = match arithmetic.mma_depth() {
@@ -184,6 +191,7 @@ fn determinism_fault(spec: &Spec) -> Option<String> {
     let (determinism, reduction) = (spec.determinism?, spec.reduction?);
     let why = match (determinism, reduction) {
         (Determinism::None, _) => return None,
+        _ if spec.precision.sums_integers() => return None,
         (_, Reduction::Atomic(_)) => "adds in whatever order the CTAs finish",
         (Determinism::BatchInvariant, Reduction::StreamK) => "cuts K at places that depend on M",
         _ => return None,

@@ -100,6 +100,9 @@ impl<'a> Printer<'a> {
         let mut temporaries = [0; TEMPORARIES.len()];
         let mut named = String::new();
         let mut stem = String::new();
+        let holds_integers = entry
+            .instructions()
+            .any(|it| it.1.op.accumulates_integers());
         let mut registers = Vec::with_capacity(entry.registers.len());
         for register in &entry.registers {
             let ty = register.ty;
@@ -124,6 +127,7 @@ impl<'a> Printer<'a> {
                         if stem != array {
                             stem.push('_');
                         }
+                        let ty = if holds_integers { Type::U32 } else { ty };
                         named += &format!("    .reg .{ty:b} %{stem}<{len}>;\n");
                     }
                     format!("%{stem}{index}")

@@ -45,7 +45,7 @@ pub enum Rule {
 pub struct Plan {
     /// f16, bf16 or f32.
     pub input: DType,
-    /// e4m3, e5m2 or e2m1.
+    /// e4m3, e5m2, e2m1 or i8.
     pub output: DType,
     /// The blocks that share a scale.
     pub scale: Scale,

@@ -3,6 +3,7 @@
 mod closure;
 mod diagnostic;
 mod entries;
+mod integers;
 mod lex;
 mod names;
 mod parse;
@@ -121,6 +122,11 @@ impl Spec {
         }
     }
 
+    /// Whether every launch must add in one order. Integers give the same bits in any.
+    pub fn fixes_order(&self) -> bool {
+        self.determinism == Some(Determinism::BatchInvariant) && !self.precision.sums_integers()
+    }
+
     /// Whether two columns of the product make one of the output.
     pub fn is_gated(&self) -> bool {
         self.epilogue.as_ref().is_some_and(|it| it.is_gated)
@@ -153,6 +159,7 @@ impl Spec {
         };
         unpacked
             .or_else(in_blocks)
+            .or_else(|| self.depth_fault(shape.k))
             .or_else(|| (self.is_gated() && !shape.n.is_multiple_of(2)).then(unpaired))
     }
 

@@ -9,7 +9,7 @@ use super::names::{Key, Vocabulary};
 use super::phrase::Phrase;
 use super::{
     Cluster, Diagnostic, Layout, Major, Precision, Reduction, Shape, Spec, ValueError, closure,
-    names, scaling, weights,
+    integers, names, scaling, weights,
 };
 use crate::expr::{InputKind, Width};
 use crate::format::{DType, Elements};
@@ -102,6 +102,7 @@ impl Declaration {
         let has_types = self.has_types();
         let has_scaling = is_settled(Key::Scaling);
         let mut conflicts = scaling::reconcile(&mut self.spec, self.elements);
+        conflicts.extend(integers::reconcile(&mut self.spec));
         conflicts.extend(weights::reconcile(&mut self.spec));
         for (key, message, help) in conflicts {
             if has_types && (has_scaling || key != Key::ScaleLayout) {
@@ -213,6 +214,9 @@ fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
             return Err(output.error(format!("the output cannot be {dtype}"), help));
         }
         _ => {}
+    }
+    if let Some((message, help)) = integers::type_fault(Precision::new([a, b], out)) {
+        return Err(value.error(message, help));
     }
     if let Some((message, help)) = weights::type_fault(a, b) {
         return Err(inputs.error(message, help));

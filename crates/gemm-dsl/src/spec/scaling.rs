@@ -148,6 +148,7 @@ fn scaling_conflict(spec: &mut Spec, elements: [Elements; 2]) -> Option<Conflict
         }
         // Nothing says which of these the data has, so none is put forward.
         let mut fitting = Vec::from_iter(Scale::all().filter(|it| it.elements().include(dtype)));
+        fitting.retain(|it| !(it.is_group() && spec.precision.sums_integers()));
         fitting.dedup();
         spec.scaling[side as usize] = if fitting.contains(&Scale::MX) {
             Scale::MX

@@ -50,7 +50,20 @@ impl Precision {
         self.b.has_integer_codes() && self.a != self.b
     }
 
-    /// The type of the accumulators, and of the epilogue's arithmetic.
+    /// Whether it is `i8 * i8`, whose products are summed exactly in i32.
+    pub fn sums_integers(self) -> bool {
+        [self.a, self.b] == [DType::I8; 2]
+    }
+
+    /// The largest K. Past it, products of −128 by −128 would overflow an i32.
+    pub fn max_k(self) -> u32 {
+        match self.sums_integers() {
+            true => i32::MAX as u32 / (128 * 128),
+            false => Shape::MAX_DIMENSION,
+        }
+    }
+
+    /// The type of the epilogue's arithmetic, and of the accumulators unless those are integers.
     pub fn accumulator_type(self) -> DType {
         if self.a == DType::F64 {
             DType::F64

@@ -8,6 +8,14 @@ use crate::format::DType;
 
 /// A message and a fix, if either type has integer codes and the two cannot be multiplied.
 pub fn type_fault(a: DType, b: DType) -> Option<(String, String)> {
+    if a == DType::I8 {
+        return (b != a).then(|| {
+            (
+                format!("an `a` of i8 multiplies only i8, and `b` is {b}"),
+                "quantise both operands and use `precision: i8`, or make the weights `b`, as in `precision: bf16 * i8`".to_owned(),
+            )
+        });
+    }
     if a.has_integer_codes() {
         return Some((
             format!("{a} is a type of weights, which must be `b`"),

@@ -80,6 +80,11 @@ pub const MAX_CLUSTER_CTAS: u32 = 16;
 /// The most CTAs in a cluster that every Hopper GPU, or part of one, has room for.
 pub const PORTABLE_CLUSTER_CTAS: u32 = 8;
 
+/// What the columns of a wgmma of about this width must be a multiple of.
+pub const fn wgmma_column_step(columns: u32, is_integer: bool) -> u32 {
+    if is_integer && columns > 32 { 16 } else { 8 }
+}
+
 /// The registers that each thread starts with, when one CTA of `threads` has an SM to itself.
 pub fn registers_at_entry(threads: u32) -> u32 {
     (65_536 / threads / 8 * 8).min(255)

@@ -24,6 +24,11 @@ impl Binding<'_, '_> {
             let needed = format!("{k}xN, since `a` is {}", size(a));
             return Err(mismatch("b", size(b), needed));
         }
+        if k > spec.precision.max_k() as usize {
+            let most = spec.precision.max_k();
+            let needed = format!("at most {most} columns wide, or its sums could overflow i32");
+            return Err(mismatch("a", size(a), needed));
+        }
         if spec.is_gated() && !n.is_multiple_of(2) {
             let needed = "of an even number of columns, which the epilogue takes in pairs";
             return Err(mismatch("b", size(b), needed));

@@ -1,4 +1,4 @@
-//! Turns f16, bf16 or f32 matrices into FP8 or FP4 elements and their scales, ready to multiply.
+//! Turns f16, bf16 or f32 matrices into FP8, FP4 or i8 elements and their scales, ready to multiply.
 //!
 //! ```
 //! use gemm_runtime::quantise::{Fp8Rule, QuantiseArgs, Quantiser, Recipe};

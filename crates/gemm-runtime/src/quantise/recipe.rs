@@ -3,7 +3,7 @@
 use std::fmt;
 
 use gemm_dsl::quantise::{Plan, Rule};
-use gemm_dsl::{DType, Scale, Shape};
+use gemm_dsl::{DType, Elements, Scale, Shape};
 
 use super::mismatch;
 use crate::Result;
@@ -12,9 +12,9 @@ use crate::Result;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Recipe {
-    /// `tensor`: FP8, and one f32.
+    /// `tensor`: FP8 or i8, and one f32.
     Tensor(Fp8Rule),
-    /// `row`: FP8, and an f32 for each row.
+    /// `row`: FP8 or i8, and an f32 for each row.
     Row(Fp8Rule),
     /// `block_1x128`: FP8, and an f32 for each 128 of K in a row.
     Block1x128(Fp8Rule),
@@ -32,7 +32,8 @@ pub enum Recipe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fp8Rule {
-    /// amax over the largest element, which is 448 for e4m3 and 57,344 for e5m2, and at least 2⁻¹²⁷.
+    /// amax over the largest element, which is 448 for e4m3, 57,344 for e5m2 and 127 for i8, and at
+    /// least 2⁻¹²⁷.
     Amax,
     /// The same, rounded up to a power of two, as in DeepSeek's `ue8m0` mode.
     PowerOfTwo,
@@ -134,15 +135,20 @@ impl Recipe {
     }
 
     pub(super) fn check_elements(self, operand: &'static str, dtype: DType) -> Result<()> {
-        let needed = self.scale().elements();
-        match needed.include(dtype) {
-            true => Ok(()),
-            false => Err(mismatch(
-                operand,
-                dtype,
-                format!("{needed}, for `{self}` scaling"),
-            )),
+        // Packed weights take these scales with other integers too, which no quantiser makes.
+        let allowed = self.scale().elements();
+        if allowed.include(dtype) && (dtype == DType::I8 || !dtype.is_integer()) {
+            return Ok(());
         }
+        let needed = match allowed {
+            Elements::Fp8OrInteger => "e4m3, e5m2 or i8".to_owned(),
+            _ => allowed.to_string(),
+        };
+        Err(mismatch(
+            operand,
+            dtype,
+            format!("{needed}, for `{self}` scaling"),
+        ))
     }
 
     /// Refuses a given scale unless the recipe has a use for it.

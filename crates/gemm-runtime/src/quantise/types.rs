@@ -21,7 +21,7 @@ impl Wide for bf16 {}
 
 impl Wide for f32 {}
 
-/// What a quantiser writes: [`F8E4M3`], [`F8E5M2`] or [`E2M1x2`].
+/// What a quantiser writes: [`F8E4M3`], [`F8E5M2`], [`E2M1x2`] or [`i8`].
 pub trait Narrow: Element + Packs {}
 
 impl Narrow for F8E4M3 {}
@@ -29,6 +29,8 @@ impl Narrow for F8E4M3 {}
 impl Narrow for F8E5M2 {}
 
 impl Narrow for E2M1x2 {}
+
+impl Narrow for i8 {}
 
 /// An element as the one or two values that it holds.
 pub trait Packs: Sized {
@@ -53,5 +55,16 @@ impl Packs for E2M1x2 {
 
     fn unpack(self, index: usize) -> f32 {
         self.to_f32()[index]
+    }
+}
+
+impl Packs for i8 {
+    /// The range is symmetric, and the cast makes 0 of NaN.
+    fn pack(value: impl Fn(usize) -> f32) -> Self {
+        (value(0).round_ties_even() as Self).max(-Self::MAX)
+    }
+
+    fn unpack(self, _: usize) -> f32 {
+        self.into()
     }
 }

@@ -11,7 +11,7 @@ use super::warp::Warp;
 use crate::ptx::element::Element;
 use crate::ptx::instruction::{Lanes, Register};
 use crate::ptx::matrix::Factor;
-use crate::ptx::{float, float_bits, tf32};
+use crate::ptx::{float_bits, tf32};
 
 /// The rows in a core matrix.
 pub(super) const SIDE: usize = 8;
@@ -20,23 +20,30 @@ pub(super) const SIDE: usize = 8;
 /// and along M or N otherwise.
 pub(super) type Units = [[u8; UNIT]; 2 * SIDE];
 
-pub(super) type Block = [[f32; SIDE]; SIDE];
+/// The bits of some accumulators.
+pub(super) type Block = [[u32; SIDE]; SIDE];
+
+type FloatBlock = [[f32; SIDE]; SIDE];
+
+/// Changes accumulators that are f32. Every NaN comes out as the GPU's.
+fn as_floats(block: &mut Block, change: impl FnOnce(&mut FloatBlock)) {
+    let mut floats = block.map(|row| row.map(f32::from_bits));
+    change(&mut floats);
+    *block = floats.map(|row| row.map(|sum| float_bits(sum) as u32));
+}
 
 /// Of each 8×8 block of the result, lane 4i + j holds elements 2j and 2j + 1 of row i.
 #[inline(never)]
 pub(super) fn read_block([even, odd]: [&Lanes; 2], block: &mut Block) {
     let (pairs, _) = block.as_flattened_mut().as_chunks_mut();
     for (pair, (&even, &odd)) in pairs.iter_mut().zip(even.iter().zip(odd)) {
-        *pair = [float(even), float(odd)];
+        *pair = [even as u32, odd as u32];
     }
 }
 
 #[inline(never)]
 pub(super) fn write_block(warp: &mut Warp, registers: &[Register], block: &Block) {
-    let mut bits = [0; SIDE * SIDE];
-    for (bits, &sum) in bits.iter_mut().zip(block.as_flattened()) {
-        *bits = float_bits(sum) as u32;
-    }
+    let bits = block.as_flattened();
     for (&register, shift) in registers.iter().zip([0, 32]) {
         for (value, &[even, odd]) in warp
             .register_mut(register)
@@ -86,7 +93,11 @@ pub(super) trait Panel {
     fn accumulate(&self, b: &Self, block: &mut Block);
 }
 
-fn add_products<const K: usize>(a: &[[f32; SIDE]; K], b: &[[f32; SIDE]; K], block: &mut Block) {
+fn add_products<const K: usize>(
+    a: &[[f32; SIDE]; K],
+    b: &[[f32; SIDE]; K],
+    block: &mut FloatBlock,
+) {
     // Four rows of sums at a time fit the host's vector registers.
     for (half, rows) in block.as_chunks_mut::<4>().0.iter_mut().enumerate() {
         let mut sums = [[0.0; SIDE]; 4];
@@ -128,7 +139,7 @@ impl Panel for HalfPanel {
     }
 
     fn accumulate(&self, b: &Self, block: &mut Block) {
-        add_products(&self.0, &b.0, block);
+        as_floats(block, |block| add_products(&self.0, &b.0, block));
     }
 }
 
@@ -147,7 +158,26 @@ impl Panel for Tf32Panel {
     }
 
     fn accumulate(&self, b: &Self, block: &mut Block) {
-        add_products(&self.0, &b.0, block);
+        as_floats(block, |block| add_products(&self.0, &b.0, block));
+    }
+}
+
+/// Signed bytes, by row or column and then by k. Their sums are exact, and wrap.
+pub(super) struct IntegerPanel([[i16; 32]; SIDE]);
+
+impl Panel for IntegerPanel {
+    fn new(units: &Units, _: Encoding) -> Self {
+        let value = |row: usize, k: usize| (units[k / UNIT * SIDE + row][k % UNIT] as i8).into();
+        Self(array::from_fn(|row| array::from_fn(|k| value(row, k))))
+    }
+
+    fn accumulate(&self, b: &Self, block: &mut Block) {
+        for (a, sums) in self.0.iter().zip(block) {
+            for (b, sum) in b.0.iter().zip(sums) {
+                let products = a.iter().zip(b).map(|(&a, &b)| i32::from(a) * i32::from(b));
+                *sum = sum.wrapping_add_signed(products.fold(0, i32::wrapping_add));
+            }
+        }
     }
 }
 
@@ -228,6 +258,23 @@ impl Fp8Panel {
         }
         array::from_fn(|column| sums[column] - anchors[column])
     }
+
+    fn add_truncated(&self, b: &Self, block: &mut FloatBlock) {
+        let products = self.largest_exponents(b);
+        for (row, old) in block.iter_mut().enumerate() {
+            let largest: [i16; SIDE] = array::from_fn(|i| products[row][i].max(exponent(old[i])));
+            // Beyond these limits every product is zero or is lost, and an anchor would not fit.
+            let steps = largest.map(|largest| {
+                let biased = largest.clamp(-64, 64) - KEPT_BITS + 127;
+                f32::from_bits((biased as u32) << F32_FRACTION_BITS)
+            });
+            let sums = self.truncated_sums(row, b, steps);
+            for ((old, largest), sum) in old.iter_mut().zip(largest).zip(sums) {
+                let aligned = truncate(*old, KEPT_BITS - (largest - exponent(*old)));
+                *old = truncate(aligned + sum, KEPT_BITS);
+            }
+        }
+    }
 }
 
 impl Panel for Fp8Panel {
@@ -245,19 +292,6 @@ impl Panel for Fp8Panel {
     }
 
     fn accumulate(&self, b: &Self, block: &mut Block) {
-        let products = self.largest_exponents(b);
-        for (row, old) in block.iter_mut().enumerate() {
-            let largest: [i16; SIDE] = array::from_fn(|i| products[row][i].max(exponent(old[i])));
-            // Beyond these limits every product is zero or is lost, and an anchor would not fit.
-            let steps = largest.map(|largest| {
-                let biased = largest.clamp(-64, 64) - KEPT_BITS + 127;
-                f32::from_bits((biased as u32) << F32_FRACTION_BITS)
-            });
-            let sums = self.truncated_sums(row, b, steps);
-            for ((old, largest), sum) in old.iter_mut().zip(largest).zip(sums) {
-                let aligned = truncate(*old, KEPT_BITS - (largest - exponent(*old)));
-                *old = truncate(aligned + sum, KEPT_BITS);
-            }
-        }
+        as_floats(block, |block| self.add_truncated(b, block));
     }
 }

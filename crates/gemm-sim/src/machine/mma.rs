@@ -4,8 +4,8 @@
 //! of k. The registers of A go down its rows first, and then along K.
 
 use super::dot::{
-    Block, Encoding, Fp8Panel, HalfPanel, Panel, SIDE, Tf32Panel, read_block, units_in_registers,
-    write_block,
+    Block, Encoding, Fp8Panel, HalfPanel, IntegerPanel, Panel, SIDE, Tf32Panel, read_block,
+    units_in_registers, write_block,
 };
 use super::execute::Step;
 use super::fault::Outcome;
@@ -19,6 +19,7 @@ impl Step<'_, '_> {
         match op.factors {
             None => self.multiply_doubles(op),
             Some(factors) => match factors[0].bits() {
+                8 if factors[0] == Factor::S8 => self.multiply::<IntegerPanel>(op, factors),
                 8 => self.multiply::<Fp8Panel>(op, factors),
                 16 => self.multiply::<HalfPanel>(op, factors),
                 _ => self.multiply::<Tf32Panel>(op, factors),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::cluster::{Cluster, Visit};
 use super::dot::{
-    Block, Encoding, Fp8Panel, HalfPanel, Panel, SIDE, Tf32Panel, Units, read_block,
+    Block, Encoding, Fp8Panel, HalfPanel, IntegerPanel, Panel, SIDE, Tf32Panel, Units, read_block,
     units_in_registers, write_block,
 };
 use super::execute::Step;
@@ -15,7 +15,7 @@ use super::order::{Event, Timeline};
 use super::shared::{Access, Shared, UNIT, Use, swizzle};
 use super::warp::Warp;
 use crate::ptx::instruction::{Register, Type};
-use crate::ptx::matrix::{MatrixOperand, MatrixSource, Wgmma};
+use crate::ptx::matrix::{Factor, MatrixOperand, MatrixSource, Wgmma};
 
 /// An operand in shared memory, as its descriptor lays it out.
 #[derive(Clone, Copy)]
@@ -172,7 +172,9 @@ impl Cluster<'_> {
         let warp = &mut self.warps[warp];
         if let Some(multiplication) = warp.wgmmas.pending.pop_front() {
             let shared = &self.ctas[warp.rank].shared;
-            match multiplication.op.a.factor.bits() {
+            let factor = multiplication.op.a.factor;
+            match factor.bits() {
+                8 if factor == Factor::S8 => multiplication.run::<IntegerPanel>(warp, shared),
                 8 => multiplication.run::<Fp8Panel>(warp, shared),
                 16 => multiplication.run::<HalfPanel>(warp, shared),
                 _ => multiplication.run::<Tf32Panel>(warp, shared),

@@ -1,19 +1,21 @@
 //! Decoded tensor-core instructions.
 
 use super::element::Element;
-use super::instruction::{Operand, Register};
+use super::instruction::{Class, Operand, Register, Type};
 
-/// A type that the tensor cores multiply into f32 sums.
+/// A type that the tensor cores multiply into f32 sums, or into s32 ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Factor {
     Narrow(Element),
     Tf32,
+    S8,
 }
 
 impl Factor {
     pub(super) fn named(name: &str) -> Option<Self> {
         match name {
             "tf32" => Some(Self::Tf32),
+            "s8" => Some(Self::S8),
             _ => Element::named(name).map(Self::Narrow),
         }
     }
@@ -22,12 +24,23 @@ impl Factor {
         match self {
             Self::Narrow(element) => element.bits(),
             Self::Tf32 => 32,
+            Self::S8 => 8,
+        }
+    }
+
+    /// The type of its sums, and the modifier for that.
+    pub(super) fn sum(self) -> (Type, &'static str) {
+        match self {
+            Self::S8 => (Type::new(Class::Signed, 32), "s32"),
+            _ => (Type::F32, "f32"),
         }
     }
 
     /// Whether an instruction multiplies these types, `k` at a time. That is always 32 bytes.
     pub(super) fn multiplies(self, other: Self, k: &str) -> bool {
-        let both_fp8 = self.bits() == 8 && other.bits() == 8;
+        let both_fp8 = [self, other]
+            .iter()
+            .all(|&it| it.bits() == 8 && it != Self::S8);
         (self == other || both_fp8) && k == (256 / self.bits()).to_string()
     }
 }

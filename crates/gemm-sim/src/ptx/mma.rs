@@ -20,8 +20,8 @@ fn shape(s: &mut Statement) -> Option<(Option<[Factor; 2]>, [usize; 3])> {
         };
         return Some((None, counts));
     }
-    s.require(&["f32"; 2]).ok()?;
     let [a, b] = [s.modifier(Factor::named)?, s.modifier(Factor::named)?];
+    s.require(&[a.sum().1; 2]).ok()?;
     (m == "16" && a.multiplies(b, k)).then_some((Some([a, b]), [4, 2, 4]))
 }
 
@@ -32,7 +32,7 @@ pub(super) fn op(s: &mut Statement) -> Parsed<Op> {
     }
     let (factors, [a, b, c]) = shape(s).ok_or_else(|| s.unknown())?;
     let (factor, sum) = match factors {
-        Some(_) => (Type::U32, Type::F32),
+        Some([a, _]) => (Type::U32, a.sum().0),
         None => (Type::F64, Type::F64),
     };
     let d = s.destinations(sum)?;

@@ -23,7 +23,7 @@ mod wgmma;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use arithmetic::{float, float_bits};
+pub(crate) use arithmetic::float_bits;
 use instruction::Instruction;
 use target::Target;
 

@@ -20,12 +20,13 @@ pub(super) fn op(s: &mut Statement) -> Parsed<Op> {
 /// N, and the types of A and B.
 fn shape(s: &mut Statement) -> Option<(usize, [Factor; 2])> {
     let (n, k) = s.modifier(|text| text.strip_prefix("m64n")?.split_once('k'))?;
-    let n = n
+    let n: usize = n
         .parse()
         .ok()
         .filter(|n| (8..=256).contains(n) && n % 8 == 0)?;
     let [a, b] = [s.modifier(Factor::named)?, s.modifier(Factor::named)?];
-    (a.multiplies(b, k) && s.has("f32")).then_some((n, [a, b]))
+    let has_width = a != Factor::S8 || n <= 32 || n.is_multiple_of(16);
+    (has_width && a.multiplies(b, k) && s.has(a.sum().1)).then_some((n, [a, b]))
 }
 
 fn source_of_a(s: &mut Statement) -> Parsed<MatrixSource> {
@@ -47,7 +48,7 @@ fn source_of_a(s: &mut Statement) -> Parsed<MatrixSource> {
 
 fn multiplication(s: &mut Statement) -> Parsed<Wgmma> {
     let (n, factors) = shape(s).ok_or_else(|| s.unknown())?;
-    let accumulators = s.destinations(Type::F32)?;
+    let accumulators = s.destinations(factors[0].sum().0)?;
     let accumulators = s.exactly(n / 2, accumulators)?;
     let sources = [
         source_of_a(s)?,
@@ -55,7 +56,10 @@ fn multiplication(s: &mut Statement) -> Parsed<Wgmma> {
     ];
     let accumulate = s.source(Type::PRED)?;
     let is_sign = |n| n == 1 || n == -1;
-    let signs = [s.constant(is_sign)?, s.constant(is_sign)?];
+    let signs = match factors[0] {
+        Factor::S8 => [1, 1],
+        _ => [s.constant(is_sign)?, s.constant(is_sign)?],
+    };
     let mut operand = |side: usize, source| {
         let may_transpose =
             factors[side].bits() == 16 && matches!(source, MatrixSource::Descriptor(_));

@@ -33,6 +33,8 @@ fn encode(ty: &'static str, values: impl Iterator<Item = f64>) -> Vec<Vec<u8>> {
         (Some(format), _) => {
             format.nearest(value).to_le_bytes()[..format.bits as usize / 8].to_vec()
         }
+        (_, "s8") => (value as i8).to_le_bytes().into(),
+        (_, "s32") => (value as i64 as i32).to_le_bytes().into(),
         (_, "f64") => value.to_le_bytes().into(),
         (_, "tf32") => ((value as f32).to_bits() | 0x1fff).to_le_bytes().into(),
         _ => (value as f32).to_le_bytes().into(),
@@ -180,6 +182,17 @@ fn every_narrow_type_gives_the_product() {
         (32, ["e5m2", "e5m2"], BYTES),
     ] {
         Product::new([16, k], [a, b, "f32"], layouts, small_integer).assert_gives(chain);
+    }
+}
+
+#[test]
+fn integer_sums_are_exact_and_wrap() {
+    for addend in [|word| word as i32, |word| i32::MAX - (word % 64) as i32] {
+        let value = |side, word: u32| match side {
+            2 => f64::from(addend(word)),
+            _ => f64::from(word as i8),
+        };
+        Product::new([16, 32], ["s8", "s8", "s32"], BYTES, value).assert_gives(chain);
     }
 }
 

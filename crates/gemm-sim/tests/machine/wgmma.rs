@@ -105,7 +105,11 @@ pub fn store_accumulators(n: usize) -> String {
 
 /// Multiplies in steps of 32 bytes of K, and stores the result as a row-major matrix.
 fn multiply(ty: &str, n: usize, swizzle: usize, mn_major: [bool; 2]) -> Kernel {
-    let element_bytes = if ty == "tf32" { 4 } else { 2 };
+    let element_bytes = match ty {
+        "tf32" => 4,
+        "s8" => 1,
+        _ => 2,
+    };
     let depth = 32 / element_bytes;
     let [a, b] = [(64, mn_major[0]), (n, mn_major[1])].map(|(rows, mn_major)| Tile {
         rows,
@@ -116,12 +120,17 @@ fn multiply(ty: &str, n: usize, swizzle: usize, mn_major: [bool; 2]) -> Kernel {
     let encode = |value| match ty {
         "f16" => f16::from_f32(value).to_bits().into(),
         "bf16" => bf16::from_f32(value).to_bits().into(),
+        "s8" => value as i8 as u32,
         // These bits would round up, and are cut off.
         _ => value.to_bits() | 0x1fff,
     };
-    let transposes = match ty {
-        "tf32" => String::new(),
-        _ => format!(", {}, {}", u8::from(a.mn_major), u8::from(b.mn_major)),
+    let (sum, constants) = match ty {
+        "s8" => ("s32", String::new()),
+        "tf32" => ("f32", ", 1, 1".to_owned()),
+        _ => (
+            "f32",
+            format!(", 1, 1, {}, {}", u8::from(a.mn_major), u8::from(b.mn_major)),
+        ),
     };
     let input = [
         a.image(|i, k| encode(a_value(i, k))),
@@ -132,7 +141,7 @@ fn multiply(ty: &str, n: usize, swizzle: usize, mn_major: [bool; 2]) -> Kernel {
     let step = |k: usize, accumulate: &str| {
         format!(
             "add.s64 %d1, %d0, {:#x}; add.s64 %d2, %d0, {:#x};
-            wgmma.mma_async.sync.aligned.m64n{n}k{depth}.f32.{ty}.{ty} {{{}}}, %d1, %d2, {accumulate}, 1, 1{transposes};\n",
+            wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{sum}.{ty}.{ty} {{{}}}, %d1, %d2, {accumulate}{constants};\n",
             a.descriptor(0, k), b.descriptor(OPERAND_BYTES, k), registers.join(", "),
         )
     };
@@ -185,6 +194,22 @@ pub fn result(kernel: &Kernel, seed: u64) -> Vec<f32> {
 
 fn small() -> Kernel {
     multiply("bf16", 8, 128, [false; 2])
+}
+
+#[test]
+fn integers_give_the_product_at_the_widths_that_they_have() {
+    for (n, swizzle) in [(8, 0), (24, 32), (48, 64), (256, 128)] {
+        let sums = result(&multiply("s8", n, swizzle, [false; 2]), n as u64);
+        let found = sums.iter().map(|sum| sum.to_bits() as i32 as f32);
+        assert!(found.eq(expected(n, 1.0)), "N = {n}");
+    }
+    let lacking = multiply("s8", 40, 128, [false; 2]).ptx();
+    let mixed = multiply("s8", 8, 128, [false; 2])
+        .edited(".s8.s8", ".s8.e4m3")
+        .ptx();
+    for ptx in [lacking, mixed] {
+        assert_says(gemm_sim::Module::parse(&ptx).err().unwrap(), "wgmma");
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Seeded random declarations, for the tests that hold every accepted one to a standard.
 
 pub mod fused;
+pub mod integers;
 pub mod long;
 pub mod portable;
 

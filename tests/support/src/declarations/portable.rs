@@ -22,7 +22,7 @@ pub fn portable_declaration(arch: &'static str) -> impl Strategy<Value = String>
     keys.prop_map(move |keys| format!("{keys}, arch: {arch}"))
 }
 
-fn with_tile(
+pub(super) fn with_tile(
     precision: impl Strategy<Value = String>,
     depth: impl Strategy<Value = u32> + 'static,
 ) -> impl Strategy<Value = String> {

@@ -1,4 +1,4 @@
-//! Evaluates an epilogue's closure, or branches to its injected program.
+//! Scales integer sums, and evaluates an epilogue's closure or branches to its injected program.
 
 use std::ops::Range;
 
@@ -13,6 +13,34 @@ pub fn evaluations_at_once(output: &OutputPlan, free_registers: u32) -> usize {
         Some(Body::Expression(expression)) => expression.at_once(free_registers),
         Some(Body::Injected(_)) | None => 1,
     }
+}
+
+/// Replaces the integer sums that lead an element's operands by their real values. That uses up the scales,
+/// which come last.
+pub fn dequantise<S: Number>(
+    ptx: &Ptx,
+    output: &OutputPlan,
+    mut operands: Vec<Reg<S>>,
+) -> Vec<Reg<S>> {
+    if !output.converts() {
+        return operands;
+    }
+    let count: u32 = output.scales().map(|(_, scale)| scale.operands()).sum();
+    let mut factors = operands
+        .split_off(operands.len() - count as usize)
+        .into_iter();
+    let sums = &mut operands[..output.pairing() as usize];
+    for sum in sums.iter_mut() {
+        *sum = ptx.convert(ptx.signed_to_f32(ptx.reinterpret(*sum)));
+    }
+    for (_, scale) in output.scales() {
+        // A gated pair shares a scale, unless each column has its own.
+        let factors = Vec::from_iter(factors.by_ref().take(scale.operands() as usize));
+        for (sum, &factor) in sums.iter_mut().zip(factors.iter().cycle()) {
+            *sum = ptx.mul(*sum, factor);
+        }
+    }
+    operands
 }
 
 /// The result for each set of operands, in order.

@@ -71,7 +71,7 @@ impl<'a, S: Number> InRegisters<'a, S> {
             return;
         }
         let output = self.context.output;
-        let first = output.closure.is_some().then(|| {
+        let first = output.computes().then(|| {
             let corner = self.context.corner(ptx);
             Coord {
                 row: ptx.add(place.origin.row, corner.row),
@@ -153,7 +153,7 @@ impl<'a, S: Number> InRegisters<'a, S> {
     /// Runs the closure's code for a subtile only if the launch's wgmmas make that subtile.
     fn if_launch_has(&self, ptx: &Ptx, subtile: u32, body: impl FnOnce()) {
         let end = (subtile + 1) * SUBTILE_COLUMNS;
-        if !self.context.may_be_narrower(end) || self.context.output.closure.is_none() {
+        if !self.context.may_be_narrower(end) || !self.context.output.computes() {
             return body();
         }
         let is_made = ptx.test(self.context.width().register(ptx), Cmp::Ge, end);

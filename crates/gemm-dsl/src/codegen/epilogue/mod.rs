@@ -14,7 +14,7 @@ mod through_shared;
 mod tma_store;
 mod units;
 
-pub use partials::{Portions, add_portions};
+pub use partials::{Portions, add_partial, add_portions};
 pub use units::{Unit, UnitEpilogue};
 
 use self::in_registers::InRegisters;
@@ -79,7 +79,7 @@ impl<'a, S: Number> Epilogue<'a, S> {
 
     /// Runs before the tile's first K block.
     pub fn begin_tile(&self, ptx: &Ptx, work: &WorkTile) {
-        let has_inputs = !self.context.output.inputs().is_empty();
+        let has_inputs = self.context.output.inputs().next().is_some();
         if has_inputs && matches!(self.context.path, OutputPath::SharedMemory(_)) {
             self.context.prefetch_inputs::<S>(ptx, work);
         }

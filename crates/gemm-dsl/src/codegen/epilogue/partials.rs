@@ -1,11 +1,12 @@
 //! Split-K partials: the accumulators of part of K. They lie by row and column of the product, so that
 //! whoever adds them need not know how the warps held them. They are always added in a fixed order.
+//! Those of `i8 * i8` are integers, and are added as such.
 
 use super::units::UnitValues;
 use super::{Accumulators, Context, Coord, TileCoord, WorkTile};
 use crate::codegen::param;
 use crate::codegen::scheduler::Owner;
-use crate::plan::{ConstOrParam, OutputPath, Param, ReducePlan};
+use crate::plan::{ConstOrParam, OutputPath, OutputPlan, Param, ReducePlan};
 use crate::ptx::{Address, Branch, Cmp, Global, Number, Ptx, Reg};
 use crate::spec::Side;
 
@@ -39,9 +40,14 @@ pub(super) fn write<S: Number>(
         ptx.when(owner.has_row(ptx, ptx.copy(row)), || {
             for &(column, values) in runs {
                 match context.path {
-                    OutputPath::AtomicPartials => (column..)
-                        .zip(values)
-                        .for_each(|(column, &value)| ptx.atomic_add(at(column), value)),
+                    OutputPath::AtomicPartials => {
+                        (column..).zip(values).for_each(|(column, &value)| {
+                            match context.output.sums_integers {
+                                true => ptx.atomic_add::<u32>(at(column), ptx.reinterpret(value)),
+                                false => ptx.atomic_add(at(column), value),
+                            }
+                        })
+                    }
                     _ => ptx.store(at(column), values),
                 }
             }
@@ -86,6 +92,20 @@ fn rows_from_corner(ptx: &Ptx, context: Context, place: TileCoord, corner: Coord
     }
 }
 
+/// Adds the accumulator of one part of K to that of others.
+pub fn add_partial<S: Number>(ptx: &Ptx, output: &OutputPlan, total: Reg<S>, partial: Reg<S>) {
+    if !output.sums_integers {
+        return ptx.increase(total, partial);
+    }
+    let sum = ptx.add::<u32>(ptx.reinterpret(total), ptx.reinterpret::<u32, S>(partial));
+    ptx.set(total, ptx.reinterpret::<S, u32>(sum));
+}
+
+/// The partial that changes no total. Among floats that is -0, since +0 would change -0.
+pub(super) fn empty_partial<S: Number>(output: &OutputPlan) -> S {
+    S::from(if output.sums_integers { 0.0 } else { -0.0 })
+}
+
 /// The portions `first`, `first + step` and so on, below `end`.
 pub struct Portions {
     pub first: Reg<u32>,
@@ -98,12 +118,12 @@ pub struct Portions {
 /// Sums each wanted unit over the portions. `locate` gives the address of a unit, by its index, in a portion.
 pub fn add_portions<A: Address, S: Number>(
     ptx: &Ptx,
+    output: &OutputPlan,
     wanted: &[Reg<bool>],
     portions: &Portions,
     locate: impl Fn(usize, Reg<u32>) -> A,
 ) -> Vec<UnitValues<S>> {
-    // Adding -0 changes no value, whereas +0 would change -0.
-    let nothing = S::from(-0.0);
+    let nothing = empty_partial::<S>(output);
     let empty = |_| [nothing; 4].map(|it| ptx.copy(it));
     let totals: Vec<UnitValues<S>> = wanted.iter().map(empty).collect();
     let portion = ptx.variable("portion", portions.first);
@@ -119,7 +139,7 @@ pub fn add_portions<A: Address, S: Number>(
         }
         let of_each_portion = totals.as_flattened().iter().cycle();
         for (&total, &value) in of_each_portion.zip(loaded.as_flattened()) {
-            ptx.increase(total, value);
+            add_partial(ptx, output, total, value);
         }
         ptx.test(portion, Cmp::Lt, portions.end)
     });

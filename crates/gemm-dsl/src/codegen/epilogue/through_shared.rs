@@ -1,7 +1,7 @@
 //! The epilogue through shared memory: the accumulators replace the stages, and each thread then reads
 //! back units of them. A cluster that splits K adds its CTAs' accumulators on the way.
 
-use super::partials::{Portions, add_portions};
+use super::partials::{Portions, add_partial, add_portions, empty_partial};
 use super::units::{Unit, UnitEpilogue, UnitValues};
 use super::{Accumulators, Context, Coord, TileCoord, slices};
 use crate::codegen::param;
@@ -185,7 +185,9 @@ impl<S: Number> ThroughShared<'_, S> {
         addresses: &[Reg<u32>],
         portions: &Portions,
     ) -> Vec<UnitValues<S>> {
-        let Context { tile, rank, .. } = self.context;
+        let Context {
+            tile, rank, output, ..
+        } = self.context;
         let in_portion = |address, portion| {
             // A portion that does not exist is not loaded, but its address must still be legal.
             let portion = ptx.min(portion, ptx.sub(portions.end, 1));
@@ -198,17 +200,21 @@ impl<S: Number> ThroughShared<'_, S> {
             let has_other = ptx.test(portions.end, Cmp::Eq, 2);
             let load = |(&is_wanted, &address)| -> UnitValues<S> {
                 let is_loaded = ptx.and(is_wanted, has_other);
-                ptx.load_if(is_loaded, in_portion(address, other), S::from(-0.0))
+                ptx.load_if(
+                    is_loaded,
+                    in_portion(address, other),
+                    empty_partial::<S>(output),
+                )
             };
             let theirs = Vec::from_iter(wanted.iter().zip(addresses).map(load));
             let units = own_units(ptx, wanted, addresses);
             for (&own, &their) in units.as_flattened().iter().zip(theirs.as_flattened()) {
-                ptx.increase(own, their);
+                add_partial(ptx, output, own, their);
             }
             units
         };
         let locate = |index: usize, portion| in_portion(addresses[index], portion);
-        let of_many = || add_portions(ptx, wanted, portions, locate);
+        let of_many = || add_portions(ptx, output, wanted, portions, locate);
         let unit = |_| std::array::from_fn(|_| ptx.copy(S::from(0.0)));
         let totals: Vec<UnitValues<S>> = wanted.iter().map(unit).collect();
         let set = |units: Vec<UnitValues<S>>| {

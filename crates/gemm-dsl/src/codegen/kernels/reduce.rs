@@ -1,6 +1,6 @@
 //! The reduce kernel: adds the split-K partials of each tile, and takes the totals through the epilogue.
 
-use crate::codegen::epilogue::{Portions, Unit, UnitEpilogue, add_portions};
+use crate::codegen::epilogue::{Portions, Unit, UnitEpilogue, add_partial, add_portions};
 use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Groups, TileCoord, TileOrder};
 use crate::codegen::util::divide::divide;
@@ -32,8 +32,8 @@ pub fn emit<S: Number>(ptx: &Ptx, plan: &ReducePlan) {
     }
     let epilogue = UnitEpilogue::<S>::begin_tile(ptx, &plan.output, place.owner, units);
     let locate = |unit: usize, slot| Global(ptx.mad_wide(slot, slot_bytes, addresses[unit]), 0);
-    let totals = add_portions(ptx, &loaded, &portions, locate);
-    work.add_shares(ptx, totals.as_flattened());
+    let totals = add_portions(ptx, &plan.output, &loaded, &portions, locate);
+    work.add_shares(ptx, &plan.output, totals.as_flattened());
     epilogue.visit(ptx, &totals);
 }
 
@@ -140,13 +140,13 @@ impl Work {
         }
     }
 
-    fn add_shares<S: Number>(&self, ptx: &Ptx, totals: &[Reg<S>]) {
+    fn add_shares<S: Number>(&self, ptx: &Ptx, output: &OutputPlan, totals: &[Reg<S>]) {
         ptx.comment("Add the lanes' shares as a tree.");
         let distance = ptx.variable("distance", self.warp_units);
         let remains = || ptx.test(distance, Cmp::Lt, WARP_THREADS);
         ptx.while_loop("next_level", Branch::Uniform, remains, || {
             for &total in totals {
-                ptx.increase(total, ptx.shuffle_xor(total, distance));
+                add_partial(ptx, output, total, ptx.shuffle_xor(total, distance));
             }
             ptx.increase(distance, distance);
         });

@@ -5,7 +5,8 @@ use crate::plan::Warps;
 use crate::ptx::{Number, Ptx, Reg};
 
 /// For each 8 columns of a slab, a thread holds two adjacent accumulators of row `lane / 4` of its
-/// warp's 16 rows, and then the same two of the row 8 below.
+/// warp's 16 rows, and then the same two of the row 8 below. For `i8 * i8`, the f32 registers hold
+/// the bits of s32 sums.
 pub struct Accumulators<S = f32> {
     warps: Warps,
     registers: Vec<Reg<S>>,

@@ -167,7 +167,7 @@ impl EpiloguePlan {
 
     /// Whether it leaves its results in the accumulators' registers.
     pub fn overwrites_accumulators(&self) -> bool {
-        self.store().is_some() && self.output.closure.is_some()
+        self.store().is_some() && self.output.computes()
     }
 
     /// Whether the kernel finishes any tiles itself, and not all through the reduce kernel.

@@ -59,7 +59,7 @@ impl OutputPlan {
                 InputKind::Matrix | InputKind::Out => OpPlan::Matrix(plan),
             }
         };
-        let inputs = self.inputs().iter().enumerate().map(of_input);
+        let inputs = self.inputs().enumerate().map(of_input);
         inputs.chain([OpPlan::Store(self)])
     }
 }

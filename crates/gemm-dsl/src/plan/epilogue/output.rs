@@ -4,6 +4,7 @@ use super::InputParam;
 use crate::expr::{Body, Epilogue, Input, InputKind};
 use crate::format::DType;
 use crate::plan::{Arithmetic, Param};
+use crate::spec::signature::Role;
 use crate::spec::{Batch, Side, Spec};
 use crate::target::TMA_ALIGNMENT;
 
@@ -18,7 +19,11 @@ pub struct OutputPlan {
     pub dtype: DType,
     /// The type of the accumulators, and of the closure's arithmetic.
     pub accumulator: DType,
+    /// Whether the accumulators' registers hold the bits of exact s32 sums, until the epilogue converts them.
+    pub sums_integers: bool,
     pub closure: Option<Epilogue>,
+    /// The closure's inputs, and then the scales of integer sums, with the argument that each is.
+    inputs: Vec<(Role, Input)>,
     pub batch: Batch,
     /// A group's first tile starts at a multiple of this many rows, and so perhaps before the group.
     pub group_alignment: u32,
@@ -39,7 +44,9 @@ impl OutputPlan {
         Self {
             dtype: spec.precision.out,
             accumulator: spec.precision.accumulator_type(),
+            sums_integers: spec.precision.sums_integers(),
             closure: spec.epilogue.clone(),
+            inputs: inputs(spec),
             batch: spec.batch,
             group_alignment: if is_unaligned {
                 TMA_ALIGNMENT / arithmetic.inputs[0].bytes()
@@ -49,8 +56,30 @@ impl OutputPlan {
         }
     }
 
-    pub fn inputs(&self) -> &[Input] {
-        self.closure.as_ref().map_or(&[], |it| &it.inputs)
+    pub fn inputs(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().map(|it| &it.1)
+    }
+
+    pub fn inputs_with_roles(&self) -> &[(Role, Input)] {
+        &self.inputs
+    }
+
+    /// The last of the inputs, which multiply integer sums before the closure sees them.
+    pub fn scales(&self) -> impl Iterator<Item = (Side, &Input)> {
+        self.inputs.iter().filter_map(|(role, input)| match role {
+            &Role::Scale(side) => Some((side, input)),
+            _ => None,
+        })
+    }
+
+    /// Whether integer sums become f32.
+    pub fn converts(&self) -> bool {
+        self.sums_integers && self.dtype != DType::I32
+    }
+
+    /// Whether anything is done to an accumulator before it is rounded.
+    pub fn computes(&self) -> bool {
+        self.closure.is_some() || self.converts()
     }
 
     /// The columns of the product that make one of the output.
@@ -60,7 +89,7 @@ impl OutputPlan {
 
     /// How many of the inputs are of such a kind.
     pub fn count_inputs(&self, is_counted: fn(InputKind) -> bool) -> u32 {
-        let kinds = self.inputs().iter().map(|input| input.kind);
+        let kinds = self.inputs().map(|input| input.kind);
         kinds.map(|kind| u32::from(is_counted(kind))).sum()
     }
 
@@ -110,6 +139,27 @@ impl OutputPlan {
         let names = |(index, input): (usize, &Input)| {
             InputParam::of(input.kind, self.batch).map(move |param| param.name(index))
         };
-        self.inputs().iter().enumerate().flat_map(names)
+        self.inputs().enumerate().flat_map(names)
     }
+}
+
+/// A part of K cannot be scaled without rounding its sum, so the scales of integers wait for the epilogue.
+fn inputs(spec: &Spec) -> Vec<(Role, Input)> {
+    let declared = spec.epilogue.iter().flat_map(|it| it.inputs.clone());
+    let of_scale = |side: Side| {
+        let (role, scale) = (Role::Scale(side), side.of(spec.scaling));
+        let kind = match scale.is_per_tensor() {
+            true => InputKind::DeviceScalar,
+            false => side.of([InputKind::PerRow, InputKind::PerCol]),
+        };
+        let input = Input {
+            name: role.name()?.to_owned(),
+            kind,
+            dtype: scale.dtype().filter(|_| spec.precision.sums_integers())?,
+            is_split: kind == InputKind::PerCol && spec.is_gated(),
+        };
+        Some((role, input))
+    };
+    let scales = Side::BOTH.into_iter().filter_map(of_scale);
+    (0..).map(Role::Input).zip(declared).chain(scales).collect()
 }

@@ -15,7 +15,7 @@ const FREE_SCRATCH: u32 = 8;
 /// registers, and then store by TMA.
 pub fn subtiles_at_once(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u32> {
     let is_f64 = |dtype| dtype == DType::F64;
-    let has_f64 = is_f64(output.dtype) || output.inputs().iter().any(|it| is_f64(it.dtype));
+    let has_f64 = is_f64(output.dtype) || output.inputs().any(|it| is_f64(it.dtype));
     // Swapped, a gated pair lies in two threads.
     let row_bytes = warps.width / 2 * output.dtype.bytes();
     let has_awkward_pairs =
@@ -25,7 +25,8 @@ pub fn subtiles_at_once(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Op
         return None;
     }
     match output.closure.as_ref().map(|it| &it.body) {
-        Some(Body::Expression(expression)) => fit(output, expression, warps),
+        Some(Body::Expression(expression)) => fit(output, Some(expression), warps),
+        _ if output.converts() => fit(output, None, warps),
         _ => Some(warps.subtiles()),
     }
 }
@@ -38,12 +39,15 @@ fn is_crowded(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> bool {
         warps.is_swapped && (tile.is_flexible() || !tile.m.is_multiple_of(MMA_ROWS));
     let is_full =
         output.batch == Batch::Grouped || warps.slabs * warps.width / 2 > MOST_ACCUMULATORS;
-    is_swapped_for_height && (output.has_matrices() || (output.closure.is_some() && is_full))
+    is_swapped_for_height && (output.has_matrices() || (output.computes() && is_full))
 }
 
 /// The subtiles for which the ops and the closure have registers, unless there is none.
-fn fit(output: &OutputPlan, expression: &Expression, warps: &Warps) -> Option<u32> {
-    let (mut held, mut each) = (expression.registers(), 0);
+fn fit(output: &OutputPlan, expression: Option<&Expression>, warps: &Warps) -> Option<u32> {
+    let registers = expression.map_or(0, Expression::registers);
+    let instructions =
+        expression.map_or(0, Expression::instructions) + output.scales().count() as u32;
+    let (mut held, mut each) = (registers, 0);
     for registers in output.ops().map(|op| op.registers(warps)) {
         held += registers.held;
         each += registers.per_subtile;
@@ -57,10 +61,10 @@ fn fit(output: &OutputPlan, expression: &Expression, warps: &Warps) -> Option<u3
     let complications = [
         warps.slabs > 1,
         matrices > 1,
-        expression.instructions() > 4,
+        instructions > 4,
         warps.is_swapped,
         output.pairing() > 1,
-        expression.registers() > 3,
+        registers > 3,
         warps.mma_width < warps.width,
     ];
     let complications: u32 = complications.into_iter().map(u32::from).sum();

@@ -1,6 +1,6 @@
 //! What the tensor cores multiply, how each operand gets to them, and where its scales come in.
 
-use crate::format::{DType, OperandFormat, PackedFormat, ScaleLayout};
+use crate::format::{DType, OperandFormat, PackedFormat, Scale, ScaleLayout};
 use crate::plan::{Param, ScaleField};
 use crate::spec::{Accumulate, Precision, Side, Spec};
 use crate::target::{FP8_STEP, Feature, MMA_DEPTH_BYTES, Machine};
@@ -32,7 +32,7 @@ pub enum ScaleRole {
 pub enum Route {
     /// As it is stored, or from an aligned copy.
     Direct,
-    /// From a K-major copy, since FP8 operands may not be MN-major, nor those of a tf32 wgmma.
+    /// From a K-major copy, since 8-bit operands may not be MN-major, nor those of a tf32 wgmma.
     Transposed,
     /// From a 16-bit copy.
     Expanded,
@@ -54,7 +54,8 @@ pub struct UniformScale {
 /// What all kernels of a declaration compute alike.
 #[derive(Clone, Copy, Debug)]
 pub struct Arithmetic {
-    /// Of a packed `b`, this has only the scales that lie outside its tiles.
+    /// Of a packed `b`, this has only the scales that lie outside its tiles. Of `i8 * i8` it has none:
+    /// the epilogue applies them, once the sums are whole.
     pub operands: [OperandFormat; 2],
     pub packed: Option<PackedFormat>,
     pub mma: MmaKind,
@@ -97,8 +98,12 @@ impl Arithmetic {
         let inputs = operands.map(|it| match is_fp8 {
             true if it.dtype.is_integer() => DType::E4m3,
             true => it.dtype,
+            false if spec.precision.sums_integers() => DType::I8,
             false => wide,
         });
+        if spec.precision.sums_integers() {
+            operands.iter_mut().for_each(|it| it.scale = Scale::NONE);
+        }
         let packed = (spec.layout.is_packed).then(|| PackedFormat::new(weights, a, inputs[1]));
         if let Some(format) = packed {
             (operands[1].scale, operands[1].scale_layout) =
@@ -131,6 +136,10 @@ impl Arithmetic {
         self.inputs[0].is_fp8()
     }
 
+    pub fn is_integer(&self) -> bool {
+        self.inputs[0] == DType::I8
+    }
+
     /// The K that is multiplied at a time. For f64 it is a whole line of the widest swizzle.
     pub fn mma_depth(&self) -> u32 {
         match self.inputs[0] {
@@ -147,7 +156,7 @@ impl Arithmetic {
     /// The dense operations a microsecond that an H100 SXM has in this type.
     pub fn h100_flops_per_us(&self) -> f64 {
         match self.inputs[0] {
-            DType::E4m3 | DType::E5m2 => 2.0 * Machine::H100_FLOPS_PER_US,
+            DType::E4m3 | DType::E5m2 | DType::I8 => 2.0 * Machine::H100_FLOPS_PER_US,
             DType::Tf32 => Machine::H100_FLOPS_PER_US / 2.0,
             DType::F32 | DType::F64 => Machine::H100_LONG_FLOPS_PER_US,
             _ => Machine::H100_FLOPS_PER_US,
@@ -232,6 +241,6 @@ impl Arithmetic {
     }
 
     fn needs_k_major(&self) -> bool {
-        self.is_fp8() || (self.mma == MmaKind::Wgmma && self.inputs[0] == DType::Tf32)
+        self.inputs[0].bytes() == 1 || (self.mma == MmaKind::Wgmma && self.inputs[0] == DType::Tf32)
     }
 }

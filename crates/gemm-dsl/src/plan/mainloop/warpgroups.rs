@@ -129,7 +129,7 @@ fn batch_registers(needs: &RegisterNeeds) -> u32 {
 fn output_margin(needs: &RegisterNeeds) -> u32 {
     let output = needs.output;
     let looks_up = output.batch == Batch::Grouped && needs.schedule != Schedule::Persistent;
-    8 * (u32::from(output.batch != Batch::Single || output.closure.is_some()) + u32::from(looks_up))
+    8 * (u32::from(output.batch != Batch::Single || output.computes()) + u32::from(looks_up))
 }
 
 /// That must also fit beside the final scales, where no promotion has left registers free for those.

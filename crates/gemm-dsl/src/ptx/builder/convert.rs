@@ -1,4 +1,4 @@
-//! Conversions among f64, f32 and tf32.
+//! Conversions among f64, f32, tf32 and s32.
 
 use super::{Ptx, operand};
 use crate::ptx::ir::{Number, Reg};
@@ -14,6 +14,21 @@ impl Ptx {
         value
             .typed()
             .unwrap_or_else(|| self.compute(op, vec![operand(value)]))
+    }
+
+    /// The f32 nearest to a signed integer.
+    pub fn signed_to_f32(&self, integer: Reg<u32>) -> Reg<f32> {
+        self.compute(Op::S32ToF32, vec![operand(integer)])
+    }
+
+    /// The nearest signed integer, with ties to even. NaN gives 0.
+    pub fn round_to_signed(&self, value: Reg<f32>) -> Reg<u32> {
+        self.compute(Op::F32ToS32, vec![operand(value)])
+    }
+
+    /// The greatest whole number that is not above `value`.
+    pub fn floor(&self, value: Reg<f32>) -> Reg<f32> {
+        self.compute(Op::Floor, vec![operand(value)])
     }
 
     /// An f32 that rounds to any narrower type as `value` itself would. Where it is not exact its

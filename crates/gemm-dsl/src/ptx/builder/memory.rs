@@ -1,7 +1,7 @@
 //! Parameters, loads, stores and `cp.async`.
 
 use super::{Ptx, constant, operand, plain, vector};
-use crate::ptx::ir::{Number, Operand, Reg, Scalar, Special, Type};
+use crate::ptx::ir::{Operand, Reg, Scalar, Special, Type};
 use crate::ptx::op::{Op, Space};
 use crate::target::VECTOR_BYTES;
 
@@ -167,7 +167,7 @@ impl Ptx {
         }
     }
 
-    pub fn atomic_add<S: Number>(&self, to: Global, value: Reg<S>) {
+    pub fn atomic_add<S: Scalar>(&self, to: Global, value: Reg<S>) {
         self.emit(Op::AtomicAdd(S::TYPE), vec![to.into(), operand(value)]);
     }
 

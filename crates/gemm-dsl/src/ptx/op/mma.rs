@@ -1,11 +1,13 @@
 //! The shapes and types of the tensor cores' two instructions.
 
+use std::fmt;
+
 use super::Slot::{self, Accumulators, Constant, Read, ReadVector, WriteVector};
 use crate::format::DType;
 use crate::ptx::ir::Type;
-use crate::target::{Feature, MMA_DEPTH_BYTES, WARP_THREADS};
+use crate::target::{Feature, MMA_DEPTH_BYTES, WARP_THREADS, wgmma_column_step};
 
-/// One wgmma: 64 rows by `n` columns by 32 bytes of K, accumulated in f32.
+/// One wgmma: 64 rows by `n` columns by 32 bytes of K, accumulated in f32, or in s32 from i8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wgmma {
     pub n: u32,
@@ -14,7 +16,8 @@ pub struct Wgmma {
 }
 
 impl Wgmma {
-    /// The two signs, and then whether to transpose each 16-bit operand in shared memory.
+    /// The two signs, and then whether to transpose each 16-bit operand in shared memory. Integers
+    /// have neither.
     pub(in crate::ptx) fn constants(self, a_in_registers: bool) -> impl Iterator<Item = u32> {
         let first = if self.inputs[0].is_16_bit() {
             a_in_registers.into()
@@ -22,7 +25,8 @@ impl Wgmma {
             2
         };
         let transposes = self.is_mn_major.into_iter().skip(first).map(u32::from);
-        [1, 1].into_iter().chain(transposes)
+        let signs = if are_integers(self.inputs) { 0 } else { 2 };
+        std::iter::repeat_n(1, signs).chain(transposes)
     }
 
     pub(super) fn slots(self, a_in_registers: bool) -> Vec<Slot> {
@@ -40,14 +44,16 @@ impl Wgmma {
     pub(super) fn exists(self, a_in_registers: bool) -> bool {
         let is_plain =
             self.is_mn_major == [false; 2] && (!a_in_registers || self.inputs[0].is_fp8());
-        accumulate_in_f32(self.inputs)
+        accumulate_in_32_bits(self.inputs)
             && (self.inputs[0].is_16_bit() || is_plain)
-            && self.n.is_multiple_of(8)
+            && self
+                .n
+                .is_multiple_of(wgmma_column_step(self.n, are_integers(self.inputs)))
             && (8..=256).contains(&self.n)
     }
 }
 
-/// One `mma.sync` of 8 columns, accumulated in f32, or in f64 if that is what it multiplies.
+/// One `mma.sync` of 8 columns, accumulated as a [`Wgmma`] is, or in f64 if that is what it multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WarpMma {
     pub m: u32,
@@ -66,7 +72,7 @@ impl WarpMma {
         self.inputs == [DType::F64; 2]
     }
 
-    pub(super) fn accumulator_type(self) -> Type {
+    fn accumulator_type(self) -> Type {
         if self.is_f64() { Type::F64 } else { Type::F32 }
     }
 
@@ -86,7 +92,7 @@ impl WarpMma {
         match self.is_f64() {
             true => matches!((m, k), (8, 4) | (16, 4 | 8 | 16)),
             false => {
-                accumulate_in_f32(inputs) && m == 16 && k * inputs[0].bytes() == MMA_DEPTH_BYTES
+                accumulate_in_32_bits(inputs) && m == 16 && k * inputs[0].bytes() == MMA_DEPTH_BYTES
             }
         }
     }
@@ -97,10 +103,28 @@ impl WarpMma {
     }
 }
 
-/// Whether the tensor cores multiply one type by the other into f32 accumulators.
-fn accumulate_in_f32([a, b]: [DType; 2]) -> bool {
+pub(super) fn are_integers(inputs: [DType; 2]) -> bool {
+    inputs == [DType::I8; 2]
+}
+
+/// The type of an instruction's accumulators, as it is spelt there.
+pub(super) fn accumulator_name([a, _]: [DType; 2]) -> &'static str {
+    match a {
+        DType::I8 => "s32",
+        DType::F64 => "f64",
+        _ => "f32",
+    }
+}
+
+/// Likewise, that of one of its inputs.
+pub(super) fn input_name(dtype: &DType) -> &dyn fmt::Display {
+    if *dtype == DType::I8 { &"s8" } else { dtype }
+}
+
+/// Whether the tensor cores multiply one type by the other into f32 or s32 accumulators.
+fn accumulate_in_32_bits([a, b]: [DType; 2]) -> bool {
     match a.is_fp8() {
         true => b.is_fp8(),
-        false => a == b && (a.is_16_bit() || a == DType::Tf32),
+        false => a == b && (a.is_16_bit() || matches!(a, DType::Tf32 | DType::I8)),
     }
 }

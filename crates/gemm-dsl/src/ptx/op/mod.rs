@@ -77,6 +77,18 @@ macro_rules! operations {
 
 use operations;
 
+impl Op {
+    /// Whether it is an MMA whose accumulators are s32. Those are [`Type::F32`] registers here, since the
+    /// epilogue's results replace them, and so PTX must declare them without a type.
+    pub(super) fn accumulates_integers(self) -> bool {
+        match self {
+            Self::Wgmma { mma, .. } => mma::are_integers(mma.inputs),
+            Self::WarpMma(mma) => mma::are_integers(mma.inputs),
+            _ => false,
+        }
+    }
+}
+
 /// What one operand of an operation must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {

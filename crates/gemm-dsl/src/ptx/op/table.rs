@@ -5,6 +5,7 @@
 use std::fmt;
 
 use super::Slot::{self, *};
+use super::mma::{accumulator_name, input_name};
 use super::{Cmp, FloatCmp, Space, WarpMma, Wgmma, operations};
 use crate::format::DType;
 use crate::ptx::ir::Type::{self, F32, F64, Pred, U16, U32, U64};
@@ -86,6 +87,10 @@ operations! {
     Resize { to: Type, from: Type } => ("cvt.{to}.{from}"), [Write(to), Read(from)],
         exists: to.is_integer() && from.is_integer();
     U32ToF32 => ("cvt.rn.f32.u32"), [Write(F32), Read(U32)];
+    S32ToF32 => ("cvt.rn.f32.s32"), [Write(F32), Read(U32)];
+    /// It saturates, and NaN becomes 0.
+    F32ToS32 => ("cvt.rni.s32.f32"), [Write(U32), Read(F32)];
+    Floor => ("cvt.rmi.f32.f32"), unary(F32);
     F32ToF64 => ("cvt.f64.f32"), [Write(F64), Read(F32)];
     F64ToF32 => ("cvt.rn.f32.f64"), [Write(F32), Read(F64)];
     F64ToF32TowardZero => ("cvt.rz.f32.f64"), [Write(F32), Read(F64)];
@@ -121,7 +126,8 @@ operations! {
     StoreNarrow(space: Space, bytes: u32) => ("st.{space}.b{}", 8 * bytes), [space.address(), Read(U32)],
         exists: matches!(bytes, 1 | 2 | 4),
         needs: space.feature();
-    AtomicAdd(ty: Type) => ("red.global.add.{ty}"), [Address(U64), Read(ty)], exists: ty.is_float();
+    AtomicAdd(ty: Type) => ("red.global.add.{ty}"), [Address(U64), Read(ty)],
+        exists: ty.is_float() || ty == U32;
     AtomicMax => ("red.global.max.u32"), [Address(U64), Read(U32)];
     Prefetch => ("prefetch.global.L2"), [Address(U64)];
     EvictFirst => ("createpolicy.fractional.L2::evict_first.b64"), [Write(U64), Read(F32)],
@@ -197,7 +203,8 @@ operations! {
     WarpMma(mma: WarpMma) =>
         (
             "mma.sync.aligned.m{}n8k{}.row.col.{accumulator}.{}.{}.{accumulator}",
-            mma.m, mma.k, mma.inputs[0], mma.inputs[1], accumulator = mma.accumulator_type(),
+            mma.m, mma.k, input_name(&mma.inputs[0]), input_name(&mma.inputs[1]),
+            accumulator = accumulator_name(mma.inputs),
         ),
         mma.slots(),
         exists: mma.exists(),
@@ -205,8 +212,9 @@ operations! {
         since: mma.inputs[0].is_fp8().then_some(Isa(8, 4));
     Wgmma { mma: Wgmma, a_in_registers: bool } =>
         (
-            "wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{}",
-            mma.n, MMA_DEPTH_BYTES / mma.inputs[0].bytes(), mma.inputs[0], mma.inputs[1],
+            "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{}",
+            mma.n, MMA_DEPTH_BYTES / mma.inputs[0].bytes(), accumulator_name(mma.inputs),
+            input_name(&mma.inputs[0]), input_name(&mma.inputs[1]),
         ),
         mma.slots(a_in_registers),
         exists: mma.exists(a_in_registers),

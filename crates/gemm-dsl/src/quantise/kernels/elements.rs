@@ -29,9 +29,12 @@ impl Context<'_> {
             return;
         };
         ptx.if_then("finite", Branch::Divergent, overflows, || {
-            let bound = (ptx.real(chosen.factor) * NEAR_OVERFLOW).bits();
-            let limit = ptx.and(bound, self.plan.output.minifloat().kept_bits());
-            let limit = ptx.real(ptx.reinterpret::<f32, u32>(limit));
+            let bound = ptx.real(chosen.factor) * NEAR_OVERFLOW;
+            let limit = ptx.real(match self.plan.output {
+                DType::I8 => ptx.floor(bound.register()),
+                dtype => ptx
+                    .reinterpret::<f32, u32>(ptx.and(bound.bits(), dtype.minifloat().kept_bits())),
+            });
             let least = -limit;
             for &value in values {
                 ptx.set(value, ptx.real(value).max_or_nan(least).min_or_nan(limit));
@@ -44,6 +47,7 @@ impl Context<'_> {
         let (ptx, dtype) = (self.ptx, self.plan.output);
         let word = |values: &[Reg<f32>]| match dtype {
             DType::E2m1 => ptx.or(self.e2m1_magnitudes(values), self.e2m1_signs(values)),
+            DType::I8 => self.integers(values),
             _ => ptx.join_halves(
                 [0, 2].map(|at| ptx.round_fp8_pair(dtype, values[at], values[at + 1])),
             ),
@@ -52,6 +56,23 @@ impl Context<'_> {
             .chunks(4 * dtype.packing() as usize)
             .map(word)
             .collect()
+    }
+
+    /// Four values as bytes from −127 to 127. NaN becomes 0.
+    fn integers(&self, values: &[Reg<f32>]) -> Reg<u32> {
+        let (ptx, most) = (self.ptx, DType::I8.largest_element());
+        let [low, high] = [0, 2].map(|first| {
+            let [even, odd] = [first, first + 1].map(|at| {
+                ptx.round_to_signed(
+                    ptx.real(values[at])
+                        .max_or_nan(-most)
+                        .min_or_nan(most)
+                        .register(),
+                )
+            });
+            ptx.permute(even, odd, 0x40)
+        });
+        ptx.permute(low, high, 0x5410)
     }
 
     /// No target has a conversion to e2m1. But the code of a magnitude m is the least of 2m, m + 2,

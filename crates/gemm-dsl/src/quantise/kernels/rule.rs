@@ -30,12 +30,12 @@ impl Context<'_> {
     /// `amax` has either sign. `global` is the scale of the whole tensor, if there is one.
     pub fn choose(&self, amax: Reg<f32>, global: Option<GlobalScale>) -> BlockScale {
         match self.plan.rule {
-            // The largest f32 is an exact multiple of the largest element.
-            Rule::Amax => BlockScale {
+            // The largest f32 is an exact multiple of the largest FP8.
+            Rule::Amax if self.plan.output.is_fp8() => BlockScale {
                 overflows: None,
                 ..self.given(self.f32_scale(amax))
             },
-            Rule::PowerOfTwo => self.given(self.f32_scale(amax)),
+            Rule::Amax | Rule::PowerOfTwo => self.given(self.f32_scale(amax)),
             Rule::MxOcp => self.mx(amax, false),
             Rule::MxRoundUp => self.mx(amax, true),
             Rule::Nvfp4 => self.nvfp4(amax, global),
@@ -46,7 +46,7 @@ impl Context<'_> {
         BlockScale {
             bits: self.ptx.reinterpret(scale),
             factor: self.ptx.reciprocal(scale),
-            overflows: Some(self.overflows(scale, self.plan.output.minifloat().largest)),
+            overflows: Some(self.overflows(scale, self.plan.output.largest_element())),
         }
     }
 
@@ -59,9 +59,9 @@ impl Context<'_> {
         GlobalScale { scale, least }
     }
 
-    /// The FP8 scale of a block, or the global scale of NVFP4. It never falls as `amax` rises.
+    /// The scale of a block of FP8 or i8, or the global scale of NVFP4. It never falls as `amax` rises.
     pub fn f32_scale(&self, amax: Reg<f32>) -> Reg<f32> {
-        let (ptx, top) = (self.ptx, self.plan.output.minifloat().largest);
+        let (ptx, top) = (self.ptx, self.plan.output.largest_element());
         let (amax, is_finite) = self.magnitude(amax);
         let top = match self.plan.rule {
             Rule::Nvfp4 => top * DType::E4m3.minifloat().largest,
@@ -87,7 +87,7 @@ impl Context<'_> {
     }
 
     fn mx(&self, amax: Reg<f32>, rounds_up: bool) -> BlockScale {
-        let (ptx, top) = (self.ptx, self.plan.output.minifloat().largest.to_bits());
+        let (ptx, top) = (self.ptx, self.plan.output.largest_element().to_bits());
         let (amax, is_finite) = self.magnitude(amax);
         // This carries into the exponent if the fraction is above that of the largest element.
         let carry = if rounds_up {

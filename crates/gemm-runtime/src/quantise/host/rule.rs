@@ -16,9 +16,12 @@ pub struct Choice {
 impl Choice {
     fn new(bits: u32, output: DType, [scale, global]: [f32; 2]) -> Self {
         let factor = (scale * global).recip();
-        let overflows = (output.minifloat().largest * scale * global).is_infinite();
-        let limit =
-            f32::from_bits((factor * NEAR_OVERFLOW).to_bits() & output.minifloat().kept_bits());
+        let overflows = (output.largest_element() * scale * global).is_infinite();
+        let bound = factor * NEAR_OVERFLOW;
+        let limit = match output {
+            DType::I8 => bound.floor(),
+            _ => f32::from_bits(bound.to_bits() & output.minifloat().kept_bits()),
+        };
         Self {
             bits,
             factor,
@@ -39,7 +42,7 @@ pub fn choose(rule: Rule, output: DType, amax: f32, global: Option<f32>) -> Choi
     let (bits, scale) = match rule {
         Rule::Amax | Rule::PowerOfTwo => return given(output, f32_scale(rule, output, amax)),
         Rule::MxOcp | Rule::MxRoundUp => {
-            let scale = mx(output.minifloat().largest, amax, rule == Rule::MxRoundUp);
+            let scale = mx(output.largest_element(), amax, rule == Rule::MxRoundUp);
             (scale.to_bits(), scale.to_f32())
         }
         Rule::Nvfp4 => {
@@ -54,11 +57,11 @@ pub fn given(output: DType, scale: f32) -> Choice {
     Choice::new(scale.to_bits(), output, [usable(scale), 1.0])
 }
 
-/// The FP8 scale of a block, or the global scale of NVFP4.
+/// The scale of a block of FP8 or i8, or the global scale of NVFP4.
 pub fn f32_scale(rule: Rule, output: DType, amax: f32) -> f32 {
     let scale = match rule {
-        Rule::Amax | Rule::PowerOfTwo => amax / output.minifloat().largest,
-        _ => amax / (output.minifloat().largest * DType::E4m3.minifloat().largest),
+        Rule::Amax | Rule::PowerOfTwo => amax / output.largest_element(),
+        _ => amax / (output.largest_element() * DType::E4m3.minifloat().largest),
     };
     match rule {
         _ if !amax.is_finite() => NAN,

@@ -16,7 +16,7 @@ use self::matrix::MatrixInput;
 use self::scalar::ScalarInput;
 use self::store::StoreOutput;
 use self::vector::VectorInput;
-use super::evaluate::{evaluate, evaluations_at_once};
+use super::evaluate::{dequantise, evaluate, evaluations_at_once};
 use super::tma_store::TmaStore;
 use super::{Context, Unit};
 use crate::codegen::scheduler::{Coord, Owner, TileCoord};
@@ -64,7 +64,7 @@ pub(super) struct WgmmaTile<'a> {
     pub store: &'a TmaStore<'a>,
     /// Where the CTA's tile lies in the product.
     pub place: TileCoord,
-    /// Where the thread's first accumulator does. Only a kernel with a closure works that out.
+    /// Where the thread's first accumulator does. Only an epilogue that computes works that out.
     pub first: Option<Coord>,
 }
 
@@ -88,7 +88,8 @@ pub(super) struct OpList<'a, S> {
 
 impl WgmmaTile<'_> {
     fn first(&self) -> Coord {
-        self.first.expect("only a closure has inputs")
+        self.first
+            .expect("only an epilogue that computes has inputs")
     }
 }
 
@@ -135,7 +136,11 @@ impl<'a, S: Number> OpList<'a, S> {
             let operands = |element: &Element<S>| {
                 let of_ops = self.ops.iter_mut().map(|op| op.visit(ptx, tile, element));
                 let accumulators = element.accumulators.iter().copied();
-                accumulators.chain(of_ops.flatten()).collect()
+                dequantise(
+                    ptx,
+                    self.output,
+                    accumulators.chain(of_ops.flatten()).collect(),
+                )
             };
             let operands: Vec<_> = elements.iter().map(operands).collect();
             let results = evaluate(ptx, self.output, self.owner, &operands);

@@ -18,7 +18,7 @@ impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
     fn receive(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>, result: Reg<S>) {
         let mut kept = result;
         // A launch with narrower wgmmas skips subtiles, so results replace their accumulators.
-        if matches!(tile, EpilogueTile::Wgmma(_)) && self.output.closure.is_some() {
+        if matches!(tile, EpilogueTile::Wgmma(_)) && self.output.computes() {
             kept = element.accumulators[0];
             ptx.set(kept, result);
         }
