@@ -2,8 +2,11 @@
 
 mod experts;
 mod files;
+mod gguf;
+mod integers;
 mod layers;
 mod meaning;
+mod packed;
 mod refusals;
 
 use std::fmt::Debug;

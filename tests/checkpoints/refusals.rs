@@ -3,7 +3,7 @@
 use gemm_runtime::Device;
 use gemm_runtime::checkpoint::CheckpointError;
 use gemm_test_support::stored::{Tensor, model, named};
-use safetensors::Dtype::{self, BF16, F8_E4M3, F8_E4M3FNUZ, F16, F32, I8, I32, U8};
+use safetensors::Dtype::{self, BF16, F8_E4M3, F8_E4M3FNUZ, F32, U8};
 
 use crate::{checkpoint, refused};
 
@@ -22,21 +22,7 @@ fn tensor((part, dtype, shape): &Part) -> (String, Tensor) {
 
 #[test]
 fn a_format_that_no_kernel_has_is_refused_by_its_own_name() {
-    let scales = ("scales", F16, &[1, 16][..]);
     let cases: &[(&[Part], &str)] = &[
-        (
-            &[("qweight", I32, &[8, 16]), ("qzeros", I32, &[1, 2]), scales],
-            "GPTQ",
-        ),
-        (
-            &[("qweight", I32, &[64, 2]), ("qzeros", I32, &[1, 2]), scales],
-            "AWQ",
-        ),
-        (
-            &[("weight_packed", I32, &[384, 8]), ROWS],
-            "compressed-tensors' packed integer",
-        ),
-        (&[("weight", I8, &[384, 64]), ROWS], "W8A8"),
         (
             &[FP8, ROWS, ("weight_zero_point", F8_E4M3, &[384, 1])],
             "zero points",

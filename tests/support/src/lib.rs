@@ -10,6 +10,8 @@ pub mod builds;
 pub mod declarations;
 #[cfg(feature = "kernels")]
 pub mod devices;
+pub mod gguf;
+pub mod integers;
 #[cfg(feature = "kernels")]
 pub mod sample;
 pub mod stored;

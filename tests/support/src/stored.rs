@@ -39,7 +39,7 @@ pub fn decode(dtype: Dtype, code: u32) -> f64 {
     sign * f64::from(digits) * 2_f64.powi(power)
 }
 
-fn encode(dtype: Dtype, value: f64) -> u32 {
+pub fn encode(dtype: Dtype, value: f64) -> u32 {
     if dtype == Dtype::F32 {
         return (value as f32).to_bits();
     }
@@ -76,6 +76,10 @@ impl Tensor {
             shape,
             bytes,
         }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     pub fn shaped(self, shape: &[usize]) -> Self {
@@ -165,7 +169,7 @@ pub struct Operand {
 }
 
 impl Operand {
-    fn draw(&self, place: [usize; 3], choices: u64) -> i32 {
+    pub fn draw(&self, place: [usize; 3], choices: u64) -> i32 {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, place));
         (hash % choices) as i32
     }

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result, anyhow};
 use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Role, Storage};
-use gemm_dsl::{ScaleLayout, Shape};
+use gemm_dsl::{ScaleLayout, Shape, Side};
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{Array, CheckpointExt, LayerExt, Stack, Tensor};
-use gemm_runtime::tools::SpecExt;
 
 use super::batches::readings;
 use super::bias::BIAS;
@@ -39,9 +38,9 @@ impl<'a> Found<'a> {
         checkpoint: &'a Checkpoint,
         declared: &'a Declared<'a>,
     ) -> Result<Self> {
-        sources.check_choices(&declared.spec)?;
+        sources.check_choices(declared)?;
         let mut found = Vec::new();
-        for arg in declared.spec.signature().iter() {
+        for arg in declared.args() {
             found.extend(source(sources, checkpoint, declared, arg)?.map(|it| (arg, it)));
         }
         Ok(Self(found))
@@ -65,6 +64,12 @@ fn source<'a>(
 ) -> Result<Option<Source<'a>>> {
     let name = arg.name.as_str();
     let required = |user| sources.required(checkpoint, name, user);
+    let of_operand = |side: Side| match &declared.layers[side as usize] {
+        Some(layer) => Ok(layer.parts().array(arg.role).map(Source::Layer)),
+        None => Ok(Some(Source::Tensors(
+            sources.operand_tensor(checkpoint, side, name)?.into(),
+        ))),
+    };
     let tensor = match arg.role {
         role if declared
             .input_scale
@@ -74,11 +79,14 @@ fn source<'a>(
             return Ok(None);
         }
         Role::Operand(side) | Role::Scale(side) | Role::GlobalScale(side) => {
-            match &declared.layers[side as usize] {
-                Some(layer) => return Ok(layer.parts().array(arg.role).map(Source::Layer)),
-                None => sources.operand_tensor(checkpoint, side, name)?,
-            }
+            return of_operand(side);
         }
+        Role::GroupIndex
+            if declared.layers[1].is_none() && !sources.gives(checkpoint, Side::B, name) =>
+        {
+            return Ok(None);
+        }
+        Role::ZeroPoints | Role::GroupIndex => return of_operand(Side::B),
         Role::Input(_) => match &declared.bias {
             Some(bias) if name == BIAS => return Ok(Some(Source::Tensors(bias.clone()))),
             _ => required("the epilogue reads")?,
@@ -92,7 +100,7 @@ fn source<'a>(
             required("is there")?
         }
         Role::Out if sources.renamed(name).is_some() => required("--tensor names")?,
-        Role::Out | Role::ZeroPoints | Role::GroupIndex => return Ok(None),
+        Role::Out => return Ok(None),
     };
     Ok(Some(Source::Tensors(tensor.into())))
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use gemm_dsl::DType;
+use gemm_dsl::signature::{Arg, Role, Signature};
 use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{Stack, bias_epilogue, check_fit};
@@ -16,6 +17,8 @@ use super::sources::Sources;
 /// The user's declaration or the layer's, completed by what the files add to the product.
 pub struct Declared<'a> {
     pub spec: Spec,
+    /// What `b` is packed from, if it is.
+    packing: Signature,
     pub layers: Layers<'a>,
     pub bias: Option<Stack<'a>>,
     pub input_scale: Option<InputScale>,
@@ -48,11 +51,25 @@ impl<'a> Declared<'a> {
             _ => format!("{spec}, {}", epilogue.unwrap_or_default()).parse()?,
         };
         Ok(Self {
+            packing: spec.declared().pack_signature(),
             spec,
             layers,
             bias: bias.map(|it| it.stack),
             input_scale,
             stored_a,
         })
+    }
+
+    /// Those of the launch, and the others that packing takes with `b`.
+    pub fn args(&self) -> impl Iterator<Item = &Arg> {
+        self.spec
+            .signature()
+            .iter()
+            .chain(self.packing.iter().skip(1))
+    }
+
+    /// Whether an argument goes to packing, and not to the launch.
+    pub fn packs(&self, role: Role) -> bool {
+        self.packing.with_role(role).is_some()
     }
 }

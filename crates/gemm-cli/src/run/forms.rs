@@ -61,15 +61,18 @@ impl fmt::Display for Form {
 }
 
 /// Whether a tensor can be read as `dtype`, if its values allow. Floats convert to one another,
-/// but F64 to nothing narrower.
+/// but F64 to nothing narrower, and I64 to I32.
 pub fn converts(tensor: &Tensor, dtype: DType) -> bool {
-    tensor.holds(dtype) || (is_float(dtype) && tensor.float_type().is_some())
+    tensor.holds(dtype)
+        || (dtype == DType::I32 && tensor.is_index())
+        || (is_float(dtype) && tensor.float_type().is_some())
 }
 
 /// The stored types that [`converts`] takes.
 pub fn convertible_types(dtype: DType) -> String {
     match dtype {
         DType::E8m0 => "F8_E8M0 or U8".to_owned(),
+        DType::I32 => "I32 or I64".to_owned(),
         DType::F64 => "F64, F32, BF16 or F16".to_owned(),
         _ if is_float(dtype) => "F32, BF16 or F16".to_owned(),
         _ => stored_type(dtype).to_string(),

@@ -45,6 +45,8 @@ pub fn infer(
         ),
     }
     spec.scaling[0] = scale;
+    // The packed kernels are the fast ones for narrow weights.
+    spec.layout.is_packed |= a.is_16_bit() && b.bytes() == 1;
     Ok((spec, a))
 }
 

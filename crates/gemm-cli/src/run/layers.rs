@@ -1,14 +1,14 @@
 //! The operands that are layers of a checkpoint.
 
 use anyhow::{Result, bail, ensure};
-use gemm_dsl::{Batch, Key, Side};
+use gemm_dsl::{Batch, DType, Key, Side};
 use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::tools::{CheckpointExt, LayerExt, Part, Purpose, UNPAIRED};
 use gemm_runtime::checkpoint::{Checkpoint, CheckpointError, Layer};
 use gemm_runtime::tools::SpecExt;
 
 use super::infer::{element_type, has_group_ends};
-use super::sources::{Sources, scale_names};
+use super::sources::{Sources, epilogue_inputs, integer_names, scale_names};
 
 /// Those of `a` and of `b`.
 pub type Layers<'a> = [Option<Layer<'a>>; 2];
@@ -54,7 +54,7 @@ fn activations(
     sources: &Sources,
     checkpoint: &Checkpoint,
     spec: Option<&Spec>,
-) -> Option<(gemm_dsl::DType, u32)> {
+) -> Option<(DType, u32)> {
     let a = checkpoint.tensor(sources.name("a")).ok()??;
     let dtype = element_type(&a).filter(|it| it.packing() == 1)?;
     let is_transposed = spec.is_some_and(|it| it.builds().spec.operand(Side::A).is_mn_major);
@@ -70,11 +70,19 @@ fn layer<'a>(
     purpose: Purpose<'_>,
 ) -> Result<Option<Layer<'a>>> {
     let (side, operand) = (purpose.side, purpose.side.name());
-    let named_scales = Vec::from_iter(
-        scale_names(side)
-            .into_iter()
-            .filter_map(|it| sources.renamed(it)),
-    );
+    // An epilogue may have inputs of these names, unless `b` is packed from such tensors.
+    let is_input = |name: &str| {
+        purpose
+            .spec
+            .iter()
+            .flat_map(|it| epilogue_inputs(it.declared()))
+            .any(|it| it.name == name)
+    };
+    let of_integers = integer_names()
+        .into_iter()
+        .filter(|it| side == Side::B && !is_input(it));
+    let named_scales = scale_names(side).into_iter().chain(of_integers);
+    let named_scales = Vec::from_iter(named_scales.filter_map(|it| sources.renamed(it)));
     if let Some(name) = sources.layer(operand) {
         ensure!(
             sources.renamed(operand).is_none() && named_scales.is_empty(),
@@ -91,6 +99,16 @@ fn layer<'a>(
     companions.retain(|(role, _)| *role == Part::Other);
     let is_own = |name: &&str| companions.iter().any(|(_, own)| own == name);
     let is_layer = match tensor.float_or_double_type() {
+        _ if tensor.has_blocks() => true,
+        // No convention keeps codes with no sign in bytes.
+        _ if tensor.holds(DType::U8)
+            && purpose
+                .spec
+                .is_some_and(|it| it.declared().operand(side).dtype.has_integer_codes())
+            && !named_scales.is_empty() =>
+        {
+            false
+        }
         // A leading dimension of activations counts rows, and not experts.
         _ if side == Side::A && tensor.shape.len() > 2 => false,
         // A stated layout may also ask for the transpose's product, as a backward pass does.

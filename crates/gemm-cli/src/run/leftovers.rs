@@ -10,7 +10,7 @@ use gemm_runtime::tools::SpecExt;
 use super::arguments::{Found, Source};
 use super::batches::GROUP_ENDS;
 use super::declared::Declared;
-use super::sources::{Sources, scale_names, unwanted};
+use super::sources::{Sources, integer_names, scale_names, unwanted};
 
 pub fn check(
     sources: &Sources,
@@ -34,6 +34,21 @@ pub fn check(
                 unwanted(spec, side, role)
             );
         }
+    }
+    for role in integer_names().into_iter().filter(is_unused) {
+        let is_given = sources.renamed(role).is_none() && sources.gives(checkpoint, Side::B, role);
+        let (b, scaling) = (spec.precision.b, spec.scaling[1]);
+        ensure!(
+            !(is_given && b.has_integer_codes()),
+            "`{role}` is given, and the run would ignore it, since `b` is {b} with `{} * {scaling}` scaling{}: \
+             change the declaration, or give --ignore {role}",
+            spec.scaling[0],
+            if declared.layers[1].is_some() {
+                ", from a layer"
+            } else {
+                ""
+            }
+        );
     }
     // A scale that names no operand is more often the weights'.
     for side in [Side::B, Side::A] {
@@ -83,6 +98,7 @@ fn scales_beside<'a>(
             .map(|(_, name)| name),
     );
     if !is_narrow
+        || elements.has_blocks()
         || !matches!(
             side.of(spec.scaling),
             Scale::NONE | Scale::NVFP4_SINGLE_SCALE

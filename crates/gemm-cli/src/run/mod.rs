@@ -35,7 +35,7 @@ use crate::programs::ProgramOption;
 pub struct Run {
     /// The text between the struct's braces, such as 'precision: bf16', or @FILE. With --layer b=NAME it may be left out
     spec: Option<String>,
-    /// A safetensors file with `a` [M, K], `b` [N, K] or other arguments, or a model's folder; may repeat
+    /// A safetensors or GGUF file with `a` [M, K], `b` [N, K] or other arguments, or a model's folder; may repeat
     #[arg(long = "input", value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
     /// The safetensors file to write `out` [M, N] to

@@ -84,6 +84,13 @@ impl<'a> Reading<'a> {
                     "U8 [{outer}, {inner}/2], U8 [{outer}, {inner}/32, 16], or F4 [{outer}, \
                      {inner}] with an even {inner}"
                 ),
+                DType::I4 | DType::U4 => format!("U8 [{outer}, {inner}/2]"),
+                _ if dtype.block().is_some() => {
+                    let [values, bytes] = dtype.run();
+                    format!(
+                        "a GGUF file's {dtype} [{outer}, {inner}], or U8 [{outer}, {inner}/{values}·{bytes}]"
+                    )
+                }
                 _ => format!("{} [{outer}, {inner}]", stored_type(dtype)),
             };
             anyhow!("`{name}` is {stack}, and the declaration needs {needed}{leading}")

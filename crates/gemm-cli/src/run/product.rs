@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use gemm_dsl::signature::{Arg, Role, Storage};
 use gemm_dsl::{Major, Side};
 use gemm_runtime::checkpoint::Checkpoint;
-use gemm_runtime::checkpoint::tools::{AnyBuffer, Array};
+use gemm_runtime::checkpoint::tools::{AnyBuffer, Array, LayerExt, pack};
 use gemm_runtime::tools::{SpecExt, Value};
 use gemm_runtime::{Buffer, Device, Kernel};
 
@@ -20,6 +20,8 @@ use crate::size::check_shape;
 /// Every argument, checked against the declaration and the others.
 pub struct Product<'a> {
     inputs: Vec<(&'a Arg, Input<'a>)>,
+    /// What `b` is packed from, if it is.
+    packing: Vec<(Role, Array<'a>)>,
     destination: Destination<'a>,
     /// Lines on where the arguments come from.
     pub report: Vec<String>,
@@ -84,8 +86,21 @@ impl<'a> Product<'a> {
             let values = Input::Calibrated(scale.values(ends.as_deref(), shape.m));
             inputs.extend(signature.with_role(scale.role).map(|arg| (arg, values)));
         }
+        let packed = inputs.extract_if(.., |(arg, _)| declared.packs(arg.role));
+        let mut packing = Vec::from_iter(packed.filter_map(|(arg, input)| match input {
+            Input::Array(array) => Some((arg.role, array)),
+            _ => None,
+        }));
+        // Packing refuses a layer's act-order if the declaration cannot follow it.
+        if let Some(layer) = declared.layers[1]
+            .as_ref()
+            .filter(|_| spec.layout.is_packed && !declared.packs(Role::GroupIndex))
+        {
+            packing.extend(layer.parts().g_idx.clone().map(|it| (Role::GroupIndex, it)));
+        }
         Ok(Self {
             inputs,
+            packing,
             destination,
             report: report(declared, &found),
         })
@@ -96,6 +111,12 @@ impl<'a> Product<'a> {
             (input.upload(arg, device)).with_context(|| format!("cannot load `{}`", arg.name))
         };
         let uploaded = self.inputs.iter().map(upload).collect::<Result<Vec<_>>>()?;
+        let array = |role| self.packing.iter().find(|it| it.0 == role).map(|it| &it.1);
+        let packed = (!self.packing.is_empty()).then(|| pack(device, kernel, array));
+        let packed = packed.transpose().context("cannot pack `b`")?;
+        let b = packed
+            .as_ref()
+            .map(|it| (Side::B.name(), Value::Read(it.view().into())));
         let mut out = self.destination.upload(device)?;
         let names = self.inputs.iter().map(|(arg, _)| arg.name.as_str());
         let inputs = names.zip(uploaded.iter().map(Uploaded::value));
@@ -103,7 +124,7 @@ impl<'a> Product<'a> {
             self.destination.arg.name.as_str(),
             Value::Write(out.view_mut()),
         );
-        kernel.launch(device, inputs.chain([out_value]).collect())?;
+        kernel.launch(device, inputs.chain(b).chain([out_value]).collect())?;
         self.destination.save(&out, output)
     }
 }

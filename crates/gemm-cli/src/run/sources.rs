@@ -8,6 +8,8 @@ use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{CheckpointExt, Tensor};
 use gemm_runtime::tools::SpecExt;
 
+use super::declared::Declared;
+
 #[derive(clap::Args)]
 pub struct Sources {
     /// Take an argument from a tensor of another name, as in b=lm_head.weight; may repeat
@@ -64,20 +66,25 @@ pub fn scale_names(side: Side) -> [&'static str; 2] {
     [Role::Scale(side), Role::GlobalScale(side)].map(|role| role.name().unwrap_or_default())
 }
 
+/// The names of the zero points of integer weights, and of their order.
+pub fn integer_names() -> [&'static str; 2] {
+    [Role::ZeroPoints, Role::GroupIndex].map(|role| role.name().unwrap_or_default())
+}
+
 pub fn epilogue_inputs(spec: &Spec) -> impl Iterator<Item = &Input> {
     spec.epilogue.iter().flat_map(|epilogue| &epilogue.inputs)
 }
 
 impl Sources {
     /// Refuses a choice that is made twice, or would have no effect.
-    pub fn check_choices(&self, spec: &gemm_runtime::Spec) -> Result<()> {
+    pub fn check_choices(&self, declared: &Declared<'_>) -> Result<()> {
         for (flag, choices) in [("--tensor", &self.tensors), ("--layer", &self.layers)] {
             for (index, Choice { role, .. }) in choices.iter().enumerate() {
                 let is_new = chosen(&choices[..index], role).is_none();
                 ensure!(is_new, "{flag} names `{role}` more than once");
             }
         }
-        let args = spec.signature().iter();
+        let args = declared.args();
         let read =
             args.filter(|it| it.access != Access::Write || it.batching == Batching::GroupedRows);
         let read = Vec::from_iter(read.map(|arg| arg.name.as_str()));
@@ -87,7 +94,7 @@ impl Sources {
         };
         match Role::named(role) {
             Some(Role::Scale(side) | Role::GlobalScale(side)) => {
-                bail!(unwanted(spec.declared(), side, role))
+                bail!(unwanted(declared.spec.declared(), side, role))
             }
             _ => bail!(
                 "--tensor names `{role}`, which the declaration does not read: the operands are a and \

@@ -169,7 +169,7 @@ fn damaged_files_are_refused() {
         (b"version 1\noid sha256:0\n", "Git LFS pointer"),
         (b"PK\x03\x04\0\0\x08\x08", "as `torch.save`"),
         (b"\x93NUMPY\x01\0", "a NumPy array"),
-        (b"GGUF\x03\0\0\0", "a GGUF file"),
+        (b"GGUF\x03\0\0\0", "its GGUF header alone needs"),
         (b"<!doctype html>", "a web page"),
     ] {
         sandbox.write("in", contents);

@@ -37,13 +37,13 @@ fn prepared(folder: &Folder) -> Sandbox {
     with_inputs(folder, named("", [("a", folder.x().elements(BF16))]))
 }
 
-fn without_spec<'a>(more: &[&'a str]) -> Vec<&'a str> {
+pub fn without_spec<'a>(more: &[&'a str]) -> Vec<&'a str> {
     let mut args = with_model("", more);
     args.remove(1);
     args
 }
 
-fn rounded(values: Vec<f64>) -> Vec<f64> {
+pub fn rounded(values: Vec<f64>) -> Vec<f64> {
     values
         .into_iter()
         .map(|it| bf16::from_f64(it).to_f64())

@@ -5,19 +5,26 @@ use gemm_dsl::DType;
 
 use super::any_buffer::{AnyBuffer, host_zeros};
 use super::error::Result;
+use super::fields::{Fields, TILE_ROWS, Words, ZeroPoints};
+use super::files::tensor::Tensor;
+use super::parallel::for_each_chunk;
 use super::stack::Stack;
 use crate::Device;
 use crate::quantise::host::unswizzle;
 
 /// The side of the squares by which a matrix is transposed, so that both copies stay in the cache.
 const TILE: usize = 64;
+/// The elements that a thread takes at a time, where each stands alone.
+const CHUNK: usize = 1 << 16;
+/// A block of GGUF's MXFP4 is a scale, and then this many bytes of codes.
+const MX_BYTES: usize = 16;
 
 /// A matrix for each batch, and where its values are in the file.
 #[derive(Clone)]
 pub struct Array<'a> {
     /// Where it is in the files.
     pub stack: Stack<'a>,
-    /// The type on the device.
+    /// The type of its values. On the device, bytes hold those that no Rust type does.
     pub dtype: DType,
     /// The rows, and the values in each.
     pub size: [u32; 2],
@@ -36,6 +43,26 @@ pub enum Order {
         is_transposed: bool,
         repeat: [u32; 2],
     },
+    /// Integer codes. Flipping the top bit of each gives it a sign, or takes that away.
+    Codes {
+        fields: Fields,
+        flips: bool,
+    },
+    /// Zero points, each standing for `repeat` groups.
+    Zeros {
+        fields: Fields,
+        zeros: ZeroPoints,
+        repeat: u32,
+    },
+    /// The group of each k. Each group of `depth` becomes `repeat` smaller ones.
+    Groups {
+        depth: usize,
+        repeat: u32,
+    },
+    /// The codes in the blocks of GGUF's MXFP4.
+    BlockCodes,
+    /// Their scales.
+    BlockScales,
 }
 
 impl Order {
@@ -61,26 +88,77 @@ impl<'a> Array<'a> {
         }
     }
 
+    pub(super) fn in_order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
     /// The same, in another float type that holds its values.
     #[must_use]
     pub fn read_as(self, dtype: DType) -> Self {
         Self { dtype, ..self }
     }
 
-    /// The batches, and the rows and elements of each. An element may hold two values.
+    /// The batches, and the rows and elements of each. An element may hold two values, or be a byte
+    /// of a block.
     pub fn shape(&self) -> [usize; 3] {
         let [rows, cols] = self.size;
-        [self.stack.batches, rows, cols / self.dtype.packing()].map(|side| side as usize)
+        let [values, bytes] = self.dtype.run();
+        let elements = (cols / values) as usize * (bytes / self.dtype.bytes()) as usize;
+        [self.stack.batches as usize, rows as usize, elements]
     }
 
     /// Reads it, and copies it to a device.
     pub fn upload(&self, device: &Device) -> Result<AnyBuffer> {
-        AnyBuffer::new(device, self.dtype, self.shape(), |bytes| self.read(bytes))
+        AnyBuffer::new(device, self.dtype.held_as(), self.shape(), |bytes| {
+            self.read(bytes)
+        })
+    }
+
+    /// Reads it to the host. `T` must be the type of its elements.
+    pub fn values<T: Pod>(&self) -> Result<Vec<T>> {
+        let mut values = host_zeros(self.shape().into_iter().fold(1, usize::saturating_mul))?;
+        self.read(bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
     }
 
     /// Fills `bytes`, which are as many as its elements take, and aligned for them.
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        let cols = self.shape()[2];
         match (self.order, self.dtype.bytes()) {
+            (Order::Codes { fields, flips }, _) => {
+                self.for_each_batch(bytes, |tensor, out| read_codes(tensor, fields, flips, out))
+            }
+            (
+                Order::Zeros {
+                    fields,
+                    zeros,
+                    repeat,
+                },
+                _,
+            ) => self.for_each_batch(bytes, |tensor, out: &mut [u8]| {
+                let stored = tensor.raw()?;
+                for_each_chunk(out, TILE_ROWS * cols, |start, lines| {
+                    for (row, line) in (start / cols..).zip(lines.chunks_mut(cols)) {
+                        for (group, run) in line.chunks_mut(repeat as usize).enumerate() {
+                            run.fill(fields.zero(&stored, zeros, row, group));
+                        }
+                    }
+                    Ok(())
+                })
+            }),
+            (Order::Groups { depth, repeat }, _) => self.for_each_batch(bytes, |tensor, out| {
+                read_groups(tensor, depth, repeat as usize, out)
+            }),
+            (Order::BlockCodes, _) => {
+                self.split_blocks(bytes, |[_, codes @ ..]| -> [u8; MX_BYTES] {
+                    // Byte j holds weights j and j + 16.
+                    std::array::from_fn(|index| {
+                        let (pair, shift) = (2 * index % MX_BYTES, index / 8 * 4);
+                        codes[pair] >> shift & 0xf | codes[pair + 1] >> shift << 4
+                    })
+                })
+            }
+            (Order::BlockScales, _) => self.split_blocks(bytes, |block| block[0]),
             (Order::Rows, _) => self.stack.read_as(self.dtype, bytes),
             (Order::HighNibbleFirst, _) => {
                 self.stack.read_as(self.dtype, bytes)?;
@@ -113,21 +191,90 @@ impl<'a> Array<'a> {
         place: impl Fn([usize; 2], &[T], &mut [T]) -> Result<()>,
     ) -> Result<()> {
         let [_, rows, cols] = self.shape();
+        self.for_each_batch(bytes, |tensor, batch| {
+            let mut stored = host_zeros::<T>(tensor.count())?;
+            tensor.read_as(self.dtype, bytemuck::cast_slice_mut(&mut stored))?;
+            place([rows, cols], &stored, batch)
+        })
+    }
+
+    /// Takes one part of each block of GGUF's MXFP4.
+    fn split_blocks<T: Pod + Send>(
+        &self,
+        bytes: &mut [u8],
+        part: impl Fn(&[u8; 1 + MX_BYTES]) -> T + Sync,
+    ) -> Result<()> {
+        self.for_each_batch(bytes, |tensor, out: &mut [T]| {
+            let stored = tensor.raw()?;
+            for_each_chunk(out, CHUNK, |start, out| {
+                let blocks = &stored.as_chunks().0[start..];
+                (out.iter_mut().zip(blocks)).for_each(|(it, block)| *it = part(block));
+                Ok(())
+            })
+        })
+    }
+
+    fn for_each_batch<T: Pod>(
+        &self,
+        bytes: &mut [u8],
+        read: impl Fn(Tensor<'_>, &mut [T]) -> Result<()>,
+    ) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let mut stored = host_zeros::<T>(self.stack.first.count())?;
-        let batches = bytemuck::cast_slice_mut::<_, T>(bytes).chunks_mut(rows * cols);
-        for (index, batch) in batches.enumerate() {
-            let tensor = self.stack.batch(index);
-            tensor.read_as(self.dtype, bytemuck::cast_slice_mut(&mut stored))?;
-            place([rows, cols], &stored, batch)?;
-        }
-        Ok(())
+        let batches = bytes.chunks_mut(bytes.len() / self.stack.batches as usize);
+        (batches.enumerate()).try_for_each(|(index, batch)| {
+            read(self.stack.batch(index), bytemuck::cast_slice_mut(batch))
+        })
     }
 }
 
-fn gather<T: Pod>(
+fn read_codes(tensor: Tensor<'_>, fields: Fields, flips: bool, out: &mut [u8]) -> Result<()> {
+    let flip = if flips {
+        fields.middle(ZeroPoints::Exact)
+    } else {
+        0
+    };
+    let row_bytes = out.len() / fields.size[0];
+    if fields.words == Words::Bytes || fields.words == Words::Rows && row_bytes.is_multiple_of(4) {
+        tensor.read_raw(out)?;
+        return for_each_chunk(out, CHUNK, |_, bytes| {
+            bytes.iter_mut().for_each(|it| *it ^= flip as u8);
+            Ok(())
+        });
+    }
+    let stored = tensor.raw()?;
+    for_each_chunk(out, TILE_ROWS * row_bytes, |start, rows| {
+        fields.codes(&stored, flip, start / row_bytes, rows);
+        Ok(())
+    })
+}
+
+fn read_groups(tensor: Tensor<'_>, depth: usize, repeat: usize, out: &mut [i32]) -> Result<()> {
+    let (mut stored, k) = (tensor.integers()?.unwrap_or_default(), out.len());
+    // compressed-tensors leaves them so where nothing was reordered.
+    if stored.iter().all(|&it| it == -1) {
+        stored = (0..k).map(|index| (index / depth) as i64).collect();
+    }
+    let mut counts = vec![0; k.div_ceil(depth)];
+    for (slot, group) in out.iter_mut().zip(stored) {
+        let last = counts.len() - 1;
+        let Some(group) = usize::try_from(group).ok().filter(|&it| it <= last) else {
+            return Err(tensor.fault(format_args!(
+                "has the group {group}, and the scales are for 0 to {last}"
+            )));
+        };
+        let members = depth.min(k - group * depth);
+        if counts[group] == members {
+            return Err(tensor.fault(format_args!("has over {members} values in group {group}")));
+        }
+        *slot = (group * repeat + counts[group] * repeat / depth) as i32;
+        counts[group] += 1;
+    }
+    Ok(())
+}
+
+fn gather<T: Pod + Send + Sync>(
     is_transposed: bool,
     repeat: [u32; 2],
 ) -> impl Fn([usize; 2], &[T], &mut [T]) -> Result<()> {
@@ -138,16 +285,16 @@ fn gather<T: Pod>(
             false => [cols.div_ceil(across), 1],
         };
         let offsets = Vec::from_iter((0..cols).map(|col| col / across * strides[1]));
-        for (band, lines) in out.chunks_mut(TILE * cols).enumerate() {
+        for_each_chunk(out, TILE * cols, |first, lines| {
             for (tile, offsets) in offsets.chunks(TILE).enumerate() {
                 for (row, line) in lines.chunks_mut(cols).enumerate() {
-                    let start = (band * TILE + row) / down * strides[0];
+                    let start = (first / cols + row) / down * strides[0];
                     for (element, offset) in line[tile * TILE..].iter_mut().zip(offsets) {
                         *element = stored[start + offset];
                     }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

@@ -33,6 +33,10 @@ pub fn as_stated(mut parts: Parts<'_>, stated: Stated) -> Parts<'_> {
 pub fn for_activations(a: DType, parts: &Parts<'_>) -> Spec {
     let mut spec = Spec::new(Precision::new([a; 2], None));
     fit(&mut spec, Side::B, parts);
+    // Integer activations mean nothing without scales, and as a rule each token has its own.
+    if spec.precision.a == DType::I8 {
+        spec.scaling[0] = Scale::ROW;
+    }
     spec.batch = parts.experts.map_or(Batch::Single, |_| Batch::Grouped);
     spec
 }
@@ -61,12 +65,13 @@ fn fit(spec: &mut Spec, side: Side, parts: &Parts<'_>) {
         }
     };
     *own = dtype;
-    // Two types may differ only if one is narrow, and the other has at most 16 bits.
-    if !matches!([own.bytes(), other.bytes()], [1, 1 | 2] | [2, 1]) {
+    if !can_multiply(parts, *other) {
         *other = Precision::wide_type(*own, *own);
         spec.scaling[side.of([Side::B, Side::A]) as usize] = Scale::NONE;
         spec.scale_layout = Default::default();
     }
+    let is_narrow_float = precision.b.is_fp8() || precision.b == DType::E2m1;
+    spec.layout.is_packed = precision.implies_packing() || spec.layout.is_packed && is_narrow_float;
     precision.is_tf32 &= dtype == DType::F32;
     if dtype == DType::E2m1 {
         spec.accumulate = Accumulate::Precise;
@@ -76,10 +81,45 @@ fn fit(spec: &mut Spec, side: Side, parts: &Parts<'_>) {
     let [n, k] = parts.size;
     let float_grid = |scale: Scale| scale.stored_as(DType::F32).map(|it| it.grid(n, k));
     let declared = &mut spec.scaling[side as usize];
-    if float_grid(*declared).is_none_or(|grid| Some(grid) != float_grid(parts.scale)) {
+    let is_same = float_grid(*declared).is_some_and(|grid| Some(grid) == float_grid(parts.scale));
+    if !(is_same && declared.elements().include(dtype)) {
         *declared = parts.scale;
     }
     spec.scale_layout[side as usize] = parts.scale_layout();
+}
+
+/// Whether a layer can meet an operand of a type that need not be its own.
+fn can_multiply(parts: &Parts<'_>, other: DType) -> bool {
+    match parts.elements.dtype {
+        own if other.has_integer_codes() => own == other && !parts.needs_packing(),
+        DType::I4 | DType::U4 => other.is_16_bit() || other.is_fp8(),
+        own if own.has_integer_codes() => other.is_16_bit(),
+        // One must be narrow, and the other have at most 16 bits.
+        own => matches!([own.bytes(), other.bytes()], [1, 1 | 2] | [2, 1]),
+    }
+}
+
+/// Refuses a declaration that could not pack a layer. Otherwise its scales take the declared type.
+pub fn check_packable<'a>(spec: &Spec, layer: Layer<'a>) -> Result<Layer<'a>> {
+    layer.check_quantised()?;
+    let layer = fitting_b(spec, layer)?;
+    if spec.layout.is_packed {
+        return Ok(layer);
+    }
+    let mut packed = spec.clone();
+    packed.layout.is_packed = true;
+    packed.layout.b = Major::Col;
+    Err(CheckpointError::Declaration {
+        problem: format!("`b` is the layer {layer}, packed"),
+        declaration: plannable(packed).to_string(),
+    })
+}
+
+/// As [`check_fit`], for `b` alone.
+pub fn fitting_b<'a>(spec: &Spec, layer: Layer<'a>) -> Result<Layer<'a>> {
+    let mut layers = [None, Some(layer)];
+    check_fit(spec, &mut layers)?;
+    Ok(layers[1].take().expect("it was just put there"))
 }
 
 /// Refuses a declaration that does not fit the layers of `a` and `b`. Otherwise their scales take

@@ -66,6 +66,11 @@ pub enum CheckpointError {
     #[non_exhaustive]
     Expert { layer: String, problem: String },
 
+    /// A layer that must be packed was uploaded, or the reverse.
+    #[error("the layer {layer} {problem}")]
+    #[non_exhaustive]
+    Packing { layer: String, problem: String },
+
     /// A tensor is in two files, or holds a value that cannot be used.
     #[error("{problem}")]
     #[non_exhaustive]

@@ -7,14 +7,16 @@ use gemm_dsl::{DType, Scale, Side};
 use super::array::Array;
 use super::declaration::{bias_epilogue, for_activations};
 use super::error::{CheckpointError, Result};
+use super::packed::{AsKernel, PackedWeights};
 use super::recognise::convention::Convention;
 use super::recognise::parts::Parts;
 use super::stack::Stack;
 use super::tools::LayerExt;
 use super::weights::Weights;
+use crate::tools::SpecExt;
 use crate::{Device, Element, Error, Spec};
 
-/// The `[N,K]` weights of a linear layer, with their scales. Only headers have been read so far.
+/// The `[N,K]` weights of a linear layer, with their scales. The weights have not been read yet.
 #[derive(Clone)]
 pub struct Layer<'a> {
     name: String,
@@ -103,6 +105,12 @@ impl<'a> Layer<'a> {
         self.spec_for(A::DTYPE)
     }
 
+    /// As [`spec`](Self::spec), for [`pack`](Self::pack). The two differ only for FP8 and FP4 weights,
+    /// which can also be multiplied as they are stored. An unquantised layer is refused.
+    pub fn packed_spec<A: Element>(&self) -> Result<Spec> {
+        self.packed_spec_for(A::DTYPE)
+    }
+
     /// The same layer with its bias left out.
     #[must_use]
     pub fn without_bias(mut self) -> Self {
@@ -181,7 +189,16 @@ impl<'a> Layer<'a> {
         }
     }
 
-    /// Copies the elements, their scales and any bias to a device.
+    /// Packs a quantised layer, with all of its experts, for a kernel whose layout is `packed`, and
+    /// copies any bias to the device. Other kernels that have the same types can share the result.
+    ///
+    /// If the kernel does not fit the layer, the error gives a declaration that does.
+    pub fn pack(&self, device: &Device, kernel: &impl AsKernel) -> Result<PackedWeights> {
+        PackedWeights::new(self, device, kernel.as_kernel())
+    }
+
+    /// Copies the elements, their scales and any bias to a device. GGUF's blocks, and integers that have
+    /// groups or zero points, are refused: [`pack`](Self::pack) those.
     pub fn upload(&self, device: &Device) -> Result<Weights> {
         self.check_single()?;
         self.upload_experts(device)
@@ -190,6 +207,9 @@ impl<'a> Layer<'a> {
     /// As [`upload`](Self::upload), with a batch for each expert, for one `batch: grouped` launch.
     /// A layer without experts gives one batch.
     pub fn upload_experts(&self, device: &Device) -> Result<Weights> {
+        if self.parts.needs_packing() {
+            return Err(self.packing_error("is only multiplied packed: load it with `pack`"));
+        }
         Weights::upload(self, device)
     }
 
@@ -199,6 +219,20 @@ impl<'a> Layer<'a> {
         if let Some((scales, dtype)) = self.parts.scales.as_mut().zip(scale.dtype()) {
             scales.dtype = dtype;
         }
+    }
+
+    pub(super) fn check_quantised(&self) -> Result<()> {
+        match self.convention() {
+            Convention::Unquantised => {
+                Err(self.packing_error("has nothing to pack: load it with `upload`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn packing_error(&self, problem: impl ToString) -> CheckpointError {
+        let (layer, problem) = (self.to_string(), problem.to_string());
+        CheckpointError::Packing { layer, problem }
     }
 
     fn check_single(&self) -> Result<()> {
@@ -242,14 +276,27 @@ impl<'a> LayerExt<'a> for Layer<'a> {
         Ok(text.parse().map_err(Error::from)?)
     }
 
+    fn packed_spec_for(&self, a: DType) -> Result<Spec> {
+        self.check_quantised()?;
+        let mut layer = self.clone();
+        layer.parts = layer.parts.in_default_layout();
+        let mut spec = layer.spec_for(a)?.declared().clone();
+        spec.layout.is_packed = true;
+        Ok(spec.to_string().parse().map_err(Error::from)?)
+    }
+
     fn calibrates(&self, a: DType, scale: Scale) -> bool {
+        let is_narrow = match self.parts.elements.dtype {
+            DType::I8 => a == DType::I8,
+            _ => a.is_fp8(),
+        };
         self.parts
             .input_scales
             .iter()
             .flatten()
             .any(|it| match scale {
                 // `input_global_scale` is for NVFP4 alone.
-                _ if scale.block_rows().is_none() => a.is_fp8() && !it.first.divides(),
+                _ if scale.block_rows().is_none() => is_narrow && !it.first.divides(),
                 _ => scale.has_global(),
             })
     }

@@ -2,7 +2,7 @@
 
 use gemm_dsl::{DType, Key, Side};
 
-use super::declaration::{self, check_fit};
+use super::declaration::{self, fitting_b};
 use super::error::{CheckpointError, Result};
 use super::layer::Layer;
 use super::recognise::names::{self, Part};
@@ -31,8 +31,11 @@ impl Purpose<'_> {
             let builds = self.spec?.builds();
             (builds.stated.contains(&key)).then(|| builds.spec.operand(self.side))
         };
+        let is_packed =
+            self.side == Side::B && self.spec.is_some_and(|it| it.declared().layout.is_packed);
         Stated {
-            is_transposed: stated(Key::Layout).map(|it| it.is_mn_major),
+            // Packed weights are in an order of their own, which says nothing of the file's.
+            is_transposed: (stated(Key::Layout).filter(|_| !is_packed)).map(|it| it.is_mn_major),
             is_swizzled: stated(Key::ScaleLayout).map(|it| it.scale_layout != Default::default()),
         }
     }
@@ -65,9 +68,7 @@ impl Checkpoint {
             spec: Some(spec),
             other,
         };
-        let mut layers = [None, Some(self.layer_with(name, purpose)?)];
-        check_fit(&spec.builds().spec, &mut layers)?;
-        Ok(layers[1].take().expect("it was just put there"))
+        fitting_b(spec.declared(), self.layer_with(name, purpose)?)
     }
 
     pub(super) fn layer_with(&self, name: &str, purpose: Purpose<'_>) -> Result<Layer<'_>> {
@@ -109,7 +110,13 @@ impl Checkpoint {
             [parts] => {
                 let lacks_pairs = self.lacks_pairs(&parts.elements.stack.first)?;
                 let parts = declaration::as_stated(parts.clone(), stated);
-                Ok(Layer::new(members.name(), parts, lacks_pairs))
+                let layer = Layer::new(members.name(), parts, lacks_pairs);
+                match purpose.side {
+                    Side::A if layer.parts.needs_packing() => {
+                        Err(layer.packing_error("is multiplied packed, and so can only be `b`"))
+                    }
+                    _ => Ok(layer),
+                }
             }
             several => Err(CheckpointError::Ambiguous {
                 layer: members.name().to_owned(),

@@ -1,4 +1,4 @@
-//! Loads linear layers from safetensors checkpoints, quantised or not. A layer means what its writer
+//! Loads linear layers from safetensors and GGUF files, quantised or not. A layer means what its writer
 //! meant, or is refused with the cause.
 //!
 //! ```no_run
@@ -21,9 +21,13 @@ mod any_buffer;
 mod array;
 mod declaration;
 mod error;
+mod fields;
 mod files;
+mod guards;
 mod layer;
 mod lookup;
+mod packed;
+mod parallel;
 mod recognise;
 mod stack;
 pub mod tools;
@@ -35,22 +39,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use safetensors::tensor::TensorInfo;
-
 pub use error::CheckpointError;
 pub use layer::Layer;
+pub use packed::{AsKernel, PackedWeights};
 pub use recognise::convention::Convention;
 pub use weights::Weights;
 
 use error::Result;
 use files::config::Config;
 use files::folder::{Listing, USUAL_FILE, numbering};
-use files::shard::Shard;
+use files::shard::{Container, Entry, Shard};
 use files::tensor::Tensor;
 use recognise::names;
 use tools::CheckpointExt;
 
-/// The tensors of one or more safetensors files, as one set of names.
+/// The tensors of one or more safetensors or GGUF files, as one set of names.
 pub struct Checkpoint {
     shards: Vec<Shard>,
     /// Every file that it is read from, or would be if the file were there, with links resolved.
@@ -63,7 +66,7 @@ pub struct Checkpoint {
 #[derive(Default)]
 struct Place {
     /// The shards that have a tensor of this name.
-    copies: Vec<(usize, TensorInfo)>,
+    copies: Vec<(usize, Entry)>,
     /// The file that an index says has it.
     promised: PathBuf,
 }
@@ -72,6 +75,8 @@ impl Checkpoint {
     /// Reads the headers of a safetensors file, of the shards that an index json names, or of a
     /// model's folder. A folder without an index stands for all of its `.safetensors` files. With
     /// both an index and a `model.safetensors`, it stands for that file, as in transformers.
+    ///
+    /// It also takes a GGUF file, any piece of a split one, or a folder with one such model.
     ///
     /// A shard that an index names may be missing, as long as no layer that is loaded needs it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -104,6 +109,7 @@ impl Checkpoint {
             (Listing::around(&folder, &files).into_iter())
                 .try_for_each(|it| this.add(it, &mut opened))?;
         }
+        this.check_pieces()?;
         Ok(this)
     }
 
@@ -126,9 +132,9 @@ impl Checkpoint {
             if !opened.insert(resolved(&path)) {
                 continue;
             }
-            let (shard, header) = Shard::open(&path, config.clone())?;
-            for (name, info) in header.tensors() {
-                let copy = (self.shards.len(), info.clone());
+            let (shard, tensors) = Shard::open(&path, config.clone())?;
+            for (name, entry) in tensors {
+                let copy = (self.shards.len(), entry);
                 self.places.entry(name).or_default().copies.push(copy);
             }
             self.shards.push(shard);
@@ -150,6 +156,31 @@ impl Checkpoint {
             self.tensors_like(tensor)
         );
         Err(CheckpointError::Tensor { problem })
+    }
+
+    /// Refuses a split GGUF file that lacks a piece, since no index says what that would hold.
+    fn check_pieces(&self) -> Result<()> {
+        let mut found = BTreeMap::new();
+        for Shard {
+            path, container, ..
+        } in &self.shards
+        {
+            if let Container::Gguf { pieces } = *container {
+                found
+                    .entry((numbering(path), pieces))
+                    .or_insert((path, 0))
+                    .1 += 1;
+            }
+        }
+        match found.into_iter().find(|((_, all), (_, count))| count < all) {
+            None => Ok(()),
+            Some(((_, all), (path, count))) => Err(CheckpointError::file(
+                path,
+                format!(
+                    "it is one of {all} pieces of a GGUF file, and only {count} of those were found"
+                ),
+            )),
+        }
     }
 
     /// Refuses a tensor of one of several shards, if some are absent and no index says what they hold.
@@ -183,12 +214,12 @@ impl Checkpoint {
 
     fn resolve<'a>(&'a self, name: &'a str, place: &'a Place) -> Result<Tensor<'a>> {
         match &place.copies[..] {
-            [(shard, info)] => Ok(Tensor {
+            [(shard, entry)] => Ok(Tensor {
                 name,
-                shape: &info.shape,
-                stored: info.dtype,
+                shape: &entry.shape,
+                stored: entry.stored,
                 shard: &self.shards[*shard],
-                offset: info.data_offsets.0,
+                offset: entry.offset,
             }),
             [first, second, ..] => {
                 let [first, second] = [first, second].map(|it| self.shards[it.0].path.display());

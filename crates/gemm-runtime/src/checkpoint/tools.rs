@@ -13,14 +13,16 @@ pub use super::any_buffer::AnyBuffer;
 pub use super::array::Array;
 pub use super::declaration::{bias_epilogue, check_fit, for_activations};
 use super::error::Result;
+use super::files::shard::Container;
 pub use super::files::tensor::{Tensor, stored_type};
+pub use super::guards::UNPAIRED;
 pub use super::lookup::Purpose;
+pub use super::packed::pack;
 use super::recognise::model::Model;
 use super::recognise::names;
 pub use super::recognise::names::{Part, scale_parts, speaks_of_quantisation};
 pub use super::recognise::parts::Parts;
 pub use super::stack::Stack;
-pub use super::weights::UNPAIRED;
 use super::{Checkpoint, Layer, resolved};
 
 /// A [`Checkpoint`]'s single tensors, and its files.
@@ -64,6 +66,9 @@ pub trait LayerExt<'a> {
     /// As [`Layer::spec`], for activations of type `a`.
     fn spec_for(&self, a: DType) -> Result<crate::Spec>;
 
+    /// As [`Layer::packed_spec`], for activations of type `a`.
+    fn packed_spec_for(&self, a: DType) -> Result<crate::Spec>;
+
     /// Whether its input scale belongs to activations of this type and recipe, if they lack one.
     fn calibrates(&self, a: DType, scale: Scale) -> bool;
 
@@ -106,7 +111,9 @@ impl CheckpointExt for Checkpoint {
     }
 
     fn lacks_pairs(&self, tensor: &Tensor<'_>) -> Result<bool> {
-        Ok(Model(tensor.shard.config.read()?).lacks_pairs(tensor.name))
+        // llama.cpp's converter takes even gpt-oss's pairs apart.
+        let is_gguf = tensor.shard.container != Container::Safetensors;
+        Ok(is_gguf || Model(tensor.shard.config.read()?).lacks_pairs(tensor.name))
     }
 
     fn has_file(&self, path: &Path) -> bool {

@@ -9,6 +9,8 @@ use super::shard::{check_name, refuse};
 use crate::checkpoint::error::{CheckpointError, Result};
 
 const ENDING: &str = ".safetensors";
+const GGUF_ENDING: &str = ".gguf";
+const USUAL_GGUF: &str = "model.gguf";
 const INDEX_ENDING: &str = ".safetensors.index.json";
 /// transformers loads this file if there is one, and only otherwise its index.
 pub const USUAL_FILE: &str = "model.safetensors";
@@ -31,7 +33,7 @@ struct Index {
 }
 
 impl Listing {
-    /// Of a safetensors file, an index, or a folder.
+    /// Of a safetensors or GGUF file, an index, or a folder.
     pub fn of(path: &Path) -> Result<Self> {
         if path.is_dir() {
             return Self::folder(path);
@@ -40,8 +42,14 @@ impl Listing {
         if path.extension().is_some_and(|it| it == "json") {
             return (file.indexed(path)).map_err(|error| CheckpointError::file(path, error));
         }
+        let (mut file, set) = (file, numbering(path));
+        if set.is_some() && path.to_string_lossy().ends_with(GGUF_ENDING) {
+            // A folder that cannot be listed leaves pieces missing, which is reported.
+            let others = files_ending(&file.folder, GGUF_ENDING).unwrap_or_default();
+            (file.shards).extend(others.into_iter().filter(|it| numbering(it) == set));
+        }
         Ok(Self {
-            is_model: numbering(path).is_some(),
+            is_model: set.is_some(),
             ..file
         })
     }
@@ -58,10 +66,14 @@ impl Listing {
             return Self::of_model(path, &inside(path, Path::new(name)).map_err(blame)?);
         }
         let listing = match &indexes[..] {
-            [] if shards.is_empty() => refuse("it has no .safetensors file").map_err(blame)?,
+            [] if shards.is_empty() => {
+                return Ok(Self::unindexed(path, only_gguf(path).map_err(blame)?));
+            }
             [] => {
                 if shards.contains(&file) {
                     shards.retain(|it| *it == file || !is_other_save(it));
+                } else {
+                    shards.extend(Some(path.join(USUAL_GGUF)).filter(|it| it.exists()));
                 }
                 return Ok(Self::unindexed(path, shards));
             }
@@ -139,6 +151,19 @@ impl Listing {
             promised: weight_map,
             ..self
         })
+    }
+}
+
+/// The GGUF file of a folder, or its pieces. Several are as a rule the same model in other types.
+fn only_gguf(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let files = files_ending(folder, GGUF_ENDING)?;
+    let is_piece = |it: &PathBuf| numbering(it).is_some() && numbering(it) == numbering(&files[0]);
+    match files.len() {
+        0 => refuse("it has no .safetensors file, and no .gguf file"),
+        2.. if !files.iter().all(is_piece) => {
+            refuse("it has several GGUF files: name the one to use")
+        }
+        _ => Ok(files),
     }
 }
 

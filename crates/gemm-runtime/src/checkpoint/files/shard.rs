@@ -1,4 +1,4 @@
-//! One safetensors file, of which only the header and the wanted tensors are read.
+//! One safetensors or GGUF file, of which only the header and the wanted tensors are read.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -12,17 +12,22 @@ use safetensors::tensor::Metadata;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 
 use super::config::Config;
+use super::gguf;
+use super::stored::Stored;
 use crate::checkpoint::error::{CheckpointError, Result};
+use crate::checkpoint::parallel::for_each_chunk;
 
 /// The format's own limit.
 pub const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
 /// The format has no limit on these two, but messages show names and shapes whole.
-const MAX_NAME_BYTES: usize = 1024;
-const MAX_DIMENSIONS: usize = 64;
+pub const MAX_NAME_BYTES: usize = 1024;
+pub const MAX_DIMENSIONS: usize = 64;
+/// What one thread reads at a time.
+const READ_BYTES: usize = 4 << 20;
 
 /// How the files start that are mistaken for safetensors.
-const OTHER_FORMATS: [(&[u8], &str); 5] = [
+const OTHER_FORMATS: [(&[u8], &str); 4] = [
     (
         b"version ",
         "a Git LFS pointer: fetch the file with `git lfs pull`",
@@ -32,10 +37,6 @@ const OTHER_FORMATS: [(&[u8], &str); 5] = [
         "a zip archive, as `torch.save` and `numpy.savez` write: save it as safetensors",
     ),
     (b"\x93NUMPY", "a NumPy array: save it as safetensors"),
-    (
-        b"GGUF",
-        "a GGUF file, which is not supported yet: take the model's safetensors files",
-    ),
     (
         b"<!",
         "a web page, and not a safetensors file: download the file itself",
@@ -49,10 +50,37 @@ pub struct Shard {
     pub config: Arc<Config>,
     /// The header's `__metadata__`.
     pub metadata: HashMap<String, String>,
+    pub container: Container,
     /// It does not depend on the working directory, or on where a link leads later.
     resolved: PathBuf,
     version: Version,
     data_start: u64,
+}
+
+/// What a file says of itself. Its tensors lie within it, and do not overlap.
+pub struct Header {
+    pub tensors: Vec<(String, Entry)>,
+    pub metadata: HashMap<String, String>,
+    pub data_start: u64,
+    pub container: Container,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Container {
+    Safetensors,
+    /// With the number of files that it was split into, which is under 2 if it is whole.
+    Gguf {
+        pieces: u64,
+    },
+}
+
+/// What a header says of one tensor.
+pub struct Entry {
+    pub stored: Stored,
+    /// In values, with the contiguous dimension last.
+    pub shape: Vec<usize>,
+    /// From the start of the data.
+    pub offset: usize,
 }
 
 /// A file's length, and when it was last written.
@@ -64,35 +92,38 @@ fn version(file: &File) -> io::Result<Version> {
 }
 
 impl Shard {
-    pub fn open(path: &Path, config: Arc<Config>) -> Result<(Self, Metadata)> {
+    pub fn open(path: &Path, config: Arc<Config>) -> Result<(Self, Vec<(String, Entry)>)> {
         let open = || {
             let mut file = open_regular(path)?;
             let version = version(&file)?;
-            let (header, data_start) = read_header(&mut file)?;
+            let header = read_header(&mut file)?;
             let shard = Self {
                 path: path.to_owned(),
                 config,
-                metadata: header.metadata().clone().unwrap_or_default(),
+                metadata: header.metadata,
+                container: header.container,
                 resolved: fs::canonicalize(path)?,
                 version,
-                data_start,
+                data_start: header.data_start,
             };
-            Ok((shard, header))
+            Ok((shard, header.tensors))
         };
         open().map_err(|error: io::Error| CheckpointError::file(path, error))
     }
 
     /// Fills `bytes` from `offset` bytes into the data.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let mut read = || {
+        let read = |start: usize, bytes: &mut [u8]| {
             let mut file = open_regular(&self.resolved)?;
             if version(&file)? != self.version {
                 return refuse("it has changed since the checkpoint was opened");
             }
-            file.seek(SeekFrom::Start(self.data_start + offset as u64))?;
+            file.seek(SeekFrom::Start(self.data_start + (offset + start) as u64))?;
             file.read_exact(bytes)
         };
-        read().map_err(|error| CheckpointError::file(&self.path, error))
+        for_each_chunk(bytes, READ_BYTES, |start, bytes| {
+            read(start, bytes).map_err(|error| CheckpointError::file(&self.path, error))
+        })
     }
 }
 
@@ -132,8 +163,7 @@ pub fn shortened(text: impl ToString) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
-/// The header, and where the data starts.
-fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
+fn read_header(file: &mut File) -> io::Result<Header> {
     let file_bytes = file.metadata()?.len();
     if file_bytes < LENGTH_BYTES {
         return refuse(format!(
@@ -142,6 +172,10 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
     }
     let mut length = [0; LENGTH_BYTES as usize];
     file.read_exact(&mut length)?;
+    if length.starts_with(gguf::MAGIC) {
+        file.rewind()?;
+        return gguf::read_header(file, file_bytes);
+    }
     let header_bytes = u64::from_le_bytes(length);
     if header_bytes > MAX_HEADER_BYTES {
         let format = OTHER_FORMATS
@@ -173,6 +207,7 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
                 shortened(error)
             ))
         })?;
+    let mut tensors = Vec::new();
     for (name, info) in header.tensors() {
         check_name(&name)?;
         let dimensions = info.shape.len();
@@ -181,6 +216,12 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
                 "its tensor `{name}` has {dimensions} dimensions, and the limit is {MAX_DIMENSIONS}"
             ));
         }
+        let entry = Entry {
+            stored: info.dtype.into(),
+            shape: info.shape.clone(),
+            offset: info.data_offsets.0,
+        };
+        tensors.push((name, entry));
     }
     let described = data_start.saturating_add(header.data_len() as u64);
     if file_bytes != described {
@@ -193,7 +234,12 @@ fn read_header(file: &mut File) -> io::Result<(Metadata, u64)> {
             "it is {fault}: it has {file_bytes} bytes, and its header describes {described}"
         ));
     }
-    Ok((header, data_start))
+    Ok(Header {
+        tensors,
+        metadata: header.metadata().clone().unwrap_or_default(),
+        data_start,
+        container: Container::Safetensors,
+    })
 }
 
 /// Refuses a header that names a tensor twice. `Metadata` would keep the last and say nothing.

@@ -7,6 +7,7 @@ use gemm_dsl::{DType, Shape};
 use safetensors::Dtype;
 
 use super::shard::Shard;
+use super::stored::Stored;
 use crate::checkpoint::any_buffer::host_zeros;
 use crate::checkpoint::error::{CheckpointError, Result};
 use crate::{E8M0, Element, bf16, f16};
@@ -21,7 +22,7 @@ pub struct Tensor<'a> {
     pub name: &'a str,
     /// Its dimensions.
     pub shape: &'a [usize],
-    pub(in crate::checkpoint) stored: Dtype,
+    pub(in crate::checkpoint) stored: Stored,
     pub(in crate::checkpoint) shard: &'a Shard,
     pub(in crate::checkpoint) offset: usize,
 }
@@ -45,11 +46,22 @@ pub fn stored_type(dtype: DType) -> Dtype {
 impl Tensor<'_> {
     /// Whether its bytes are elements of this type.
     pub fn holds(&self, dtype: DType) -> bool {
-        self.stored == stored_type(dtype)
-            || matches!(
-                (dtype, self.stored),
-                (DType::E2m1, Dtype::F4) | (DType::E8m0, Dtype::U8)
-            )
+        match (dtype, self.stored) {
+            (DType::E2m1, Stored::Plain(Dtype::F4)) | (DType::E8m0, Stored::Plain(Dtype::U8)) => {
+                true
+            }
+            (_, stored) => stored == stored_type(dtype) || stored.decoded() == Some(dtype),
+        }
+    }
+
+    /// Whether it is of one of GGUF's quantised types.
+    pub fn has_blocks(&self) -> bool {
+        matches!(self.stored, Stored::Blocks(_))
+    }
+
+    /// Whether it is I32 or I64.
+    pub fn is_index(&self) -> bool {
+        self.stored == Dtype::I32 || self.stored == Dtype::I64
     }
 
     /// Its type, if that is f32, bf16 or f16.
@@ -78,7 +90,13 @@ impl Tensor<'_> {
     /// The rows, and the values in each, if it is a matrix of this type that a kernel can take.
     pub fn matrix(&self, dtype: DType) -> Option<[u32; 2]> {
         let is_packed = dtype == DType::E2m1;
-        let values = if self.stored == Dtype::U8 { 2 } else { 1 };
+        // Bytes stand for runs of values, and the shapes of other types count the values themselves.
+        let run = if self.stored == Dtype::U8 {
+            dtype.run()
+        } else {
+            [1, 1]
+        };
+        let [values, bytes] = run.map(|count| count as usize);
         let (rows, cols) = match *self.shape {
             [rows, cols] => (rows, cols),
             [rows, blocks, last] if is_packed && last == BLOCK_BYTES * 2 / values => {
@@ -91,7 +109,8 @@ impl Tensor<'_> {
                 .ok()
                 .filter(|&it| it <= Shape::MAX_DIMENSION)
         };
-        let (rows, cols) = (side(rows)?, side(cols.checked_mul(values)?)?);
+        let runs = cols.is_multiple_of(bytes).then_some(cols / bytes)?;
+        let (rows, cols) = (side(rows)?, side(runs.checked_mul(values)?)?);
         (self.holds(dtype) && cols.is_multiple_of(dtype.packing())).then_some([rows, cols])
     }
 
@@ -103,8 +122,7 @@ impl Tensor<'_> {
     /// One index of its leading dimension.
     pub(in crate::checkpoint) fn at(self, index: usize) -> Self {
         let shape = &self.shape[1..];
-        let bytes = self.count() * self.stored.bitsize() / 8;
-        let offset = self.offset + index * (bytes / self.shape[0].max(1));
+        let offset = self.offset + index * (self.stored_bytes() / self.shape[0].max(1));
         Self {
             shape,
             offset,
@@ -112,10 +130,35 @@ impl Tensor<'_> {
         }
     }
 
-    /// Fills `bytes` with its values, which are `dtype` or floats that it can hold.
+    fn stored_bytes(&self) -> usize {
+        (self.stored.run()).map_or(0, |[values, bytes]| self.count() / values * bytes)
+    }
+
+    /// Fills `bytes` with as many of its own, as they are stored.
+    pub(in crate::checkpoint) fn read_raw(&self, bytes: &mut [u8]) -> Result<()> {
+        self.shard.read(self.offset, bytes)
+    }
+
+    /// Its bytes as they are stored, in any type whose size divides their number.
+    pub(in crate::checkpoint) fn raw<T: Pod>(&self) -> Result<Vec<T>> {
+        let mut values = host_zeros(self.stored_bytes() / size_of::<T>())?;
+        self.read_raw(bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+
+    /// Fills `bytes` with its values, which are `dtype` or numbers of its kind that it can hold.
     pub(in crate::checkpoint) fn read_as(&self, dtype: DType, bytes: &mut [u8]) -> Result<()> {
         match dtype {
-            _ if self.holds(dtype) && !self.divides() => self.shard.read(self.offset, bytes),
+            _ if self.holds(dtype) && !self.divides() => self.read_raw(bytes),
+            DType::I32 if self.is_index() => {
+                let slots = bytemuck::cast_slice_mut::<_, i32>(bytes).iter_mut();
+                for (slot, value) in slots.zip(self.integers()?.unwrap_or_default()) {
+                    *slot = (value.try_into()).map_err(|_| {
+                        self.fault(format_args!("has the value {value}, which i32 cannot hold"))
+                    })?;
+                }
+                Ok(())
+            }
             DType::F64 => self.convert(bytes, f64::from, |value| value as f32),
             DType::F32 => self.convert(bytes, |value| value, |value| value),
             DType::Bf16 => self.convert(bytes, bf16::from_f32, bf16::to_f32),
@@ -166,7 +209,7 @@ impl Tensor<'_> {
     /// Its values, as f64 if they are not already.
     pub(in crate::checkpoint) fn doubles(&self) -> Result<Vec<f64>> {
         match self.stored {
-            Dtype::F64 => self.read(|value: f64| value),
+            Stored::Plain(Dtype::F64) => self.read(|value: f64| value),
             _ => Ok(self.floats()?.into_iter().map(f64::from).collect()),
         }
     }
@@ -174,8 +217,8 @@ impl Tensor<'_> {
     /// Its values, if it is I32 or I64.
     pub fn integers(&self) -> Result<Option<Vec<i64>>> {
         match self.stored {
-            Dtype::I32 => self.read(|value: i32| value.into()).map(Some),
-            Dtype::I64 => self.read(|value: i64| value).map(Some),
+            Stored::Plain(Dtype::I32) => self.read(|value: i32| value.into()).map(Some),
+            Stored::Plain(Dtype::I64) => self.read(|value: i64| value).map(Some),
             _ => Ok(None),
         }
     }
@@ -193,19 +236,16 @@ impl Tensor<'_> {
     /// Its bytes, if it is U8.
     pub(in crate::checkpoint) fn bytes(&self) -> Result<Vec<u8>> {
         match self.stored {
-            Dtype::U8 => self.read(|byte: u8| byte),
+            Stored::Plain(Dtype::U8) => self.raw(),
             _ => Err(self.fault(format_args!("cannot be read as bytes"))),
         }
     }
 
     fn read<T: Pod, Wide>(&self, widen: fn(T) -> Wide) -> Result<Vec<Wide>> {
-        let mut values = host_zeros(self.count())?;
-        self.shard
-            .read(self.offset, bytemuck::cast_slice_mut(&mut values))?;
-        Ok(values.into_iter().map(widen).collect())
+        Ok(self.raw()?.into_iter().map(widen).collect())
     }
 
-    fn fault(&self, what: fmt::Arguments) -> CheckpointError {
+    pub(in crate::checkpoint) fn fault(&self, what: fmt::Arguments) -> CheckpointError {
         let problem = format!("{self} {what}");
         CheckpointError::Tensor { problem }
     }

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use gemm_dsl::DType;
-
-use Elements::{Fp4, Fp4Blocks, Fp8, SignedFp4, Wide};
+use crate::checkpoint::fields::{Words, ZeroPoints};
+use Elements::{Fp4, Fp4Blocks, Fp8, GgufBlocks, Int, SignedFp4, Wide};
 use Recipe::{Blocks, Mx, Nvfp4, Row, Tensor};
 
 /// The names, types and shapes in which a layer is stored.
@@ -37,6 +36,16 @@ pub enum Convention {
     Mxfp8,
     /// An e2m1 `weight` or `weight_packed`, and an e8m0 `weight_scale`.
     Mxfp4,
+    /// `qweight`, `qzeros` and `scales`, with the codes packed along N.
+    Awq,
+    /// The same names and perhaps `g_idx`, with the codes packed along K.
+    Gptq,
+    /// An I32 `weight_packed` of 4 or 8 bits, `weight_scale`, and perhaps `weight_zero_point`.
+    CompressedTensorsInt,
+    /// An I8 `weight` and `weight_scale`, as for W8A8.
+    CompressedTensorsInt8,
+    /// A `weight` in one of GGUF's types of block, which hold their scales.
+    Gguf,
 }
 
 /// One way to store a layer. A tensor may have any of the names that are listed for it.
@@ -46,6 +55,9 @@ pub struct Rule {
     /// The first recipe that fits the scales' type and shape is the layer's.
     pub scales: (&'static [&'static str], &'static [Recipe]),
     pub global_scale: &'static [&'static str],
+    pub zeros: &'static [&'static str],
+    /// The group of each k, which a layer may lack.
+    pub g_idx: &'static [&'static str],
     /// Whether it holds only under ComfyUI's marker. Its MX and NVFP4 scales are then swizzled, and
     /// its bytes of e2m1 have the high nibble first.
     pub is_marked: bool,
@@ -60,7 +72,48 @@ pub enum Elements {
     SignedFp4,
     /// Rows of e2m1 that are cut into MX blocks.
     Fp4Blocks,
+    Int(&'static Integers),
+    GgufBlocks,
 }
+
+/// How a writer packs integers. Its scales lie the same way round as its codes.
+#[derive(PartialEq, Eq)]
+pub struct Integers {
+    pub writer: &'static str,
+    pub bits: &'static [u32],
+    pub codes: Words,
+    pub zeros: Words,
+    /// `None` leaves it to the json files.
+    pub zero_points: Option<ZeroPoints>,
+}
+
+const AWQ: &Integers = &Integers {
+    writer: "AWQ",
+    bits: &[4],
+    codes: Words::InterleavedColumns,
+    zeros: Words::InterleavedColumns,
+    zero_points: Some(ZeroPoints::Exact),
+};
+const GPTQ: &Integers = &Integers {
+    writer: "GPTQ",
+    bits: &[4, 8],
+    codes: Words::TransposedRows,
+    zeros: Words::TransposedColumns,
+    zero_points: None,
+};
+const WORDS: &Integers = &Integers {
+    writer: "compressed-tensors",
+    bits: &[4, 8],
+    codes: Words::Rows,
+    zeros: Words::Columns,
+    zero_points: Some(ZeroPoints::Exact),
+};
+const BYTES: &Integers = &Integers {
+    bits: &[8],
+    codes: Words::Bytes,
+    zeros: Words::Bytes,
+    ..*WORDS
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recipe {
@@ -76,6 +129,8 @@ pub const TORCHAO_ELEMENTS: &str = "_weight_qdata";
 const SCALE: &[&str] = &["weight_scale"];
 const SCALE_INV: &[&str] = &["weight_scale_inv", "scale_inv", "scale"];
 const PACKED: &[&str] = &["weight_packed", "packed"];
+const ZERO_POINT: &[&str] = &["weight_zero_point"];
+const G_IDX: &[&str] = &["weight_g_idx"];
 const TORCHAO: &[&str] = &[TORCHAO_ELEMENTS];
 const TORCHAO_SCALE: &[&str] = &["_weight_scale"];
 
@@ -89,6 +144,8 @@ const fn rule(
         elements,
         scales,
         global_scale: &[],
+        zeros: &[],
+        g_idx: &[],
         is_marked: false,
     }
 }
@@ -99,14 +156,29 @@ impl Rule {
         self
     }
 
+    const fn zeros(mut self, names: &'static [&'static str]) -> Self {
+        self.zeros = names;
+        self
+    }
+
+    const fn g_idx(mut self, names: &'static [&'static str]) -> Self {
+        self.g_idx = names;
+        self
+    }
+
     const fn marked(mut self) -> Self {
         self.is_marked = true;
         self
     }
 
-    /// The names of each of its tensors, the elements first.
+    /// The names of each tensor that it must have, the elements first.
     pub fn names(&self) -> impl Iterator<Item = &'static [&'static str]> {
-        let names = [self.elements.0, self.scales.0, self.global_scale];
+        let names = [
+            self.elements.0,
+            self.scales.0,
+            self.global_scale,
+            self.zeros,
+        ];
         names.into_iter().filter(|names| !names.is_empty())
     }
 }
@@ -131,18 +203,15 @@ pub const TABLE: &[Rule] = {
         rule(TorchAo,                (TORCHAO, Fp8),           (TORCHAO_SCALE, &[Tensor, Row, Blocks, Mx])),
         rule(TorchAo,                (TORCHAO, Fp4),           (TORCHAO_SCALE, &[Mx, Nvfp4])),
         rule(TorchAo,                (TORCHAO, Fp4),           (TORCHAO_SCALE, &[Nvfp4])).global(&["_weight_per_tensor_scale"]),
+        rule(Awq,                    (&["qweight"], Int(AWQ)),  (&["scales"], &[])).zeros(&["qzeros"]),
+        rule(Gptq,                   (&["qweight"], Int(GPTQ)), (&["scales"], &[])).zeros(&["qzeros"]).g_idx(&["g_idx"]),
+        rule(CompressedTensorsInt,   (PACKED, Int(WORDS)),     (SCALE, &[])).g_idx(G_IDX),
+        rule(CompressedTensorsInt,   (PACKED, Int(WORDS)),     (SCALE, &[])).g_idx(G_IDX).zeros(ZERO_POINT),
+        rule(CompressedTensorsInt8,  (&[WEIGHT], Int(BYTES)),  (SCALE, &[])).g_idx(G_IDX),
+        rule(CompressedTensorsInt8,  (&[WEIGHT], Int(BYTES)),  (SCALE, &[])).g_idx(G_IDX).zeros(ZERO_POINT),
+        rule(Gguf,                   (&[WEIGHT], GgufBlocks),  (&[], &[])),
     ]
 };
-
-impl Elements {
-    pub fn types(self) -> &'static [DType] {
-        match self {
-            Wide => &[DType::Bf16, DType::F16, DType::F32, DType::F64],
-            Fp8 => &[DType::E4m3, DType::E5m2],
-            Fp4 | SignedFp4 | Fp4Blocks => &[DType::E2m1],
-        }
-    }
-}
 
 impl fmt::Display for Elements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -152,6 +221,14 @@ impl fmt::Display for Elements {
             Fp4 => "U8 [N, K/2]",
             SignedFp4 => "I8 [N, K/2]",
             Fp4Blocks => "U8 [N, K/32, 16]",
+            Int(form) => match form.codes {
+                Words::Bytes => "I8 [N, K]",
+                Words::Rows => "I32 [N, K·bits/32]",
+                Words::TransposedRows => "I32 [K·bits/32, N]",
+                Words::Columns => "I32 [N·bits/32, K]",
+                Words::TransposedColumns | Words::InterleavedColumns => "I32 [K, N·bits/32]",
+            },
+            GgufBlocks => "GGUF's blocks [N, K]",
         })
     }
 }
@@ -172,6 +249,11 @@ impl fmt::Display for Convention {
             Self::DeepSeekFp4 => "DeepSeek FP4",
             Self::Mxfp8 => "MXFP8",
             Self::Mxfp4 => "MXFP4",
+            Self::Awq => "AWQ",
+            Self::Gptq => "GPTQ",
+            Self::CompressedTensorsInt => "compressed-tensors packed integers",
+            Self::CompressedTensorsInt8 => "compressed-tensors int8",
+            Self::Gguf => "GGUF",
         })
     }
 }

@@ -4,11 +4,13 @@
 //! model and the user say then narrows those readings. More than one may be left, and none is a guess.
 
 pub mod convention;
+mod integers;
 mod marks;
 pub mod model;
 pub mod names;
 pub mod parts;
 mod scales;
+mod scheme;
 mod unsupported;
 
 use gemm_dsl::DType;
@@ -17,7 +19,7 @@ use super::Checkpoint;
 use super::error::{CheckpointError, Result};
 use super::files::config::Documents;
 use super::files::tensor::Tensor;
-use convention::{Rule, TABLE};
+use convention::{Elements, Rule, TABLE};
 use marks::{EITHER, Marks, NO, Options, YES};
 use model::Model;
 use names::Part;
@@ -65,6 +67,10 @@ impl<'a> Members<'a> {
             return Err(self.unsupported(transform));
         }
         let (marks, model) = (Marks::read(self, config)?, Model(config));
+
+        if let Some(format) = unsupported::lookalike(self) {
+            return Err(self.unsupported(format));
+        }
         let may_transpose = Model::may_transpose(&first)?;
         let transposed = if may_transpose {
             EITHER
@@ -86,12 +92,14 @@ impl<'a> Members<'a> {
                         is_transposed,
                         is_swizzled,
                         blocks,
+                        config,
                     })
                     .parts(self)
                     {
                         Ok(parts) if found.iter().any(|it| way(it) == way(&parts)) => {}
                         Ok(parts) => found.push(parts),
                         Err(Problem::Unsupported(format)) => return Err(self.unsupported(format)),
+                        Err(Problem::File(error)) => return Err(error),
                         Err(Problem::Tensors(error)) => _ = problem.get_or_insert(error),
                     }
                 }
@@ -150,7 +158,9 @@ impl<'a> Members<'a> {
             .chain(self.of_kind(Part::Other))
             .count();
         let has_names = |rule: &&Rule| {
-            rule.names().count() == count && rule.names().all(|it| self.any_of(it).is_some())
+            let optional = usize::from(self.any_of(rule.g_idx).is_some());
+            rule.names().count() + optional == count
+                && rule.names().all(|it| self.any_of(it).is_some())
         };
         let named = Vec::from_iter(TABLE.iter().filter(has_names));
         let Some(elements) = named.first().and_then(|rule| self.any_of(rule.elements.0)) else {
@@ -161,16 +171,30 @@ impl<'a> Members<'a> {
         };
         let mut rules = named.clone();
         rules.retain(|rule| rule.element_type(elements).is_some());
+        rules.retain(|rule| self.has_axis_of(rule));
         let has_marked = rules.iter().any(|rule| rule.is_marked);
         rules.retain(|rule| !has_marked || marks.is_comfy.contains(&rule.is_marked));
         if rules.is_empty() {
-            let mut forms = Vec::from_iter(named.iter().map(|rule| rule.elements.1.to_string()));
+            let kinds = named.iter().map(|rule| rule.elements.1);
+            let kinds = kinds.filter(|&kind| kind != Elements::GgufBlocks);
+            let mut forms = Vec::from_iter(kinds.map(|kind| kind.to_string()));
             forms.sort();
             forms.dedup();
             let (name, forms) = (elements.name, forms.join(" or "));
             return Err(format!("`{name}` must be {forms}"));
         }
         Ok(rules)
+    }
+
+    /// AWQ and GPTQ have the same names, but only GPTQ has as many columns of codes as of scales.
+    fn has_axis_of(&self, rule: &Rule) -> bool {
+        let columns = |names| self.any_of(names).and_then(|it| it.shape.last());
+        match rule.elements.1 {
+            Elements::Int(form) if form.codes.is_transposed() => {
+                form.codes.is_along_n() == (columns(rule.elements.0) != columns(rule.scales.0))
+            }
+            _ => true,
+        }
     }
 
     /// Whether its MX or NVFP4 scales may be swizzled, under one rule.
@@ -207,7 +231,7 @@ impl<'a> Members<'a> {
 
     /// What ends an error about which tensors it has.
     fn missing_scales(&self) -> &'static str {
-        let is_narrow = |it: Tensor<'_>| it.float_or_double_type().is_none();
+        let is_narrow = |it: Tensor<'_>| it.float_or_double_type().is_none() && !it.has_blocks();
         match self.of_kind(Part::Elements).any(is_narrow) {
             true => ". Some of its scales may be in a shard that was not given",
             false => "",

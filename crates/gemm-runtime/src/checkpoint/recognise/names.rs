@@ -14,12 +14,15 @@ pub enum Part {
     InputScale,
     /// ComfyUI's json.
     Marker,
+    /// compressed-tensors' record of its N and K.
+    Shape,
     /// A scale, or anything else that may change the product.
     Other,
 }
 
 pub const BIAS: &str = "bias";
 const MARKER: &str = "comfy_quant";
+const SHAPE: &str = "weight_shape";
 const INPUT_SCALES: [&str; 7] = [
     "input_scale",
     "input_global_scale",
@@ -29,11 +32,11 @@ const INPUT_SCALES: [&str; 7] = [
     "scale_input",
     "_weight_act_per_tensor_scale",
 ];
-/// The elements of GPTQ and AWQ, and of Flax. No convention has them.
-const FOREIGN_ELEMENTS: [&str; 2] = ["qweight", "kernel"];
+/// The elements of Flax. No convention has them.
+const FOREIGN_ELEMENTS: [&str; 1] = ["kernel"];
 /// What stands under a layer's name and has no part in its product: what attention and routers
-/// apply afterwards, the cap of a dynamic quantiser, and a copy of the shape.
-const UNRELATED: [&str; 11] = [
+/// apply afterwards, and the cap of a dynamic quantiser.
+const UNRELATED: [&str; 10] = [
     "q_scale",
     "k_scale",
     "v_scale",
@@ -44,7 +47,6 @@ const UNRELATED: [&str; 11] = [
     "output_scale",
     "e_score_correction_bias",
     "input_scale_ub",
-    "weight_shape",
 ];
 /// A name speaks of quantisation if it has one of these words, and no others but `QUALIFIERS`.
 const QUANTITIES: [&str; 9] = [
@@ -80,10 +82,11 @@ const COMPARED_CHARACTERS: usize = 128;
 fn known_parts() -> impl Iterator<Item = &'static str> {
     let conventional = TABLE
         .iter()
-        .flat_map(|rule| rule.names())
+        .flat_map(|rule| rule.names().chain([rule.g_idx]))
         .flatten()
         .copied();
-    (conventional.chain([BIAS, MARKER])).chain(INPUT_SCALES.into_iter().chain(FOREIGN_ELEMENTS))
+    (conventional.chain([BIAS, MARKER, SHAPE]))
+        .chain(INPUT_SCALES.into_iter().chain(FOREIGN_ELEMENTS))
 }
 
 /// The names that conventions give to scales of weights.
@@ -96,6 +99,7 @@ pub fn kind(part: &str) -> Part {
     match part {
         BIAS => Part::Bias,
         MARKER => Part::Marker,
+        SHAPE => Part::Shape,
         _ if is_elements || FOREIGN_ELEMENTS.contains(&part) => Part::Elements,
         _ if INPUT_SCALES.contains(&part) => Part::InputScale,
         _ => Part::Other,

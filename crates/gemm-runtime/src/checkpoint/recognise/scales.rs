@@ -101,7 +101,7 @@ impl<'a> Scales<'a, '_> {
             self.reading.rule.scales.1[0] == Recipe::Blocks || !self.reading.blocks.is_empty();
         let mut tensor = self.tensor;
         if tensor.stored == Dtype::U8 {
-            tensor.stored = Dtype::F8_E8M0;
+            tensor.stored = Dtype::F8_E8M0.into();
         }
         let read = |block: [u32; 2]| {
             let [rows, cols] = self.stored_grid(block);
@@ -146,8 +146,10 @@ impl<'a> Scales<'a, '_> {
         }
         let dtype = scale.dtype().unwrap_or(dtype);
         let array = Array::new(stack, dtype, scale.grid(self.size[0], self.size[1]));
-        let order = Order::grid(self.reading.is_transposed, repeat);
-        Ok(Some((scale, Array { order, ..array })))
+        Ok(Some((
+            scale,
+            array.in_order(Order::grid(self.reading.is_transposed, repeat)),
+        )))
     }
 
     fn micro_scale(&self, recipe: Recipe) -> Scale {
@@ -177,13 +179,7 @@ impl<'a> Scales<'a, '_> {
         } else {
             Order::grid(is_transposed, [1, 1])
         };
-        Some((
-            scale,
-            Array {
-                order,
-                ..Array::new(stack, dtype, grid)
-            },
-        ))
+        Some((scale, Array::new(stack, dtype, grid).in_order(order)))
     }
 
     fn describe(&self, recipe: Recipe) -> String {
