@@ -23,12 +23,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cuda;
 mod error;
 mod inputs;
 mod memory;
 mod reference;
 mod trial;
 
+pub use cuda::ForeignKernel;
 pub use error::{CheckError, Mismatch, StrayWrite};
 pub use gemm_dsl::{Accumulate, Batch, DType, Major, Scale, ScaleLayout, Shape, Side, Size};
 pub use inputs::batches::{Argument, Batches, Stacking, uneven_ends};

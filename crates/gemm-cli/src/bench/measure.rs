@@ -1,21 +1,23 @@
 //! Checks kernels, and times them in one race with their cuBLASLt peers.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result, ensure};
-use gemm_check::{Data, Trial};
+use gemm_check::{Data, ForeignKernel, Trial};
 use gemm_dsl::Batch;
 use gemm_dsl::target::Feature;
 use gemm_runtime::tools::{KernelExt, SpecExt};
 use gemm_runtime::{Device, Kernel, Spec};
 
-use super::method::Method;
+use super::captured::{Captured, Indices, Peers};
+use super::method::{Method, Timed};
 use super::race::{Contender, alone, race};
-use super::roofline::limiting_bytes;
-use super::timing::{DenseTiming, Measurement, Peer, PeerTiming, Timing};
+use super::timing::{Measurement, Peer};
 use super::work::{SEED, Work};
 use super::workload::{Implementation, Workload};
 use crate::check::{DATA, is_wrong_result};
 use crate::cuda::{Capability, CublasLt, Matmul, Recipe, capturable_device};
-use crate::output::{cause, note};
+use crate::output::note;
 use crate::programs::Programs;
 use crate::size::Problem;
 
@@ -35,34 +37,12 @@ pub struct Bencher {
     pub device: Device,
     pub cublas: CublasLt,
     pub capability: Capability,
+    foreign: ForeignKernel,
     method: Method,
-}
-
-/// The contenders of one race, and the memory that their graphs use.
-#[derive(Default)]
-struct Captured {
-    contenders: Vec<Contender>,
-    workloads: Vec<(Work, Workload)>,
-    peers: Vec<((Work, Recipe), Option<Peers>)>,
 }
 
 /// A kernel, and what it is to multiply.
 pub type Entry<'a> = (&'a Kernel, Problem);
-
-/// A kernel's contenders, as indices into [`Captured::contenders`].
-struct Indices {
-    ours: usize,
-    serial: Option<usize>,
-    dense: Option<usize>,
-    peer: Result<(Peer, Peers)>,
-}
-
-/// Indices into [`Captured::contenders`].
-#[derive(Clone, Copy)]
-struct Peers {
-    first: usize,
-    tuned: usize,
-}
 
 impl Bencher {
     pub fn open() -> Result<Self> {
@@ -75,6 +55,7 @@ impl Bencher {
         let (major, minor) = stream.context().compute_capability()?;
         Ok(Self {
             cublas: CublasLt::new(stream)?,
+            foreign: ForeignKernel::load(stream)?,
             capability: Capability(major, minor),
             device,
             method,
@@ -107,15 +88,40 @@ impl Bencher {
         let enter = |entry: Result<_>| self.enter(&mut captured, entry?, checking);
         let indices = Vec::from_iter(standing.into_iter().map(enter));
         let (stream, contenders) = (self.cublas.stream(), Vec::from_iter(&captured.contenders));
-        let times_us = if self.method.is_alone {
-            alone(stream, &contenders)?
-        } else {
-            race(stream, &contenders, self.method.final_race)?
+        let times_us = match self.method.timing {
+            Timed::Alone => alone(stream, &contenders)?,
+            _ => race(stream, &contenders, self.method.final_race)?,
         };
+        let short = (indices.iter().flatten()).filter_map(|it| it.if_short(&times_us));
+        let foreign_us = self.race_with_foreign(&captured, short.flatten().collect())?;
         let measure = |(indices, &entry): (Result<Indices>, _)| {
-            Ok(indices?.measurement(entry, self.capability, &times_us))
+            Ok(indices?.measurement(entry, self.capability, &times_us, &foreign_us))
         };
         Ok(indices.into_iter().zip(entries).map(measure).collect())
+    }
+
+    /// The times of some contenders by their index, in a race of their own.
+    fn race_with_foreign(
+        &self,
+        captured: &Captured,
+        wanted: BTreeSet<usize>,
+    ) -> Result<BTreeMap<usize, f64>> {
+        let all = captured.with_foreign.iter();
+        let (indices, contenders): (Vec<usize>, Vec<_>) =
+            all.filter(|(index, _)| wanted.contains(index)).unzip();
+        let times_us = race(self.cublas.stream(), &contenders, self.method.final_race)?;
+        Ok(indices.into_iter().zip(times_us).collect())
+    }
+
+    /// The graph with the foreign kernel, if the method has a use for one.
+    fn with_foreign(
+        &self,
+        workload: &mut Workload,
+        implementation: Implementation<'_>,
+    ) -> Result<Option<Contender>> {
+        (self.method.timing == Timed::AlsoWithForeign)
+            .then(|| workload.enter_with(&self.foreign, implementation))
+            .transpose()
     }
 
     /// Replaces each kernel that fails with its failure.
@@ -208,7 +214,8 @@ impl Bencher {
         if checking == Checking::First {
             workload.spot_check(implementation, &contender)?;
         }
-        Ok(captured.add(contender))
+        let with_foreign = self.with_foreign(workload, implementation)?;
+        Ok(captured.add(contender, with_foreign))
     }
 
     fn enter_dense(
@@ -283,7 +290,7 @@ impl Bencher {
                     .map(|()| contender)
             });
             match entered {
-                Ok(contender) => candidates.push(contender),
+                Ok(contender) => candidates.push((contender, implementation)),
                 Err(error) if algorithm == 0 => return Err(error),
                 Err(error) => note(format_args!(
                     "cuBLASLt's choice {algorithm} is out: {error:#}"
@@ -293,15 +300,18 @@ impl Bencher {
 
         let times_us = race(
             self.cublas.stream(),
-            &Vec::from_iter(&candidates),
+            &Vec::from_iter(candidates.iter().map(|it| &it.0)),
             self.method.peer_trials,
         )?;
         let fastest = (0..candidates.len()).min_by(|&x, &y| times_us[x].total_cmp(&times_us[y]));
-        let tuned = fastest
-            .filter(|&index| index > 0)
-            .map(|index| candidates.remove(index));
-        let first = captured.add(candidates.remove(0));
-        let tuned = tuned.map_or(first, |tuned| captured.add(tuned));
+        let mut finalist = |index| {
+            let (contender, implementation) = candidates.remove(index);
+            anyhow::Ok((contender, self.with_foreign(workload, implementation)?))
+        };
+        let tuned = fastest.filter(|&index| index > 0).map(&mut finalist);
+        let (tuned, (first, with_foreign)) = (tuned.transpose()?, finalist(0)?);
+        let first = captured.add(first, with_foreign);
+        let tuned = tuned.map_or(first, |(tuned, it)| captured.add(tuned, it));
         Ok(Some(Peers { first, tuned }))
     }
 
@@ -321,43 +331,5 @@ impl Bencher {
             captured.workloads.push((work.clone(), workload));
         }
         Ok(&mut captured.workloads[index].1)
-    }
-}
-
-impl Captured {
-    fn add(&mut self, contender: Contender) -> usize {
-        self.contenders.push(contender);
-        self.contenders.len() - 1
-    }
-}
-
-impl Indices {
-    fn measurement(
-        self,
-        (kernel, problem): Entry<'_>,
-        gpu: Capability,
-        times_us: &[f64],
-    ) -> Measurement {
-        let bytes = limiting_bytes(kernel.spec(), kernel.plan().arch, gpu, problem);
-        let ours_us = times_us[self.ours];
-        let dense_timing = |dense_us: f64| DenseTiming {
-            dense_us,
-            vs_dense: dense_us / ours_us * problem.total_rows() / f64::from(problem.shape.m),
-        };
-        let peer_timing = |(peer, peers): (Peer, Peers)| PeerTiming {
-            peer_us: times_us[peers.first],
-            // The first choice is one of the eight, and the trials were short.
-            tuned_peer_us: times_us[peers.tuned].min(times_us[peers.first]),
-            peer,
-        };
-        Measurement {
-            ours: Timing {
-                ours_us,
-                serial_us: self.serial.map(|serial| times_us[serial]),
-                tb_per_s: bytes.map(|bytes| bytes / ours_us / 1e6),
-                dense: self.dense.map(|dense| dense_timing(times_us[dense])),
-            },
-            peer: self.peer.map(peer_timing).map_err(|error| cause(&error)),
-        }
     }
 }

@@ -15,8 +15,18 @@ pub struct Method {
     pub graph_us: f64,
     pub peer_trials: Rounds,
     pub final_race: Rounds,
-    /// Whether each contender is timed alone, in place of the final race.
-    pub is_alone: bool,
+    pub timing: Timed,
+}
+
+/// How the contenders are timed in the end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Timed {
+    /// In a race of launches back to back.
+    BackToBack,
+    /// The same, and short launches then race again with a foreign kernel after each.
+    AlsoWithForeign,
+    /// Each by itself.
+    Alone,
 }
 
 impl Method {
@@ -31,7 +41,7 @@ impl Method {
             warm_up: 6,
             timed: 24,
         },
-        is_alone: false,
+        timing: Timed::BackToBack,
     };
 
     pub const SUITE: Self = Self {
@@ -51,7 +61,7 @@ impl Method {
             warm_up: 4,
             timed: 12,
         },
-        is_alone: false,
+        timing: Timed::BackToBack,
     };
 
     pub fn samples(self, problem: Problem) -> bool {

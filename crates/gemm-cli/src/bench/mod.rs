@@ -1,5 +1,6 @@
 //! `gemm bench`.
 
+mod captured;
 mod layers;
 pub mod measure;
 mod method;
@@ -24,7 +25,7 @@ use rayon::prelude::*;
 
 use self::layers::Layer;
 use self::measure::{Bencher, Checking, Entry};
-use self::method::Method;
+use self::method::{Method, Timed};
 use self::report::{Row, table_heading};
 use self::suite::{Goals, SuiteRow};
 use self::timing::Measurement;
@@ -106,7 +107,10 @@ impl Bench {
         }
 
         let mut method = self.suite.as_deref().map_or(Method::FULL, suite::method);
-        method.is_alone = self.alone;
+        method.timing = match self.alone {
+            true => Timed::Alone,
+            false => Timed::AlsoWithForeign,
+        };
         let bencher = Bencher::with_method(method)?;
         let device = bencher.device.to_string();
         let banner = format!(

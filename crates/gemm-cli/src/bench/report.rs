@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::layers::Layer;
 use super::roofline::flops;
 use super::suite::{Floor, Goals};
-use super::timing::{DenseTiming, Measurement, PeerTiming, Timing};
+use super::timing::{DenseTiming, ForeignTiming, Measurement, PeerTiming, Timing};
 use crate::arch::{build_in_words, portable_name};
 use crate::size::{Batches, Problem};
 
@@ -52,6 +52,8 @@ struct Json<'a> {
     #[serde(flatten)]
     peer: Option<PeerTiming>,
     #[serde(flatten)]
+    foreign: Option<ForeignTiming>,
+    #[serde(flatten)]
     goals: Goals,
     #[serde(flatten)]
     layer: Option<Layer>,
@@ -80,6 +82,7 @@ impl Row<'_> {
             arch: self.arch.and_then(portable_name),
             ours: self.ours(),
             peer: self.peer().ok(),
+            foreign: self.foreign(),
             goals: self.goals,
             layer: self.layer,
             error: self.error(),
@@ -135,11 +138,19 @@ impl Row<'_> {
                 )
             },
         );
+        let foreign = self.foreign().map(|it| {
+            let (ours, peer) = (it.ours_foreign_us, it.peer_foreign_us);
+            format!(
+                "with a foreign kernel: {ours:.2} µs, peer {peer:.2} µs, {:.3} vs peer, {:.3} vs tuned",
+                peer / ours,
+                it.tuned_peer_foreign_us / ours
+            )
+        });
         let why = self.error().map(|why| why.replace('\n', "\n    "));
         let build = self.arch.and_then(build_in_words);
         let layer = self.layer.map(|it| format!("{}: {}", it.model, it.name));
         Vec::from_iter(
-            [Some(line), layer, build, batches, dense, why]
+            [Some(line), layer, build, batches, dense, foreign, why]
                 .into_iter()
                 .flatten(),
         )
@@ -160,6 +171,10 @@ impl Row<'_> {
 
     fn ours(&self) -> Option<Timing> {
         Some(self.result.as_ref().ok()?.ours)
+    }
+
+    fn foreign(&self) -> Option<ForeignTiming> {
+        self.result.as_ref().ok()?.foreign
     }
 
     fn peer(&self) -> Result<PeerTiming, &String> {
@@ -201,7 +216,11 @@ mod tests {
                 ..Goals::default()
             },
             layer: None,
-            result: Ok(Measurement { ours, peer }),
+            result: Ok(Measurement {
+                ours,
+                peer,
+                foreign: None,
+            }),
         }
     }
 
@@ -235,6 +254,23 @@ mod tests {
         let end = r#""floor":1.1,"goal":1.2,"deepgemm":1.15,"model":"GPT-2","layer":"up"}"#;
         assert!(row.json().unwrap().ends_with(end));
         assert!(words(&row).ends_with("precision: bf16 GPT-2: up"));
+    }
+
+    #[test]
+    fn a_short_row_has_its_times_with_a_foreign_kernel_and_is_held_to_its_floor_without() {
+        let mut row = row(Some(1.2), OURS, Ok(PEER));
+        row.result.as_mut().unwrap().foreign = Some(ForeignTiming {
+            ours_foreign_us: 12.5,
+            peer_foreign_us: 14.0,
+            tuned_peer_foreign_us: 12.0,
+        });
+        let times =
+            r#""ours_foreign_us":12.5,"peer_foreign_us":14.0,"tuned_peer_foreign_us":12.0,"#;
+        assert!(row.json().unwrap().contains(times));
+        assert!(words(&row).ends_with(
+            "1.20 met precision: bf16 \
+            with a foreign kernel: 12.50 µs, peer 14.00 µs, 1.120 vs peer, 0.960 vs tuned"
+        ));
     }
 
     #[test]

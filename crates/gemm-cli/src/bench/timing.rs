@@ -6,6 +6,15 @@ use serde::{Serialize, Serializer};
 pub struct Measurement {
     pub ours: Timing,
     pub peer: Result<PeerTiming, String>,
+    pub foreign: Option<ForeignTiming>,
+}
+
+/// The times of one launch and of the foreign kernel that follows it, for a short launch.
+#[derive(Clone, Copy, Serialize)]
+pub struct ForeignTiming {
+    pub ours_foreign_us: f64,
+    pub peer_foreign_us: f64,
+    pub tuned_peer_foreign_us: f64,
 }
 
 /// The time of one launch.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cudarc::driver::CudaStream;
 use gemm_check::{
-    DType, Data, DeviceInputs, DeviceMemory, Frame, HostMemory, Inputs, Place, Sample, Side,
+    DType, Data, DeviceInputs, DeviceMemory, ForeignKernel, Frame, HostMemory, Inputs, Place,
+    Sample, Side,
 };
 use gemm_dsl::PackedFormat;
 use gemm_dsl::signature::Role;
@@ -144,6 +145,19 @@ impl Workload {
             }
         };
         Contender::capture(&stream, launches, |turn| self.launch(implementation, turn))
+    }
+
+    /// Captures the same launches as `enter` has, with the foreign kernel after each.
+    pub fn enter_with(
+        &mut self,
+        foreign: &ForeignKernel,
+        implementation: Implementation<'_>,
+    ) -> Result<Contender> {
+        let launches = self.launches_per_graph.context("nothing has entered")?;
+        Contender::capture(&self.stream.clone(), launches, |turn| {
+            self.launch(implementation, turn)?;
+            Ok(foreign.launch()?)
+        })
     }
 
     /// Checks some elements of the graph that `implementation` has just entered.
