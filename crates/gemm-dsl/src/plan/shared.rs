@@ -40,16 +40,17 @@ impl SharedLayout {
         u32::from(batch == Batch::Grouped) * (GROUP_BLOCKS + 1) * Self::GROUP_ENTRY_BYTES
     }
 
-    /// With barriers for so many stages, and all the room that there is for them. It must have no
-    /// scales and no table.
-    fn stretched(self, arch: Arch, stages: u32) -> Self {
+    /// With barriers and `scale_bytes` for so many stages, and all the room that there is for them. It
+    /// must have no table.
+    fn stretched(self, arch: Arch, stages: u32, scale_bytes: u32) -> Self {
         let (buffers, barriers) = (self.scales - self.staging, stages * Self::BARRIER_BYTES);
-        let full_barriers =
-            (arch.shared_bytes() - 2 * barriers) / Self::STAGE_ALIGNMENT * Self::STAGE_ALIGNMENT;
+        let room = arch.shared_bytes() - stages * scale_bytes - 2 * barriers;
+        let scales = room / Self::STAGE_ALIGNMENT * Self::STAGE_ALIGNMENT;
+        let full_barriers = scales + stages * scale_bytes;
         let total = full_barriers + 2 * barriers;
         Self {
-            staging: full_barriers - buffers,
-            scales: full_barriers,
+            staging: scales - buffers,
+            scales,
             full_barriers,
             empty_barriers: full_barriers + barriers,
             group_table: total,
@@ -74,19 +75,19 @@ impl SharedNeeds<'_> {
             return Ok((stages, buffers, self.layout(stages, buffers)?));
         }
         // The launches of a flexible kernel fit as many stages as they can in all that is left. Second
-        // buffers for several consumers would often cost them one.
-        let most_buffers = if self.epilogue.warps.consumers() > 1 {
-            1
-        } else {
-            2
+        // buffers for several consumers would often cost them one, and each stage's scales take room
+        // whether it is used or not.
+        let (most_stages, most_buffers) = match (self.promotes, self.epilogue.warps.consumers()) {
+            (true, _) => (MAX_AUTO_STAGES, u32::MAX),
+            (false, 1) => (MAX_FLEXIBLE_STAGES, 2),
+            (false, _) => (MAX_FLEXIBLE_STAGES, 1),
         };
-        let has_room = self.layout(ENOUGH_STAGES, most_buffers).is_ok();
+        let has_room = !self.promotes && self.layout(ENOUGH_STAGES, most_buffers).is_ok();
         let (stages, buffers) = self.counts(has_room.then_some(ENOUGH_STAGES));
         let buffers = buffers.min(most_buffers);
-        let layout = self
-            .layout(stages, buffers)?
-            .stretched(self.arch, MAX_FLEXIBLE_STAGES);
-        Ok((MAX_FLEXIBLE_STAGES, buffers, layout))
+        let layout = self.layout(stages, buffers)?;
+        let layout = layout.stretched(self.arch, most_stages, self.stage.scales.bytes);
+        Ok((most_stages, buffers, layout))
     }
 
     /// The stages and the buffers, or the fewest of each if even those do not fit.

@@ -211,14 +211,16 @@ impl Arithmetic {
         self.route(Side::B, true) == Route::Decoded
     }
 
-    /// Whether only `b` has a scale for each of its columns in every step. A thread has many columns
-    /// of a wgmma but few rows, so those had better be the wgmmas' rows.
+    /// Whether an operand has a scale for each of its rows in every step.
+    pub fn has_fine_steps(&self, side: Side) -> bool {
+        self.role(side) == Some(ScaleRole::Step)
+            && side.of(self.operands).scale.block_rows() == Some(1)
+    }
+
+    /// Whether only `b` has. A thread has many columns of a wgmma but few rows, so those had better be
+    /// the wgmmas' rows.
     pub fn prefers_swapping(&self) -> bool {
-        let is_fine = |side: Side| {
-            self.role(side) == Some(ScaleRole::Step)
-                && side.of(self.operands).scale.block_rows() == Some(1)
-        };
-        self.mma == MmaKind::Wgmma && is_fine(Side::B) && !is_fine(Side::A)
+        self.mma == MmaKind::Wgmma && self.has_fine_steps(Side::B) && !self.has_fine_steps(Side::A)
     }
 
     /// Decoding pays only where a tile has few rows. Those of a wgmma are then `b`'s columns.

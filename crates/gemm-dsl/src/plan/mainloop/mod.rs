@@ -154,12 +154,10 @@ impl MainloopPlan {
     }
 
     /// What a flexible kernel relies on: any run of lines is a box, rows past a launch tile are not
-    /// loaded, and nothing but barriers follows the staging buffers.
+    /// loaded, and shared memory has no table of groups.
     pub fn can_flex(&self) -> bool {
         let is_free = |side| self.trims(side) && self.operand(side).has_boxes_of_any_lines();
-        Side::BOTH.into_iter().all(is_free)
-            && self.stage.scales.bytes == 0
-            && self.batch != Batch::Grouped
+        Side::BOTH.into_iter().all(is_free) && self.batch != Batch::Grouped
     }
 
     pub(super) fn add_params(&self, params: &mut ParamSet) {

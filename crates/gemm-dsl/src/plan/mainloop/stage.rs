@@ -43,23 +43,14 @@ impl StageLayout {
         second.offset = offset;
         let bytes = aligned(offset + second.bytes());
 
-        let row_step = if spec.batch == Batch::Grouped {
-            1
-        } else {
-            tile.m
-        };
-        let column_step = if tile.narrows {
-            arithmetic.narrowing_step()
-        } else {
-            tile.n
-        };
-        let scales = ScalePlan::new(
-            arithmetic,
-            tile.size(),
-            row_side,
-            routes,
-            [row_step, column_step],
-        );
+        // What each side's first row of a tile is always a multiple of.
+        let alignments = Side::BOTH.map(|side| match (side, tile.flex) {
+            (_, Some(flex)) if flex.side == side => flex.step,
+            (Side::A, _) if spec.batch == Batch::Grouped => 1,
+            (Side::B, _) if tile.narrows => arithmetic.narrowing_step(),
+            _ => side.rows(tile.size()),
+        });
+        let scales = ScalePlan::new(arithmetic, tile.size(), row_side, routes, alignments);
         Self {
             routes,
             operands,

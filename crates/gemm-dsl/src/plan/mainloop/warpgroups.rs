@@ -157,6 +157,10 @@ fn mma_widths(needs: &RegisterNeeds, width: u32) -> Vec<u32> {
     if needs.steps().is_none() {
         return vec![width, width.min(128)];
     }
+    // Each width of a flexible kernel would need pieces of its own.
+    if needs.tile.is_flexible() {
+        return vec![width];
+    }
     // ptxas gives pieces of two widths registers of their own, or else serialises their wgmmas.
     let columns = needs.column_side.of(needs.stage.operands);
     let alignment = if columns.is_mn_major {

@@ -142,6 +142,15 @@ impl Ptx {
         (0..len).map(element).collect()
     }
 
+    /// The array itself if it has this length, and else fewer registers for a path that never uses
+    /// it. So those do not count against the budget again.
+    pub fn in_place_of<T: Scalar>(&self, array: &[Reg<T>], len: usize) -> Vec<Reg<T>> {
+        match len < array.len() {
+            true => (0..len).map(|_| self.register(Name::Temporary)).collect(),
+            false => array.to_vec(),
+        }
+    }
+
     /// Predicates the effects in `body`. Values that it computes are computed regardless.
     pub fn when(&self, condition: Reg<bool>, body: impl FnOnce()) {
         let outer = self.guard.get();

@@ -46,6 +46,8 @@ pub struct Factors<'a> {
     axes: [Axis<'a>; 2],
     /// Those of a slab's two rows, where packed weights bring their own.
     of_rows: Option<[Reg<f32>; 2]>,
+    /// How many adjacent words of the columns are known to hold one scale.
+    equal_words: u32,
     loaded: Loaded,
     /// The first operand's scales times the uniform ones.
     scaled: BTreeMap<u32, Reg<f32>>,
@@ -101,6 +103,7 @@ impl<'a> ScaleFactors<'a> {
                 .axes
                 .map(|it| it.filter(|(scales, _)| scales.role == role).map(in_stage)),
             of_rows: None,
+            equal_words: 1,
             loaded: Loaded::new(),
             scaled: BTreeMap::new(),
             products: BTreeMap::new(),
@@ -143,6 +146,22 @@ impl<'a> ScaleFactors<'a> {
 }
 
 impl Factors<'_> {
+    /// For a launch whose tiles have this many columns. They start at multiples of that, so a flexible
+    /// kernel may need only some of the words that it stages for any width.
+    pub fn at_width(self, width: u32) -> Self {
+        let equal_words = match self.axes[COLUMNS] {
+            Some((scales, _)) if self.plan.tile.is_flexible() && scales.granule > 1 => {
+                let block = scales.operand.scale.block_rows().unwrap_or(1);
+                block.min(1 << width.trailing_zeros()) / scales.granule
+            }
+            _ => 1,
+        };
+        Self {
+            equal_words,
+            ..self
+        }
+    }
+
     /// Adds a step's accumulators, times their factors, to a piece's.
     pub fn promote(&mut self, piece: &Piece, partial: &[Reg<f32>]) {
         for ((&accumulator, &part), place) in
@@ -263,7 +282,8 @@ impl Factors<'_> {
         if axis == ROWS && self.of_rows.is_some() {
             return Some(at / 8 % 2);
         }
-        self.axes[axis].map(|(scales, _)| WORD_BYTES * scales.word_of(at))
+        let equal = if axis == COLUMNS { self.equal_words } else { 1 };
+        self.axes[axis].map(|(scales, _)| WORD_BYTES * (scales.word_of(at) / equal * equal))
     }
 
     /// Loads take turns with the wgmmas' reads, so each takes as many of a thread's words as it can.
@@ -278,6 +298,7 @@ impl Factors<'_> {
                 (ROWS, 1) => 1 << u32::from(scales.is_interleaved),
                 (ROWS, _) => 1,
                 (_, 1) => 2 << u32::from(scales.is_interleaved),
+                _ if self.equal_words >= 4 => 1,
                 // Two vectors of four and a lone word, say, for nine.
                 _ => [4, 2, 1]
                     .into_iter()

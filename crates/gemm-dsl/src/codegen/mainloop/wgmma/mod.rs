@@ -8,7 +8,7 @@ mod turns;
 
 use self::issue::WgmmaIssuer;
 use self::turns::Turns;
-use super::accumulators::{Accumulators, Position};
+use super::accumulators::{Accumulators, Piece, Position};
 use super::packed::TileReader;
 use super::scales::{Loaded, ScaleFactors};
 use super::tma::ConsumerState;
@@ -150,10 +150,12 @@ impl<'a> WgmmaMainloop<'a> {
         let blocks = |body: &dyn Fn()| work.for_k_blocks(ptx, Branch::Uniform, at_most, body);
         let widths = Vec::from_iter(self.plan.warps.widths(self.plan.tile));
         self.at_width(ptx, &widths, &|width| {
+            let pieces = self.accumulators.pieces().into_iter();
+            let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
             blocks(&|| match (&self.reader, self.plan.step()) {
                 (Some(reader), _) => self.add_packed(ptx, reader, work),
-                (None, Some(step)) => self.add_by_steps(ptx, k_loop, step),
-                (None, None) => self.add_in_place(ptx, work, width),
+                (None, Some(step)) => self.add_by_steps(ptx, k_loop, &pieces, step),
+                (None, None) => self.add_in_place(ptx, work, &pieces),
             });
         });
     }
@@ -208,9 +210,7 @@ impl<'a> WgmmaMainloop<'a> {
     }
 
     /// The tensor cores add to the accumulators themselves, and one group of wgmmas is always running.
-    fn add_in_place(&self, ptx: &Ptx, work: &WorkTile, width: u32) {
-        let pieces = self.accumulators.pieces().into_iter();
-        let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
+    fn add_in_place(&self, ptx: &Ptx, work: &WorkTile, pieces: &[Piece]) {
         let depth = self.wgmma.group_depth;
         // A running group reads its fragments, which the same code would overwrite in the next block.
         let running = u32::from(!self.plan.decodes() || depth < self.plan.tile.k);
@@ -219,7 +219,7 @@ impl<'a> WgmmaMainloop<'a> {
         for k in (0..self.plan.tile.k).step_by(depth as usize) {
             let keep = if k == 0 { has_begun } else { ptx.copy(true) };
             self.issuer
-                .start(ptx, self.pipeline.stage(), k..k + depth, &pieces, keep);
+                .start(ptx, self.pipeline.stage(), k..k + depth, pieces, keep);
             ptx.wgmma_wait(running);
             if k == 0 {
                 ptx.when(has_begun, || self.release_previous(ptx));

@@ -15,7 +15,9 @@ impl<'a> WgmmaMainloop<'a> {
         k_loop.place = work.place_variables(ptx);
         let first = || {
             self.pipeline.wait_until_full(ptx);
-            k_loop.scales = self.preload(ptx, 0);
+            let pieces = self.accumulators.pieces();
+            let of_any_width = |k| self.step_factors(ptx, k).preload(&pieces);
+            k_loop.scales = self.steps(0).map(of_any_width).collect();
         };
         let at_end = || locate(ptx, work, k_loop.place);
         ptx.if_else("no_blocks", work.has_block(ptx), first, at_end);
@@ -24,8 +26,11 @@ impl<'a> WgmmaMainloop<'a> {
     /// Each piece of each step is accumulated apart, and then promoted while another consumer's wgmmas
     /// run. That gap must stay short, so all else happens while this consumer's own run: even the
     /// wait for the next stage, and the loads of the next step's scales, which are slow beside wgmmas.
-    pub(super) fn add_by_steps(&self, ptx: &'a Ptx, k_loop: &KLoop, step: u32) {
-        let (pieces, preloads) = (self.accumulators.pieces(), self.wgmma.preloads_scales);
+    pub(super) fn add_by_steps(&self, ptx: &'a Ptx, k_loop: &KLoop, pieces: &[Piece], step: u32) {
+        let preloads = self.wgmma.preloads_scales;
+        // ptxas would serialise the wgmmas if the loops of two widths shared these.
+        let partial = |widest: &Vec<_>| ptx.in_place_of(widest, pieces[0].registers.len());
+        let partials = Vec::from_iter(self.partials.iter().map(partial));
         let copy = |scales: &Loaded| {
             scales
                 .iter()
@@ -35,14 +40,15 @@ impl<'a> WgmmaMainloop<'a> {
         let mut scales: Vec<Loaded> = k_loop.scales.iter().map(copy).collect();
         let depth = step * self.wgmma.steps_at_once;
         for first in (0..self.plan.tile.k).step_by(depth as usize) {
-            let with_scales = |(k, scales)| (k, self.step_factors(ptx, k).with_loaded(scales));
+            let with_scales =
+                |(k, scales)| (k, self.piece_factors(ptx, pieces, k).with_loaded(scales));
             let mut steps: Vec<_> = self
                 .steps(first)
                 .zip(std::mem::take(&mut scales))
                 .map(with_scales)
                 .collect();
             for (index, piece) in pieces.iter().enumerate() {
-                for ((k, factors), partial) in steps.iter_mut().zip(&self.partials) {
+                for ((k, factors), partial) in steps.iter_mut().zip(&partials) {
                     let partial = Piece {
                         registers: partial,
                         ..*piece
@@ -54,8 +60,8 @@ impl<'a> WgmmaMainloop<'a> {
                 }
                 let mut has_next = None;
                 match (index + 1 == pieces.len(), first + depth == self.plan.tile.k) {
-                    (true, true) => has_next = Some(self.look_ahead(ptx, k_loop)),
-                    (true, false) => scales = self.preload(ptx, first + depth),
+                    (true, true) => has_next = Some(self.look_ahead(ptx, k_loop, pieces)),
+                    (true, false) => scales = self.preload(ptx, pieces, first + depth),
                     (false, _) => {}
                 }
                 let release = || match has_next {
@@ -67,7 +73,7 @@ impl<'a> WgmmaMainloop<'a> {
                 };
                 ptx.wgmma_wait(0);
                 preloads.then(release);
-                for ((_, factors), partial) in steps.iter_mut().zip(&self.partials) {
+                for ((_, factors), partial) in steps.iter_mut().zip(&partials) {
                     factors.promote(piece, partial);
                 }
                 (!preloads).then(release);
@@ -76,12 +82,12 @@ impl<'a> WgmmaMainloop<'a> {
     }
 
     /// Moves to the next stage, and prepares for its block or else for the end. Gives which it was.
-    fn look_ahead(&self, ptx: &'a Ptx, k_loop: &KLoop) -> Reg<bool> {
+    fn look_ahead(&self, ptx: &'a Ptx, k_loop: &KLoop, pieces: &[Piece]) -> Reg<bool> {
         self.pipeline.advance(ptx);
         let has_next = k_loop.work.has_next(ptx);
         let next = || {
             self.pipeline.wait_until_full(ptx);
-            for (carried, loaded) in k_loop.scales.iter().zip(self.preload(ptx, 0)) {
+            for (carried, loaded) in k_loop.scales.iter().zip(self.preload(ptx, pieces, 0)) {
                 for (key, scale) in loaded {
                     ptx.set(carried[&key], scale);
                 }
@@ -103,9 +109,13 @@ impl<'a> WgmmaMainloop<'a> {
             .factors(ptx, ScaleRole::Step, self.pipeline.stage(), k)
     }
 
-    fn preload(&self, ptx: &'a Ptx, first: u32) -> Vec<Loaded> {
-        let pieces = self.accumulators.pieces();
-        let preload = |k| self.step_factors(ptx, k).preload(&pieces);
+    /// In a flexible kernel, a slab is one piece.
+    fn piece_factors(&self, ptx: &'a Ptx, pieces: &[Piece], k: u32) -> Factors<'a> {
+        self.step_factors(ptx, k).at_width(pieces[0].columns())
+    }
+
+    fn preload(&self, ptx: &'a Ptx, pieces: &[Piece], first: u32) -> Vec<Loaded> {
+        let preload = |k| self.piece_factors(ptx, pieces, k).preload(pieces);
         self.steps(first).map(preload).collect()
     }
 }
