@@ -216,6 +216,9 @@ fn epilogues_and_batches_assemble_on_the_largest_tiles() {
 fn flexible_kernels_and_tiles_swapped_for_their_height_assemble() {
     assert_precisions_assemble(&[
         "bf16",
+        "e4m3, scaling: block_1x128_128x128",
+        "e4m3 -> f32, scaling: block_1x128_128x128, batch: strided, epilogue: |acc, x: matrix<bf16>| acc + x",
+        "e4m3, scaling: rowwise, batch: strided, epilogue: |[g, u], c @ [cg, cu]: per_col<bf16>| silu(g + cg) * (u + cu)",
         "f16 -> f32, layout: row * row, batch: strided, epilogue: |acc, x: matrix<f32>, out| acc + x + out",
         "bf16 -> e4m3, tile: 208x64x64, cluster: 1x1, reduction: none, batch: strided, epilogue: |acc, out, m: matrix<bf16>, c: per_col<f32>| silu(acc + c) * m + out",
         "bf16, tile: 120x256x64, cluster: 1x1, reduction: none, batch: grouped, epilogue: |acc, c: per_col<bf16>| gelu_tanh(acc + c)",

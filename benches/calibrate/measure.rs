@@ -30,10 +30,10 @@ pub struct Measure {
         value_parser = value_parser!(u32).range(1..=1 << 16))]
     batches: u32,
     /// How many of each kernel's tiles, clusters and splits to time
-    #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     best: u16,
     /// The least length of a graph. Longer ones give steadier times
-    #[arg(long, value_name = "MICROSECONDS", default_value_t = 300)]
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = 200)]
     graph_us: u32,
 }
 

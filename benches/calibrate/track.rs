@@ -1,4 +1,7 @@
 //! Races the choices at one shape, as CUDA graphs.
+//!
+//! Half of a graph's launches overlap the one before, and half follow a foreign kernel. A launch that
+//! finds the GPU idle has its CTAs placed in another order, which favours other choices.
 
 use std::iter::zip;
 use std::sync::Arc;
@@ -6,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
+use gemm_check::ForeignKernel;
 use gemm_dsl::{Choice, Size};
 use gemm_runtime::tools::KernelExt;
 use gemm_runtime::{Buffer, Device, Kernel, cudarc};
@@ -13,7 +17,7 @@ use gemm_runtime::{Buffer, Device, Kernel, cudarc};
 use crate::pool::Pools;
 
 /// A choice this much slower than the best, by estimate or in one launch, is left out.
-pub const HOPELESS: f64 = 1.4;
+pub const HOPELESS: f64 = 1.35;
 /// What the host may add to the time of one launch. Without it, chance would leave short ones out.
 const JITTER_US: f64 = 30.0;
 const WORKSPACE_BYTES: usize = 2 << 30;
@@ -24,6 +28,7 @@ pub struct Track {
     stream: Arc<CudaStream>,
     pools: Pools,
     workspace: Buffer<u8>,
+    foreign: ForeignKernel,
     graph_us: f64,
 }
 
@@ -41,6 +46,7 @@ impl Track {
         Ok(Self {
             pools: Pools::new(&device),
             workspace: Buffer::zeros(&device, 1, WORKSPACE_BYTES)?,
+            foreign: ForeignKernel::load(&stream)?,
             graph_us,
             device,
             stream,
@@ -67,7 +73,7 @@ impl Track {
         let first_us = self.time(&singles, 1)?;
 
         let best_us = first_us.iter().copied().fold(f64::INFINITY, f64::min);
-        let launches = (self.graph_us / best_us).ceil().max(3.0);
+        let launches = 2.0 * (self.graph_us / best_us / 2.0).ceil().max(1.0);
         let (mut hopeful, mut graphs) = (Vec::new(), Vec::new());
         for (&choice, us) in choices.iter().zip(first_us) {
             if us < HOPELESS * best_us + JITTER_US {
@@ -128,7 +134,13 @@ impl Track {
     ) -> Result<CudaGraph> {
         self.stream
             .begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-        let launched = (0..launches).try_for_each(|_| self.launch(kernel, size, choice));
+        let launched = (0..launches).try_for_each(|turn| {
+            self.launch(kernel, size, choice)?;
+            if turn >= launches / 2 {
+                self.foreign.launch()?;
+            }
+            anyhow::Ok(())
+        });
         // The capture must end even if a launch failed.
         let graph = self.stream.end_capture(CUgraphInstantiate_flags(0));
         launched?;

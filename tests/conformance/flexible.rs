@@ -89,12 +89,29 @@ fn every_cluster_of_every_hopper_kernel_in_one_wave_and_in_several() {
 }
 
 #[test]
+fn every_width_and_cluster_of_every_hopper_kernel_that_promotes() {
+    let blocks = "e4m3, scaling: block_1x128_128x128";
+    assert!(verify_each(blocks, |case| case, |it| it.width) > 15);
+    let kind = |it: &Launch| {
+        let Outline { cluster, waves, .. } = it.outline;
+        (cluster.m, cluster.n, it.choice.splits(), waves > 1.0)
+    };
+    assert!(verify_each(blocks, |case| case, kind) > 15);
+    // Its widths are whole panels, and a K block is half of a block of scales.
+    let panels = "bf16 * e4m3, scaling: none * block_128x128, layout: row * row";
+    assert!(verify_each(panels, |case| case, |it| it.width) >= 2);
+}
+
+#[test]
 fn hopper_widths_suit_every_type_layout_and_epilogue() {
     let declarations = [
         "f16 -> e4m3, layout: row * row".to_owned(),
         "bf16 -> e4m3".to_owned(),
         "tf32".to_owned(),
         "e4m3, scaling: tensorwise, accumulate: fast".to_owned(),
+        "e4m3 -> f32, scaling: rowwise".to_owned(),
+        "e4m3 -> e4m3, scaling: tensorwise".to_owned(),
+        format!("e4m3, scaling: block_1x128_128x128, epilogue: {GATED}"),
         format!("bf16 * e2m1, scaling: none * mx, epilogue: {BIAS}"),
         format!("bf16 -> f32, epilogue: {EVERY_INPUT}"),
         format!("bf16, epilogue: {GATED}"),

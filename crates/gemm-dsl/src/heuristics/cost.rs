@@ -111,6 +111,9 @@ pub(super) fn of(
     let out_pitch = u64::from(shape.n) * u64::from(output.dtype.bytes());
     let unaligned = f64::from(!out_pitch.is_multiple_of(TMA_ALIGNMENT.into()));
     let transposed = f64::from(mainloop.warps.is_swapped);
+    let [lone, pair] = [1, 2].map(|ctas| f64::from(partition.launch_tile.sharing_ctas() == ctas));
+    let clustered = f64::from(partition.cluster_size > 1);
+    let three_consumers = f64::from(mainloop.warps.consumers() == 3);
     let short_lines = f64::from(mainloop.line_bytes()[1] <= SHORT_LINE_BYTES);
 
     // Of the busiest SM. A tile that is narrowed still multiplies all of its columns.
@@ -124,6 +127,8 @@ pub(super) fn of(
     let promotions = mainloop.step().map_or(0.0, |step| depth / f64::from(step));
     let outputs = items * f64::from(rows.min(shape.m) * columns);
     let stored_bytes = tma_store * outputs * f64::from(output.dtype.bytes());
+    let [a_line, b_line] = mainloop.line_bytes();
+    let stage_bytes = f64::from(rows.min(shape.m) * a_line + columns * b_line);
     let stages = f64::from(kernel.stages_of(partition));
 
     // Of the whole launch.
@@ -147,11 +152,14 @@ pub(super) fn of(
             FLEXIBLE_LAUNCH * flexible,
             // The next launch can set itself up early only on idle SMs.
             BUSY_SMS * wgmma * busy,
+            // A stage that is multicast waits for the last of its CTAs to start.
+            FIRST_MULTICAST_BYTE * (1.0 - lone) * stage_bytes,
             // Between two tiles on one SM.
             NEXT_CTA * tma * one_tile * (items - 1.0),
             NEXT_FLEXIBLE_TILE * flexible * (items - 1.0),
             // The epilogue in registers. Lanes store what TMA cannot address.
             STORED_BYTE * stored_bytes,
+            TRANSPOSED_BYTE * transposed * stored_bytes,
             UNALIGNED_TRANSPOSED_BYTE * unaligned * transposed * stored_bytes,
             // The epilogue through shared memory, and each doubling of the splits that it adds up.
             SHARED_BYTE * one_tile * outputs * f64::from(output.accumulator.bytes()),
@@ -165,9 +173,10 @@ pub(super) fn of(
             // The wgmmas, and what they take however narrow they are.
             WGMMA_PRODUCT * wgmma * product_bytes,
             WGMMA_ISSUE * wgmma * depth * f64::from(input.bytes() * slabs),
-            // They are slower over many waves, and under stream-K.
+            // They are slower over many waves, under stream-K, and from three consumers.
             WGMMA_WAVES * wgmma * product_bytes * items.log2(),
             WGMMA_STREAM_K * wgmma * product_bytes * stream_k,
+            WGMMA_THREE_CONSUMERS * wgmma * product_bytes * three_consumers,
             // The other ways to multiply, and the fragments that warps load for them.
             WARP_MMA_PRODUCT * (1.0 - wgmma - fma - double) * product_bytes,
             FMA_PRODUCT * fma * products,
@@ -177,6 +186,7 @@ pub(super) fn of(
             // What the CUDA cores do between the MMAs.
             DECODED_VALUE * f64::from(mainloop.decodes()) * multiplied_columns * depth,
             PROMOTED_ACCUMULATOR * promotions * area,
+            FLEXIBLE_PROMOTION * promotions * flexible,
         }
         Pipeline {
             // All stages but one are being filled at once.
@@ -188,6 +198,12 @@ pub(super) fn of(
             MULTICAST_BYTE * an_sm(|it| it.multicast * it.bytes * it.readers),
             MERGED_BYTE * an_sm(|it| (1.0 - it.multicast) * it.bytes * it.readers.sqrt()),
             SPLIT_BYTE * split * an_sm(|it| it.bytes * it.readers),
+            // They also merge less between clusters, above all after a foreign kernel.
+            CLUSTERED_BYTE * clustered * an_sm(|it| (1.0 - it.multicast) * it.bytes * it.readers.max(1.0).log2()),
+            // What the busiest SM receives counts too, unless four CTAs share their loads. Pairs
+            // are placed worst in a launch's first wave.
+            LONE_SM_BYTE * lone * tma * blocks * stage_bytes,
+            PAIRED_SM_BYTE * pair * f64::from(items == 1.0) * blocks * stage_bytes,
             // TMA is slow to fill the rows past the end of a group with zeros.
             ZERO_FILLED_BYTE * tma * blocks * zero_filled_bytes(kernel, shape, partition),
         }

@@ -13,10 +13,13 @@ const GROUP_SIZES: [f64; 6] = [0.5, 0.7, 0.9, 1.1, 1.3, 1.5];
 
 /// What a launch loses if its CTAs load the same `b` wave after wave, and not by multicast.
 const UNSHARED_PENALTY: f64 = 0.01;
-/// What a flexible kernel loses against the fixed ones, whose speed at the power limit is known...
+/// What a flexible kernel that accumulates in place loses against the largest fixed one, whose speed at
+/// the power limit is known...
 const FLEXIBLE_PENALTY: f64 = 0.04;
-/// ...in a launch with this many products, which keep the tensor cores busy for about 30 µs.
+/// ...in a launch with this many products, which keep the tensor cores busy for about 30 µs...
 const MANY_PRODUCTS: f64 = 1e10;
+/// ...unless its tile has more elements than that one's, and so loads less for each product.
+const LARGEST_FIXED_TILE: u32 = 128 * 256;
 
 impl Plan {
     /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
@@ -60,7 +63,10 @@ fn power_penalty(kernel: &KernelPlan, size: Size, choice: Choice, machine: Machi
         && partition.tiles_m > 1
         && partition.cluster_turns(kernel.scheduler.schedule) > partition.wave.into();
     let products: f64 = [m, n, k, size.batches].map(f64::from).iter().product();
-    let is_long_and_flexible = mainloop.tile.is_flexible() && products >= MANY_PRODUCTS;
+    let is_long_and_flexible = mainloop.tile.is_flexible()
+        && mainloop.step().is_none()
+        && products >= MANY_PRODUCTS
+        && choice.launch_tile.rows * choice.launch_tile.columns <= LARGEST_FIXED_TILE;
     UNSHARED_PENALTY * f64::from(is_unshared) + FLEXIBLE_PENALTY * f64::from(is_long_and_flexible)
 }
 

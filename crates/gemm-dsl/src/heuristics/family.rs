@@ -82,13 +82,18 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
     configs
 }
 
-/// Whether the declaration leaves a kernel's cluster, stages and splits free, and gives it nothing that
-/// depends on them: scales in its stages, or a table of groups.
+/// Whether the declaration leaves a kernel's cluster, stages and splits free, and has no table of groups
+/// or scales that depend on them.
 fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
+    let scales_allow = match arithmetic.step {
+        // A thread would hold a scale for each of its columns, of the widest tile.
+        Some(_) => !arithmetic.has_fine_steps(Side::B),
+        None => !arithmetic.has_unfolded_scales(),
+    };
     (spec.cluster, spec.stages) == (None, None)
         && spec.reduction.is_none_or(|it| it == Reduction::None)
         && spec.batch != Batch::Grouped
-        && !arithmetic.has_unfolded_scales()
+        && scales_allow
         && !arithmetic.is_mn_major(Side::A)
         && !OutputPlan::of(spec).is_rolled()
 }

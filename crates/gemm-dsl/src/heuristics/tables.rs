@@ -35,6 +35,8 @@ const FLEXIBLE: &[Config] = &[
     fixed((128, 256, 64), (2, 1), Persistent),
     flexible((128, 256, 64), Side::B, 64, Persistent),
     flexible((192, 192, 64), Side::B, 112, Persistent),
+    flexible((160, 256, 64), Side::A, 136, Persistent),
+    flexible((192, 192, 64), Side::A, 80, Persistent),
     flexible((160, 128, 64), Side::A, 72, Persistent),
     flexible((208, 64, 64), Side::A, 80, Persistent),
     flexible((64, 128, 128), Side::B, 32, Persistent),
@@ -42,7 +44,9 @@ const FLEXIBLE: &[Config] = &[
     fixed((64, 64, 128), (2, 1), Persistent),
     fixed((64, 48, 128), (1, 1), Persistent),
     flexible((152, 128, 64), Side::A, 56, TilePerCluster(None)),
-    fixed((64, 32, 128), (2, 1), TilePerCluster(None)),
+    flexible((80, 64, 128), Side::A, 24, TilePerCluster(None)),
+    fixed((128, 256, 64), (2, 1), SplitK(None)),
+    flexible((160, 128, 64), Side::A, 72, SplitK(None)),
     fixed((64, 64, 128), (2, 2), SplitK(None)),
     fixed((56, 64, 128), (2, 2), SplitK(None)),
     fixed((32, 64, 128), (1, 1), TilePerCluster(None)),
@@ -63,8 +67,27 @@ const FIXED: &[Config] = &[
     fixed((16, 64, 128), (1, 1), TilePerCluster(None)),
 ];
 
-/// Where accumulators are promoted, a tile has less room for them.
+/// Where accumulators are promoted, a tile has less room for them. The scales of `a` come for each row,
+/// so no flexible kernel swaps its operands.
 const PROMOTING: &[Config] = &[
+    fixed((128, 256, 64), (2, 1), Persistent),
+    fixed((128, 192, 64), (2, 1), Persistent),
+    fixed((128, 192, 64), (1, 2), Persistent),
+    flexible((128, 176, 64), Side::B, 48, Persistent),
+    flexible((192, 112, 64), Side::B, 48, Persistent),
+    flexible((64, 176, 64), Side::B, 48, Persistent),
+    fixed((128, 128, 64), (2, 1), Persistent),
+    fixed((128, 64, 64), (1, 1), Persistent),
+    fixed((64, 64, 128), (2, 1), Persistent),
+    fixed((64, 32, 128), (1, 1), TilePerCluster(None)),
+    fixed((128, 128, 64), (2, 2), SplitK(None)),
+    fixed((64, 128, 64), (2, 1), SplitK(None)),
+    fixed((32, 64, 128), (1, 1), TilePerCluster(None)),
+    fixed((16, 64, 128), (1, 1), TilePerCluster(None)),
+];
+
+/// The same, for a declaration that no flexible kernel can serve.
+const PROMOTING_FIXED: &[Config] = &[
     fixed((128, 256, 64), (2, 1), Persistent),
     fixed((128, 176, 64), (2, 1), Persistent),
     fixed((128, 128, 64), (2, 1), Persistent),
@@ -214,7 +237,8 @@ pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Confi
         _ if is_portable => PORTABLE,
         DType::F32 => SINGLE,
         DType::F64 => DOUBLE,
-        _ if arithmetic.step.is_some() => PROMOTING,
+        _ if arithmetic.step.is_some() && may_flex => PROMOTING,
+        _ if arithmetic.step.is_some() => PROMOTING_FIXED,
         _ if may_flex => FLEXIBLE,
         _ => FIXED,
     };
