@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use cudarc::driver::result;
 use cudarc::driver::sys::{
     self, CUmemAllocationType, CUmemLocationType, CUmemPool_attribute, CUmemPoolProps,
+    CUstreamCaptureMode,
 };
 
 use super::{Gpu, failed};
@@ -35,7 +36,7 @@ impl Pool {
             return Ok(pool);
         }
         gpu.bind()?;
-        let pool = Self::create(ordinal)?;
+        let pool = despite_captures(|| Self::create(ordinal))?;
         pools.insert(ordinal, pool);
         Ok(pool)
     }
@@ -76,6 +77,20 @@ impl Pool {
         status.result().map_err(failed("cuMemAllocFromPoolAsync"))?;
         Ok(Scratch { gpu, address })
     }
+}
+
+/// Makes calls that queue no work, and that a graph capture would otherwise forbid and be ended by.
+fn despite_captures<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    let mut exchange = || {
+        // SAFETY: the pointer is to a live mode.
+        let status = unsafe { sys::cuThreadExchangeStreamCaptureMode(&raw mut mode) };
+        (status.result()).map_err(failed("cuThreadExchangeStreamCaptureMode"))
+    };
+    exchange()?;
+    let result = calls();
+    exchange()?;
+    result
 }
 
 impl Drop for Scratch<'_> {
