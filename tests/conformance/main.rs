@@ -16,6 +16,7 @@ mod gpu;
 mod harness;
 mod integers;
 mod long;
+mod matmul;
 mod numerics;
 mod portable;
 mod reductions;

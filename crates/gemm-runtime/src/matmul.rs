@@ -177,11 +177,19 @@ impl Form {
             let needed = format!("{}, as `a` is", a.dtype);
             return Err(mismatch("b", b.dtype, needed));
         }
-        // Before the scales are judged by these sizes.
+        // Before scales are judged by these sizes, and before a transposition exchanges the names.
         let ((m, k), (b_rows, n)) = (a.values(), b.values());
         if b_rows != k {
             let needed = format!("{k}xN, since `a` is {m}x{k}");
             return Err(mismatch("b", format!("{b_rows}x{n}"), needed));
+        }
+        if (out.rows, out.cols) != (m, n) {
+            let needed = format!("{m}x{n}, since `a` is {m}x{k} and `b` is {k}x{n}");
+            return Err(mismatch(
+                "out",
+                format!("{}x{}", out.rows, out.cols),
+                needed,
+            ));
         }
         let declared = |it: &Extent| match it.dtype {
             DType::F32 => settings.f32_as,
