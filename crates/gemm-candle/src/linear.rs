@@ -7,7 +7,7 @@ use candle_core::{DType, Error, Module, Result, Tensor, bail};
 use gemm_runtime::quantise::{
     Fp8Rule, MxRule, Narrow, QuantiseArgs, Recipe, ScaleLayout, Wide, host,
 };
-use gemm_runtime::{AnyView, Args, E2M1x2, E8M0, F8E4M3, Kernel, bf16, f16};
+use gemm_runtime::{AnyView, Args, E2M1x2, E8M0, F8E4M3, bf16, f16};
 
 use crate::kernels::Kernels;
 use crate::place::Place;
@@ -23,7 +23,6 @@ pub struct Linear {
     weights: Weights,
     bias: Option<Tensor>,
     kernels: Arc<Kernels>,
-    kernel: Kernel,
 }
 
 /// What [`Linear::quantise`] makes of the weights. Activations keep their 16 bits.
@@ -75,7 +74,7 @@ impl Linear {
             dtype,
             launch,
         };
-        Self::load(weights, bias, &format!("precision: {}", dtype.as_str()))
+        Self::load(weights, bias)
     }
 
     /// FP8 weights as a checkpoint has them, for `BF16` activations and bias.
@@ -127,21 +126,16 @@ impl Linear {
         expect_dtype("weight", &weight, &[DType::F8E4M3])?;
         let (n, k) = matrix(&weight)?;
         let blocks = [n.div_ceil(128), k.div_ceil(128)];
-        let scaling = match scales.dims() {
-            _ if scales.elem_count() == 1 => "tensor",
-            dims if dims == [n] || dims == [n, 1] => "row",
-            dims if dims == blocks => "block_128x128",
-            dims => bail!(
-                "`scales` is {dims:?}, and needs to be one value, [{n}], [{n}, 1] or {blocks:?}"
-            ),
-        };
+        let dims = scales.dims();
+        if scales.elem_count() != 1 && dims != [n] && dims != [n, 1] && dims != blocks {
+            bail!("`scales` is {dims:?}, and needs to be one value, [{n}], [{n}, 1] or {blocks:?}");
+        }
         let launch = match scales.dtype() {
             DType::F32 => launch::<T, F8E4M3, f32>,
             DType::BF16 => launch::<T, F8E4M3, bf16>,
             DType::F16 => launch::<T, F8E4M3, f16>,
             other => bail!("`scales` is {other:?}, and needs to be F32, BF16 or F16"),
         };
-        let (wide, scale) = (dtype.as_str(), scales.dtype().as_str());
         let weights = Weights {
             elements: weight,
             scales: Some(scales),
@@ -150,8 +144,7 @@ impl Linear {
             dtype,
             launch,
         };
-        let declaration = format!("precision: {wide} * e4m3, scaling: none * {scaling}<{scale}>");
-        Self::load(weights, bias, &declaration)
+        Self::load(weights, bias)
     }
 
     fn mxfp4_for<T: Element>(
@@ -176,17 +169,11 @@ impl Linear {
             dtype,
             launch: launch::<T, E2M1x2, E8M0>,
         };
-        let declaration = format!("precision: {} * e2m1, scaling: none * mx", dtype.as_str());
-        Self::load(weights, bias, &declaration)
+        Self::load(weights, bias)
     }
 
-    pub(crate) fn load(
-        mut weights: Weights,
-        bias: Option<Tensor>,
-        declaration: &str,
-    ) -> Result<Self> {
+    pub(crate) fn load(mut weights: Weights, bias: Option<Tensor>) -> Result<Self> {
         let kernels = Kernels::of(weights.elements.device())?;
-        let mut declaration = declaration.to_owned();
         if let Some(scales) = &weights.scales {
             expect_device("scales", scales, &kernels)?;
         }
@@ -195,15 +182,12 @@ impl Linear {
             // A checkpoint's bias keeps its precision as f32.
             expect_dtype("bias", bias, &[weights.dtype, DType::F32])?;
             expect_dims("bias", bias, &weights.elements.dims()[..1])?;
-            let dtype = bias.dtype().as_str();
-            declaration += &format!(", epilogue: |acc, bias: per_col<{dtype}>| acc + bias");
         }
         weights.elements = borrowable(&weights.elements)?;
         weights.scales = weights.scales.as_ref().map(borrowable).transpose()?;
         Ok(Self {
             weights,
             bias: bias.as_ref().map(borrowable).transpose()?,
-            kernel: kernels.product(declaration)?,
             kernels,
         })
     }
@@ -292,7 +276,10 @@ pub fn launch<T: Element, W: Element, S: Element>(layer: &Linear, x: &Tensor) ->
 
     let mut args = Args::new(x.view(), w.view().t(), y.view_mut());
     if let Some(scales) = &scales {
-        args = args.scale_b(scales.scales());
+        // A vector is borrowed as one row, and scales have a row for each output.
+        let is_vector = layer.scales().is_some_and(|it| it.rank() == 1);
+        let scales = scales.scales();
+        args = args.scale_b(if is_vector { scales.t() } else { scales });
     }
     if let Some(scale) = &global_scale {
         args = args.global_scale_b(scale.scales());
@@ -300,8 +287,8 @@ pub fn launch<T: Element, W: Element, S: Element>(layer: &Linear, x: &Tensor) ->
     if let Some(bias) = bias {
         args = args.input("bias", bias);
     }
-    let device = &layer.kernels.device;
-    layer.kernel.launch(device, args).map_err(Error::wrap)?;
+    let Kernels { device, matmul, .. } = &*layer.kernels;
+    matmul.launch(device, args).map_err(Error::wrap)?;
     y.into_tensor()
 }
 
@@ -317,7 +304,16 @@ impl TryFrom<candle_nn::Linear> for Linear {
 impl fmt::Debug for Linear {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (n, k) = (self.weight().dims()[0], self.weights.k);
-        write!(f, "Linear({k} to {n}, {})", self.kernel.spec())
+        let (x, w) = (self.weights.dtype, self.weight().dtype());
+        write!(f, "Linear({k} to {n}, {x:?} by {w:?}")?;
+        if let Some(scales) = self.scales() {
+            write!(f, " with {:?} scales", scales.dims())?;
+        }
+        f.write_str(if self.bias.is_some() {
+            ", and a bias)"
+        } else {
+            ")"
+        })
     }
 }
 

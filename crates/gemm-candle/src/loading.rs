@@ -43,12 +43,7 @@ impl Linear {
             dtype,
             launch,
         };
-        let (a, b, scaling) = (dtype.as_str(), layer.precision(), layer.scaling());
-        Self::load(
-            weights,
-            bias,
-            &format!("precision: {a} * {b}, scaling: none * {scaling}"),
-        )
+        Self::load(weights, bias)
     }
 }
 
