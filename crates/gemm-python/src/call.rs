@@ -55,8 +55,18 @@ impl<'a, 'py> Call<'a, 'py> {
         wanted: Wanted,
         object: &Bound<'py, PyAny>,
     ) -> PyResult<()> {
+        self.bind_read(names, wanted, object, Tensor::of(names[1], object)?)
+    }
+
+    /// As [`bind`](Self::bind), for an object whose `tensor` the caller has read.
+    pub fn bind_read(
+        &mut self,
+        names: [&'a str; 2],
+        wanted: Wanted,
+        object: &Bound<'py, PyAny>,
+        tensor: Tensor,
+    ) -> PyResult<()> {
         let name = names[1];
-        let tensor = Tensor::of(name, object)?;
         let dtype = match wanted.dtype {
             None => dtype::named(name, &tensor.dtype)?,
             Some(dtype) if tensor.dtype == dtype::name(dtype) => dtype,

@@ -1,6 +1,7 @@
 //! Any declaration, bound to tensors by its signature.
 
 use gemm_dsl::Major;
+use gemm_dsl::expr::Body;
 use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Storage};
 use gemm_runtime::tools::{RawMemory, SpecExt, Value};
 use gemm_runtime::{Device, Spec};
@@ -8,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::call::{Call, Views};
 use crate::dtype;
-use crate::error::exception;
+use crate::error::{exception, wrong_value};
 use crate::gpu::PerDevice;
 use crate::place::{Fold, Order, Wanted};
 
@@ -36,6 +37,15 @@ impl Kernel {
     #[new]
     fn new(py: Python<'_>, spec: &str) -> PyResult<Self> {
         let spec = py.detach(|| spec.parse::<Spec>()).map_err(exception)?;
+        let epilogue = spec.declared().epilogue.as_ref();
+        if epilogue.is_some_and(|it| matches!(it.body, Body::Injected(_))) {
+            let needed = "an expression, since only Rust can load programs";
+            return Err(wrong_value("epilogue", "`injected`", needed));
+        }
+        if spec.declared().layout.is_packed {
+            let needed = "as stored, since only Rust can pack weights";
+            return Err(wrong_value("b", "packed", needed));
+        }
         let loaded = PerDevice::new();
         Ok(Self { spec, loaded })
     }
@@ -47,6 +57,10 @@ impl Kernel {
 
     fn arguments(&self) -> Vec<Argument> {
         self.spec.signature().iter().map(Argument::of).collect()
+    }
+
+    fn summary(&self, py: Python<'_>) -> PyResult<String> {
+        py.detach(|| self.spec.summary()).map_err(exception)
     }
 
     fn ptx(&self, py: Python<'_>) -> PyResult<String> {

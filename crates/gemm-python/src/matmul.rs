@@ -7,7 +7,6 @@ use gemm_runtime::{Device, Matmul};
 use pyo3::prelude::*;
 
 use crate::call::{Call, Views};
-use crate::dtype;
 use crate::gpu::PerDevice;
 use crate::place::{Fold, Order, Wanted};
 use crate::tensor::Tensor;
@@ -30,7 +29,8 @@ pub fn multiply<'py>(
 ) -> PyResult<()> {
     static MATMULS: PerDevice<Matmul> = PerDevice::new();
     let (a, b, out) = operands;
-    let rows = match Tensor::of(b_name, &b)?.dims.len() {
+    let b_tensor = Tensor::of(b_name, &b)?;
+    let rows = match b_tensor.dims.len() {
         2 => Fold::Rows,
         _ => Fold::Batches,
     };
@@ -42,11 +42,8 @@ pub fn multiply<'py>(
     };
     let mut call = Call::new(framework);
     call.bind(["a", "input"], wanted(rows, Order::Either(Major::Row)), &a)?;
-    call.bind(
-        ["b", b_name],
-        wanted(Fold::Batches, Order::Either(Major::Col)),
-        &b,
-    )?;
+    let columns = wanted(Fold::Batches, Order::Either(Major::Col));
+    call.bind_read(["b", b_name], columns, &b, b_tensor)?;
     let vector = wanted(Fold::Flat, Order::Strided);
     if let Some((scale_a, scale_b, scale_result)) = &scales {
         for (name, fold, scales) in [
@@ -54,11 +51,12 @@ pub fn multiply<'py>(
             ("scale_b", Fold::Transposed, scale_b),
         ] {
             // PyTorch takes scales of one byte only swizzled.
-            let wanted = match dtype::named(name, &Tensor::of(name, scales)?.dtype)?.bytes() {
+            let tensor = Tensor::of(name, scales)?;
+            let wanted = match tensor.element_bytes {
                 1 => wanted(Fold::Flat, Order::Dense),
                 _ => wanted(fold, Order::Strided),
             };
-            call.bind([name; 2], wanted, scales)?;
+            call.bind_read([name; 2], wanted, scales, tensor)?;
         }
         if let Some(scale) = scale_result {
             call.bind(["scale_result"; 2], vector, scale)?;

@@ -70,22 +70,24 @@ impl Quantiser {
                 format!("\"strided\" for `{scale}` scaling"),
             ));
         }
-        let output = match output {
-            None if elements.include(DType::E4m3) => DType::E4m3,
-            None => DType::E2m1,
-            Some(name) => dtype::named("dtype", name)?,
-        };
-        if !elements.include(output) {
-            return Err(wrong_type(
-                "dtype",
-                dtype::name(output),
-                format!("{elements}, for `{scaling}` scaling"),
-            ));
-        }
+        let name = output.unwrap_or(match elements.include(DType::E4m3) {
+            true => dtype::name(DType::E4m3),
+            false => dtype::name(DType::E2m1),
+        });
+        let output = dtype::named("dtype", name)
+            .ok()
+            .filter(|it| elements.include(*it));
+        let needed = || format!("{elements}, for `{scaling}` scaling");
+        let output = output.ok_or_else(|| wrong_type("dtype", name, needed()))?;
+        let wide = dtype::named("input", input)
+            .ok()
+            .filter(|it| it.is_16_bit() || *it == DType::F32);
+        let input =
+            wide.ok_or_else(|| wrong_type("input", input, "float16, bfloat16 or float32"))?;
         Ok(Self {
             recipe,
             scale,
-            types: [dtype::named("input", input)?, output],
+            types: [input, output],
             is_swizzled: layout == ScaleLayout::Swizzled,
             loaded: PerDevice::new(),
         })

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from os import PathLike
+from types import NoneType
 from typing import Any
+
+import numpy as np
 
 from . import _native
 from ._dispatch import dtype_name, pytorch
-from ._framework import DType, Tensor, refusal
+from ._framework import DType, Tensor, check_type, refusal
 from ._numpy import NUMPY
 
 
@@ -19,6 +22,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | PathLike[str], *more: str | PathLike[str], ignore: Iterable[str] = ()) -> None:
+        for it in (path, *more):
+            check_type("path", it, str, PathLike)
         self._native = _native.Checkpoint([path, *more], [ignore] if isinstance(ignore, str) else list(ignore))
 
     def layer(self, name: str, *, spec: str | None = None, expert: int | None = None, bias: bool = True) -> Layer:
@@ -27,9 +32,12 @@ class Checkpoint:
         `spec` is a declaration that states how the layer is stored, where its files do not. `expert` picks one of
         several, and `bias=False` leaves a stored bias out.
         """
+        check_type("name", name, str)
+        check_type("spec", spec, str, NoneType)
+        check_type("expert", expert, int, np.integer, NoneType)
         if expert is not None and expert < 0:
             raise ValueError(refusal("expert", expert, "counted from 0"))
-        return Layer(_native.Layer(self._native, name, spec, expert, bias))
+        return Layer(_native.Layer(self._native, name, spec, expert, bool(bias)))
 
     def __repr__(self) -> str:
         return repr(self._native)
@@ -49,7 +57,7 @@ class Layer:
 
     def spec(self, dtype: DType) -> str:
         """The declaration that applies the whole layer to activations of this type."""
-        return self._native.spec(dtype_name(dtype))
+        return self._native.spec(dtype_name("dtype", dtype))
 
     def load(self, device: Any = None) -> dict[str, Tensor]:
         """Reads `b`, its scales and its bias, under the names that the declaration has for them.

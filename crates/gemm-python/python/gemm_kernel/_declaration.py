@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from . import _native
 
 
-class Argument(NamedTuple):
+@dataclass(frozen=True)
+class Argument:
     """The fields of `_native.Argument`."""
 
     name: str
@@ -20,34 +22,36 @@ class Argument(NamedTuple):
     is_batched: bool
 
 
-class Declaration(NamedTuple):
+@dataclass(frozen=True)
+class Declaration:
     spec: str
-    scalars: tuple[str, ...]
-    # The first two are `a` and `b`.
+    a: Argument
+    b: Argument
+    # The other tensors that a launch reads.
     inputs: tuple[Argument, ...]
+    scalars: tuple[str, ...]
     outputs: tuple[Argument, ...]
 
     def shape_of(self, output: Argument, inputs: Sequence[Any]) -> list[int]:
-        """Its sizes may be symbolic."""
-        a, b = inputs[0].shape, inputs[1].shape
-        a_argument = self.inputs[0]
-        rows = list(a[-2:-1] if a_argument.is_batched else a[:-1])
+        """`inputs` start with `a` and `b`. Their sizes may be symbolic."""
+        *rows, _ = inputs[0].shape
         shape: list[int] = []
+        if self.a.is_batched:
+            rows = rows[-1:]
         if output.is_batched:
-            for argument, tensor in zip(self.inputs, inputs):
+            for argument, tensor in zip((self.a, self.b, *self.inputs), inputs):
                 if argument.is_batched and tensor.ndim > 2 and (not shape or shape == [1]):
                     shape = [tensor.shape[-3]]
-        for axis, block in output.dims:
-            if axis == "M" and block == a_argument.dims[0][1]:
+        for dim in output.dims:
+            axis, block = dim
+            if dim == self.a.dims[0]:
                 shape += rows
-                continue
-            if axis == "N":
-                length = b[-1] * self.inputs[1].dims[1][1]
+            elif axis == "N":
+                shape.append(-(-inputs[1].shape[-1] * self.b.dims[1][1] // block))
             elif axis == "M":
-                length = math.prod(rows) * a_argument.dims[0][1]
+                shape.append(-(-math.prod(rows) * self.a.dims[0][1] // block))
             else:
-                length = 1
-            shape.append(length if block == 1 else (length + block - 1) // block)
+                shape.append(1)
         return shape
 
 
@@ -61,9 +65,7 @@ def kernel_of(spec: str) -> _native.Kernel:
 def declare(spec: str) -> Declaration:
     kernel = kernel_of(spec)
     arguments = [Argument(it.name, it.dtype, tuple(it.dims), it.kind, it.is_batched) for it in kernel.arguments()]
-    return Declaration(
-        kernel.spec,
-        tuple(it.name for it in arguments if it.kind == "scalar"),
-        tuple(it for it in arguments if it.kind == "input"),
-        tuple(it for it in arguments if it.kind not in ("scalar", "input")),
-    )
+    a, b, *inputs = [it for it in arguments if it.kind == "input"]
+    scalars = [it.name for it in arguments if it.kind == "scalar"]
+    outputs = [it for it in arguments if it.kind not in ("scalar", "input")]
+    return Declaration(kernel.spec, a, b, tuple(inputs), tuple(scalars), tuple(outputs))

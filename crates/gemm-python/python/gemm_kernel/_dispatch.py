@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib.util
 from typing import Any
 
-from ._framework import DLPACK_CUDA, DType, Framework
+import numpy as np
+
+from ._framework import DLPACK_CUDA, DType, Framework, check_type
 from ._numpy import NUMPY
 
 # The operators must be registered before `torch.compile` or `torch.export.load` meets them.
@@ -13,6 +15,9 @@ _HAS_TORCH = importlib.util.find_spec("torch") is not None
 if _HAS_TORCH:
     import torch
 
+    # An older PyTorch cannot lend its tensors, and should not stop NumPy's from working.
+    _HAS_TORCH = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+if _HAS_TORCH:
     from ._torch import TORCH
 
 
@@ -26,11 +31,14 @@ def framework_of(first: Any) -> Framework:
 
 def pytorch() -> Framework:
     if not _HAS_TORCH:
-        raise ModuleNotFoundError("tensors on a device need PyTorch, for its streams and its allocator", name="torch")
+        raise ImportError("tensors on a device need PyTorch 2.11 or later, for its streams and its allocator")
     return TORCH
 
 
-def dtype_name(dtype: DType) -> str:
+def dtype_name(argument: str, dtype: DType) -> str:
     if isinstance(dtype, str):
         return dtype
-    return (TORCH if _HAS_TORCH and isinstance(dtype, torch.dtype) else NUMPY).name_of(dtype)
+    if _HAS_TORCH and isinstance(dtype, torch.dtype):
+        return TORCH.name_of(dtype)
+    check_type(argument, dtype, np.dtype, type, str)
+    return NUMPY.name_of(dtype)

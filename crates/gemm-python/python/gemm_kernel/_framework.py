@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _native
-from ._declaration import Argument, Declaration, kernel_of
+from ._declaration import Declaration, kernel_of
 
 # PyTorch is optional, so no annotation can name its types.
 Tensor = Any
@@ -30,6 +30,11 @@ def refusal(name: str, got: object, needed: object) -> str:
     return f"`{name}` is {got}, and needs to be {needed}"
 
 
+def check_type(name: str, value: object, *types: type) -> None:
+    if not isinstance(value, types):
+        raise TypeError(refusal(name, f"of type {type(value).__name__}", " or ".join([it.__name__ for it in types])))
+
+
 class Framework(ABC):
     """The native module calls `empty`, `empty_on_host`, `copy` and `assign`."""
 
@@ -46,6 +51,9 @@ class Framework(ABC):
 
     @abstractmethod
     def dtype(self, name: str) -> DType: ...
+
+    @abstractmethod
+    def strides(self, tensor: Tensor) -> Sequence[int]: ...
 
     @abstractmethod
     def empty(self, like: Tensor, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -73,22 +81,33 @@ class Framework(ABC):
         if out.shape != tuple(shape):
             raise ValueError(refusal("out", list(out.shape), list(shape)))
 
-    def check_floats(self, b_name: str, a: Tensor, b: Tensor) -> None:
+    def deliver(self, result: Tensor, out: Tensor | None) -> Tensor:
+        """Copies a result that could not be computed in `out`, if that is given."""
+        if out is None:
+            return result
+        self.check_output(out, result.shape, result.dtype)
+        if 0 not in out.shape and any(side > 1 and stride == 0 for side, stride in zip(out.shape, self.strides(out))):
+            raise ValueError(refusal("out", "expanded", "a tensor whose elements each have an address"))
+        self.assign(out, result)
+        return out
+
+    def common_dtype(self, b_name: str, a: Tensor, b: Tensor) -> DType:
         dtype = a.dtype
         if dtype not in self.floats:
             raise TypeError(refusal("input", self.name_of(dtype), "float16, bfloat16, float32 or float64"))
         if b.dtype != dtype:
             raise TypeError(refusal(b_name, self.name_of(b.dtype), f"{self.name_of(dtype)}, as `input` is"))
+        return dtype
 
     def allows_tf32(self, a: Tensor) -> bool:
         return False
 
     def new_product(self, a: Tensor, b: Tensor, dtype: DType, out: Tensor | None) -> Tensor:
         """`out` if it suits the product, or a new tensor if it is `None`."""
-        shape = [*a.shape]
-        shape[-1] = b.shape[-1]
-        if b.ndim == 3 and shape[0] == 1:
-            shape[0] = b.shape[0]
+        shape, b_shape = [*a.shape], b.shape
+        shape[-1] = b_shape[-1]
+        if len(b_shape) == 3 and shape[0] == 1:
+            shape[0] = b_shape[0]
         if out is None:
             return self.empty(a, shape, dtype)
         self.check_output(out, shape, dtype)
@@ -96,8 +115,7 @@ class Framework(ABC):
 
     def matmul(self, b_name: str, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None) -> Tensor:
         """Either `b` is a matrix, or both have one dimension of batches, which may be 1."""
-        self.check_floats(b_name, a, b)
-        out = self.new_product(a, b, a.dtype, out)
+        out = self.new_product(a, b, self.common_dtype(b_name, a, b), out)
         _native.multiply(self, b_name, (a, b, out), None, bias, self.allows_tf32(a))
         return out
 
@@ -108,12 +126,6 @@ class Framework(ABC):
         _native.multiply(self, "mat2", (a, b, out), scales, bias, is_fast)
         return out
 
-    def new_output(self, declaration: Declaration, output: Argument, inputs: list[Tensor]) -> Tensor:
-        tensor = self.empty(inputs[0], declaration.shape_of(output, inputs), output.dtype)
-        if output.kind == "partial":
-            self.clear(tensor)
-        return tensor
-
     def launch(
         self, declaration: Declaration, inputs: list[Tensor], scalars: list[float], given: list[Tensor | None]
     ) -> list[Tensor]:
@@ -123,13 +135,19 @@ class Framework(ABC):
         return outputs
 
     def complete(self, declaration: Declaration, inputs: list[Tensor], given: list[Tensor | None]) -> list[Tensor]:
-        pairs = zip(declaration.outputs, given)
-        return [self.new_output(declaration, output, inputs) if it is None else it for output, it in pairs]
+        outputs = []
+        for output, tensor in zip(declaration.outputs, given):
+            if tensor is None:
+                tensor = self.empty(inputs[0], declaration.shape_of(output, inputs), output.dtype)
+                if output.kind == "partial":
+                    self.clear(tensor)
+            outputs.append(tensor)
+        return outputs
 
     def new_quantised(self, x: Tensor, recipe: Recipe, is_given: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The elements, and those of the scales and the global scale that are to be computed."""
-        format = _quantiser(self.name_of(x.dtype), *recipe).format()
-        dtype, scale_dtype, packing, block_rows, block_depth, padding, has_global = format
+        quantiser = _quantiser(self.name_of(x.dtype), *recipe)
+        dtype, scale_dtype, packing, block_rows, block_depth, padding, has_global = quantiser.format()
         *rows, k = x.shape
         down = -(-math.prod(rows) // block_rows) if block_rows else 1
         across = -(-k // block_depth) if block_depth else 1

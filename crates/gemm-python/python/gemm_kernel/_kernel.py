@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ._declaration import declare, kernel_of
 from ._dispatch import framework_of
-from ._framework import Tensor, refusal
+from ._framework import Tensor, check_type, refusal
 
 
 class Kernel:
@@ -17,8 +19,7 @@ class Kernel:
     """
 
     def __init__(self, spec: str) -> None:
-        if not isinstance(spec, str):
-            raise TypeError(refusal("spec", f"a {type(spec).__name__}", "a str"))
+        check_type("spec", spec, str)
         self._declaration = declare(spec)
 
     @property
@@ -29,8 +30,12 @@ class Kernel:
     @property
     def arguments(self) -> tuple[str, ...]:
         """The names that a call takes: the input tensors, the scalars, and then the outputs."""
-        _, scalars, inputs, outputs = self._declaration
-        return (*[it.name for it in inputs], *scalars, *[it.name for it in outputs])
+        it = self._declaration
+        return ("a", "b", *[input.name for input in it.inputs], *it.scalars, *[output.name for output in it.outputs])
+
+    def summary(self) -> str:
+        """A line for each module, with its tile, cluster, stages and shared memory, and a hash of its PTX."""
+        return kernel_of(self.spec).summary()
 
     def ptx(self) -> str:
         """The PTX of every module, each under a heading."""
@@ -42,25 +47,29 @@ class Kernel:
         Scales, `group_ends` and the epilogue's inputs go by their names. An output that is not given is allocated.
         The result has no gradient.
         """
+        # Plain loops keep an eager call cheap.
         declaration, framework = self._declaration, framework_of(a)
-        named["a"], named["b"], named["out"] = a, b, out
-        inputs = [framework.adopt(it.name, _take(named, it.name)) for it in declaration.inputs]
-        scalars = [_number(name, _take(named, name)) for name in declaration.scalars]
-        given = [
-            _take(named, it.name) if it.kind == "updated" else named.pop(it.name, None) for it in declaration.outputs
-        ]
-        for name, value in named.items():
-            if value is not None:
+        a, b = framework.adopt("a", a), framework.adopt("b", b)
+        if a.ndim < (2 if declaration.a.is_batched else 1):
+            raise ValueError(refusal("a", list(a.shape), "[..., M, K]"))
+        if b.ndim < 2:
+            raise ValueError(refusal("b", list(b.shape), "[K, N]"))
+        inputs, scalars, given, adopted = [a, b], [], [], []
+        for it in declaration.inputs:
+            inputs.append(framework.adopt(it.name, _take(named, it.name)))
+        for name in declaration.scalars:
+            scalars.append(_number(name, _take(named, name)))
+        if out is not None:
+            named["out"] = out
+        for it in declaration.outputs:
+            output = _take(named, it.name) if it.kind == "updated" else named.pop(it.name, None)
+            given.append(output)
+            adopted.append(None if output is None else framework.adopt(it.name, output))
+        for name in named:
+            if named[name] is not None:
                 takes = ", ".join([f"`{it}`" for it in self.arguments])
                 raise TypeError(refusal(name, "given", f"left out, since the declaration takes only {takes}"))
-        if inputs[0].ndim < (2 if declaration.inputs[0].is_batched else 1):
-            raise ValueError(refusal("a", list(inputs[0].shape), "[..., M, K]"))
-        if inputs[1].ndim < 2:
-            raise ValueError(refusal("b", list(inputs[1].shape), "[K, N]"))
-        outputs = [
-            it if it is None else framework.adopt(output.name, it) for output, it in zip(declaration.outputs, given)
-        ]
-        outputs = framework.launch(declaration, inputs, scalars, outputs)
+        outputs = framework.launch(declaration, inputs, scalars, adopted)
         if len(outputs) == 1:
             return outputs[0] if given[0] is None else given[0]
         return tuple([new if it is None else it for new, it in zip(outputs, given)])
@@ -82,7 +91,7 @@ def _take(named: dict[str, Any], name: str) -> Any:
 def _number(name: str, value: Any) -> float:
     if isinstance(value, (int, float)):
         return float(value)
-    # Reading a tensor on a GPU would wait for it, and a graph would keep the value.
-    if getattr(value, "ndim", None) == 0 and not getattr(value, "is_cuda", False):
+    # Reading a tensor would wait for its GPU, and lose its gradient.
+    if isinstance(value, np.generic):
         return float(value)
     raise TypeError(refusal(name, f"a {type(value).__name__}", "a number: for a tensor, declare a `device_scalar`"))

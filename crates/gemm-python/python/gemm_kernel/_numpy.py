@@ -30,6 +30,9 @@ class NumPy(Framework):
     def dtype(self, name: str) -> DType:
         return np.dtype("uint8" if name == "float4_e2m1fn_x2" else name)
 
+    def strides(self, tensor: Tensor) -> Sequence[int]:
+        return list(tensor.strides)
+
     def empty(self, like: Tensor, shape: Sequence[int], dtype: DType) -> Tensor:
         return np.empty(shape, self.dtype(dtype) if isinstance(dtype, str) else dtype)
 

@@ -25,10 +25,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     if len(b_shape) == 2 or (len(a_shape) == len(b_shape) == 3 and a_shape[0] == b_shape[0]):
         result = framework.matmul("other", a, b, None, target)
     else:
-        result = _broadcast_product(framework, a, b)
-        if target is not None:
-            framework.check_output(target, result.shape, result.dtype)
-            framework.assign(target, result)
+        result = framework.deliver(_broadcast_product(framework, a, b), target)
     return result if out is None else out
 
 
@@ -89,7 +86,7 @@ def scaled_mm(
     target = None if out is None else framework.adopt("out", out)
     if out_dtype is None:
         out_dtype = (a if target is None else target).dtype
-    name = dtype_name(out_dtype)
+    name = dtype_name("out_dtype", out_dtype)
     if name not in _OUTPUTS:
         raise TypeError(refusal("out_dtype", name, "one of " + ", ".join(_OUTPUTS)))
     if bias is not None:

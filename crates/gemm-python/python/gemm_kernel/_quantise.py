@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from types import NoneType
 from typing import Literal, NamedTuple
 
 from ._dispatch import dtype_name, framework_of
-from ._framework import DType, Tensor, refusal
+from ._framework import DType, Tensor, check_type, refusal
 
 
 class Quantised(NamedTuple):
@@ -34,7 +35,10 @@ def quantise(
     x = framework.adopt("input", input)
     if x.ndim == 0:
         raise ValueError(refusal("input", "a scalar", "[..., K]"))
+    check_type("scaling", scaling, str)
+    check_type("rule", rule, str, NoneType)
+    check_type("scale_layout", scale_layout, str)
     given = None if given_scale is None else framework.adopt("given_scale", given_scale)
-    recipe = (scaling, None if dtype is None else dtype_name(dtype), rule, scale_layout)
+    recipe = (scaling, None if dtype is None else dtype_name("dtype", dtype), rule, scale_layout)
     elements, scales, global_scale, *_ = *framework.quantise(x, recipe, given), given, None
     return Quantised(elements, scales, global_scale)

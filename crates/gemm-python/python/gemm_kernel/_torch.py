@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any
 
 import torch
 from torch import _C
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.utils._device import DeviceContext
 
 from ._declaration import Declaration, declare
@@ -37,8 +39,13 @@ class Eager(Framework):
     def dtype(self, name: str) -> DType:
         return getattr(torch, name)
 
+    def strides(self, tensor: Tensor) -> Sequence[int]:
+        return list(tensor.stride())
+
     def empty(self, like: Tensor, shape: Sequence[int], dtype: DType) -> Tensor:
-        return like.new_empty(shape, dtype=self.dtype(dtype) if isinstance(dtype, str) else dtype)
+        dtype = self.dtype(dtype) if isinstance(dtype, str) else dtype
+        # PyTorch parses separate sizes sooner than a list of them.
+        return like.new_empty(*shape, dtype=dtype) if shape else like.new_empty((), dtype=dtype)
 
     def empty_on_host(self, shape: Sequence[int], dtype: str) -> Tensor:
         return torch.empty(shape, dtype=self.dtype(dtype), device="cpu")
@@ -72,23 +79,42 @@ class Eager(Framework):
 EAGER = Eager()
 
 
-def _is_direct(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether nothing traces, transforms or differentiates this call."""
-    if is_compiling():
-        return False
+class _Route(Enum):
+    # Straight to the native module.
+    DIRECT = auto()
+    # Only autograd needs to see the call.
+    RECORDED = auto()
+    # Something traces or transforms it.
+    OPERATOR = auto()
+
+
+_DIRECT, _RECORDED, _OPERATOR = _Route
+
+
+def _route(tensors: Sequence[Tensor | None]) -> _Route:
+    if is_dynamo_compiling():
+        return _OPERATOR
     if forward_ad._current_level >= 0 and any(_has_tangent(it) for it in tensors):
         raise NotImplementedError("gemm_kernel has no forward-mode derivatives")
     if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active() or _C._is_tracing():
-        return False
+        return _OPERATOR
     # `torch.set_default_device` is a mode too, but one that is only for factories.
     modes = _C._len_torch_function_stack()
     if modes and (modes > 1 or not isinstance(_C._get_function_stack_at(0), DeviceContext)):
-        return False
-    has_grad = torch.is_grad_enabled()
+        return _OPERATOR
+    route = _DIRECT
     for it in tensors:
-        if it is not None and (type(it) not in _PLAIN or (has_grad and it.requires_grad) or it.is_meta or it.is_neg()):
-            return False
-    return True
+        if it is None:
+            continue
+        if type(it) not in _PLAIN or it.is_meta or it.is_neg():
+            return _OPERATOR
+        if it.requires_grad and _C.is_grad_enabled():
+            route = _RECORDED
+    return route
+
+
+def _detached(tensor: Tensor | None) -> Tensor | None:
+    return tensor.detach() if tensor is not None and tensor.requires_grad else tensor
 
 
 def _has_tangent(tensor: Tensor | None) -> bool:
@@ -103,6 +129,14 @@ def _autocast(tensor: Tensor | None) -> Tensor | None:
     return tensor.to(torch.get_autocast_dtype(device)) if is_on else tensor
 
 
+def _check_devices(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
+    """With one tensor on the meta device, the dispatcher would run only the fake implementation."""
+    first, *others = [(name, it.device) for name, it in zip(names, tensors) if it is not None]
+    for name, device in others:
+        if device != first[1]:
+            raise ValueError(refusal(name, f"on {device}", f"with `{first[0]}`, on {first[1]}"))
+
+
 def _refuse_gradients(name: str, tensors: Sequence[Tensor | None]) -> None:
     if torch.is_grad_enabled() and any(it is not None and it.requires_grad for it in tensors):
         raise RuntimeError(refusal(name, "given", "left out, since an argument requires a gradient"))
@@ -113,29 +147,40 @@ class Torch(Eager):
 
     def matmul(self, b_name: str, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None) -> Tensor:
         # As in PyTorch, a call with `out` is not cast.
-        if out is None and (is_compiling() or _C._is_any_autocast_enabled()):
+        if out is None and (is_dynamo_compiling() or _C._is_any_autocast_enabled()):
             a, b, bias = _autocast(a), _autocast(b), _autocast(bias)
-        if _is_direct((a, b, bias, out)):
+        return self.product(b_name, a, b, bias, out)
+
+    def product(self, b_name: str, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor | None) -> Tensor:
+        """`matmul` without autocast."""
+        route = _route((a, b, bias, out))
+        if route is _DIRECT:
             return _written(EAGER.matmul(b_name, a, b, bias, out), out)
-        self.check_floats(b_name, a, b)
-        return self._deliver(_matmul(a, b, bias, b_name), out)
+        if route is _RECORDED and out is None:
+            return _record(a, b, bias, b_name)
+        self.common_dtype(b_name, a, b)
+        _check_devices(("input", b_name, "bias", "out"), (a, b, bias, out))
+        return self.deliver(_matmul(a, b, bias, b_name), out)
 
     def scaled_mm(
         self, a: Tensor, b: Tensor, scales: Scales, bias: Tensor | None, dtype: DType, is_fast: bool, out: Tensor | None
     ) -> Tensor:
-        if _is_direct((a, b, *scales, bias, out)):
+        tensors = (a, b, *scales, bias, out)
+        if _route(tensors) is _DIRECT:
             return _written(EAGER.scaled_mm(a, b, scales, bias, dtype, is_fast, out), out)
-        return self._deliver(_scaled_mm(a, b, *scales, bias, dtype, is_fast), out)
+        _check_devices(("input", "mat2", "scale_a", "scale_b", "scale_result", "bias", "out"), tensors)
+        return self.deliver(_scaled_mm(a, b, *scales, bias, dtype, is_fast), out)
 
     def launch(
         self, declaration: Declaration, inputs: list[Tensor], scalars: list[float], given: list[Tensor | None]
     ) -> list[Tensor]:
         written = [it for it in given if it is not None]
-        if _is_direct(inputs + written):
+        if _route(inputs + written) is _DIRECT:
             outputs = EAGER.launch(declaration, inputs, scalars, given)
             if written:
                 _C._increment_version(written)
             return outputs
+        _check_devices(["a", "b", *[it.name for it in declaration.inputs + declaration.outputs]], inputs + given)
         if not written:
             return list(_launch(declaration.spec, inputs, scalars))
         name = [output.name for output, it in zip(declaration.outputs, given) if it is not None][0]
@@ -146,21 +191,15 @@ class Torch(Eager):
 
     def quantise(self, x: Tensor, recipe: Recipe, given_scale: Tensor | None) -> list[Tensor]:
         # Rounding has no useful gradient.
-        x, given_scale = (it.detach() if it is not None and it.requires_grad else it for it in (x, given_scale))
-        if _is_direct((x, given_scale)):
+        x, given_scale = _detached(x), _detached(given_scale)
+        if _route((x, given_scale)) is _DIRECT:
             return EAGER.quantise(x, recipe, given_scale)
+        _check_devices(("input", "given_scale"), (x, given_scale))
         return list(_quantise(x, *recipe, given_scale))
 
     def assign(self, target: Tensor, source: Tensor) -> None:
         _refuse_gradients("out", (target, source))
         super().assign(target, source)
-
-    def _deliver(self, result: Tensor, out: Tensor | None) -> Tensor:
-        if out is None:
-            return result
-        self.check_output(out, result.shape, result.dtype)
-        self.assign(out, result)
-        return out
 
 
 def _written(result: Tensor, out: Tensor | None) -> Tensor:
@@ -224,31 +263,58 @@ _quantise = _operator(
 
 def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     a, b, bias, _ = inputs
-    needs_a, needs_b, *_ = ctx.needs_input_grad
+    needs_a, needs_b, needs_bias, *_ = ctx.needs_input_grad
     # Each operand is needed only for the other's gradient.
     ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
-    ctx.shapes = a.shape, b.shape, None if bias is None else bias.shape
-    ctx.b_is_column_major = b.stride(-1) != 1
+    ctx.layouts = a.shape, b.shape, needs_b and not b.is_contiguous(), bias.shape if needs_bias else None
 
 
 def _matmul_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (a, b), (a_shape, b_shape, bias_shape) = ctx.saved_tensors, ctx.shapes
+    (a, b), (a_shape, b_shape, is_b_transposed, bias_shape) = ctx.saved_tensors, ctx.layouts
     grad_a = grad_b = grad_bias = None
+
+    def multiply(left: Tensor, right: Tensor) -> Tensor:
+        # The gradients of a vectorised Jacobian look plain, and have no memory of their own.
+        if _C._functorch.is_legacy_batchedtensor(grad):
+            return _matmul(left, right, None, "other")
+        return TORCH.product("other", left, right, None, None)
+
     if b is not None:
-        grad_a = _matmul(grad, b.mT, None, "other").sum_to_size(a_shape)
+        grad_a = multiply(grad, b.transpose(-1, -2)).sum_to_size(a_shape)
     if len(b_shape) == 2:
-        grad = torch.atleast_2d(grad).flatten(0, -2)
-        a = None if a is None else torch.atleast_2d(a).flatten(0, -2)
+        rows = math.prod(a_shape[:-1])
+        grad = grad.reshape(rows, b_shape[1])
+        a = None if a is None else a.reshape(rows, b_shape[0])
     if a is not None:
         # In the layout of `b`, so that a linear layer's gradient lies as its weight does.
-        left, right = (grad.mT, a) if ctx.b_is_column_major else (a.mT, grad)
-        grad_b = _matmul(left, right, None, "other")
-        grad_b = (grad_b.mT if ctx.b_is_column_major else grad_b).sum_to_size(b_shape)
-    if bias_shape is not None and ctx.needs_input_grad[2]:
+        left, right = (grad.transpose(-1, -2), a) if is_b_transposed else (a.transpose(-1, -2), grad)
+        grad_b = multiply(left, right)
+        grad_b = (grad_b.transpose(-1, -2) if is_b_transposed else grad_b).sum_to_size(b_shape)
+    if bias_shape is not None:
         grad_bias = grad.sum(0).reshape(bias_shape)
     return grad_a, grad_b, grad_bias, None
 
 
 _matmul.register_autograd(_matmul_gradients, setup_context=_save_operands)
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    """The operator's gradients, at a fraction of the cost of dispatching it."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None, b_name: str) -> Tensor:
+        _save_operands(ctx, (a, b, bias, b_name), None)
+        return EAGER.matmul(b_name, a, b, bias, None)
+
+    backward = staticmethod(_matmul_gradients)
+
+    @classmethod
+    def recorder(cls) -> Any:
+        """`apply`, without its search for the transforms that `_route` has ruled out."""
+        return super(torch.autograd.Function, cls).apply
+
+
+_record = _Product.recorder()
+
 
 TORCH = Torch()

@@ -1,0 +1,52 @@
+"""A checkpoint with a layer in each of a few conventions, and the values that they stand for."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cases import SQUARE
+from reference import BF16, E4M3, doubles, integers, powers_of_two, spread, unpack_fp4
+
+N, K, EXPERTS = 24, 256, 3
+_STORED = {"bfloat16": "BF16", "float32": "F32", "float8_e4m3fn": "F8_E4M3", "uint8": "U8"}
+
+_fp4 = np.random.default_rng(1).integers(0, 256, (EXPERTS, N, K // 2), np.uint8)
+TENSORS: dict[str, Any] = {
+    "plain.weight": integers(2, (N, K), BF16),
+    "plain.bias": integers(3, N, BF16),
+    "blocks.weight": integers(4, (N, K), E4M3),
+    "blocks.weight_scale_inv": powers_of_two(5, (1, 2)),
+    "static.weight": integers(6, (N, K), E4M3),
+    "static.weight_scale": np.float32(0.5),
+    "static.input_scale": np.float32(0.25),
+    "nvfp4.weight": _fp4[0],
+    "nvfp4.weight_scale": powers_of_two(7, (N, K // 16)).astype(E4M3),
+    "nvfp4.weight_scale_2": np.float32(2),
+    "experts.down_proj_blocks": _fp4.reshape(EXPERTS, N, K // 32, 16),
+    "experts.down_proj_scales": np.random.default_rng(8).integers(125, 128, (EXPERTS, N, K // 32), np.uint8),
+    "experts.down_proj_bias": integers(9, (EXPERTS, N), BF16),
+}
+
+# The weights and the bias of each layer that has no experts.
+LAYERS = {
+    "plain": (doubles(TENSORS["plain.weight"]), doubles(TENSORS["plain.bias"])),
+    "blocks": (doubles(TENSORS["blocks.weight"]) * spread(TENSORS["blocks.weight_scale_inv"], SQUARE, N, K), 0),
+    "static": (doubles(TENSORS["static.weight"]) / 2, 0),
+    "nvfp4": (unpack_fp4(_fp4[0]) * doubles(TENSORS["nvfp4.weight_scale"]).repeat(16, 1) * 2, 0),
+}
+EXPERT_WEIGHTS = unpack_fp4(_fp4) * np.exp2(doubles(TENSORS["experts.down_proj_scales"]) - 127).repeat(32, 2)
+EXPERT_BIASES = doubles(TENSORS["experts.down_proj_bias"])
+
+
+def write(folder: Path, tensors: dict[str, Any] = TENSORS) -> Path:
+    header, data = {}, b""
+    for name, tensor in tensors.items():
+        offsets = [len(data), len(data) + tensor.nbytes]
+        header[name] = {"dtype": _STORED[tensor.dtype.name], "shape": tensor.shape, "data_offsets": offsets}
+        data += tensor.tobytes()
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + data)
+    return folder
