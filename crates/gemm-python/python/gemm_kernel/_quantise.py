@@ -26,7 +26,7 @@ def quantise(
     scale_layout: Literal["strided", "swizzled"] = "strided",
     given_scale: Tensor | None = None,
 ) -> Quantised:
-    """Turns `[..., K]` of float16, bfloat16 or float32 into FP8 or FP4 elements and their scales.
+    """Turns `[..., K]` of float16, bfloat16 or float32 into FP8, FP4 or int8 elements and their scales.
 
     `scaling` is one operand's, as a declaration names it. `dtype` is float8_e4m3fn unless the scaling is only for
     FP4. `given_scale` replaces the computed scale of `tensor`, or the global scale of `nvfp4`.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 from cases import ROW, SQUARE, STRIP, TENSOR, grid
-from gemm_kernel import quantise
+from gemm_kernel import Kernel, quantise
 from reference import BF16, E4M3, E5M2, check_exact, doubles, normal, spread, unpack_fp4, unswizzle
 
 ROWS, K = 130, 288
@@ -100,3 +100,11 @@ def test_scales_of_rows_keep_the_leading_dimensions(scaling: str) -> None:
 def test_a_wrong_argument_is_named(x: Any, scaling: str, options: Any, error: type[Exception], message: str) -> None:
     with pytest.raises(error, match=message):
         quantise(x, scaling, **options)
+
+
+def test_int8_is_made_and_multiplied() -> None:
+    elements, scales, _ = quantise(X, "row", dtype=np.int8)
+    check_exact(scales, amax(ROW) / np.float32(127))
+    assert np.array_equal(elements, np.rint(X.astype(np.float32) * (1 / scales)))
+    y = Kernel("precision: i8 -> i32")(elements, elements[:8].T)
+    assert y.dtype == np.int32 and np.array_equal(y, doubles(elements) @ doubles(elements[:8]).T)
