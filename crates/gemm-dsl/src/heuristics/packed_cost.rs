@@ -17,19 +17,12 @@ pub(super) fn of(
     let (mainloop, output) = (&kernel.mainloop, &kernel.epilogue.output);
     let (schedule, tile) = (kernel.scheduler.schedule, mainloop.tile);
     let LaunchTile { rows, columns, .. } = partition.launch_tile;
-    let BusiestSm {
-        items,
-        blocks,
-        busy,
-    } = BusiestSm::of(kernel, partition, machine);
+    let BusiestSm { items, blocks, .. } = BusiestSm::of(kernel, partition, machine);
 
     // Each of these is 1 if it holds, and 0 if not.
     let tma = f64::from(mainloop.has_tma());
     let portable = 1.0 - tma;
     let one_tile = f64::from(schedule.takes_one_tile());
-    let clustered = f64::from(partition.cluster_size > 1);
-    let three_consumers = f64::from(mainloop.warps.consumers() == 3);
-    let lone_consumer = f64::from(mainloop.warps.consumers() == 1);
 
     // Of the busiest SM. A tile that is narrowed still decodes all of its columns.
     let depth = blocks * f64::from(tile.k);
@@ -55,8 +48,6 @@ pub(super) fn of(
         Serial {
             LAUNCH * tma,
             PORTABLE_LAUNCH * portable,
-            // Nothing is decoded until the first stage is full.
-            FIRST_STAGE_BYTE * tma * stage_bytes,
             NEXT_CTA * tma * one_tile * (items - 1.0),
             // The epilogue in registers, through shared memory, and in the reduce kernel.
             STORED_BYTE * f64::from(kernel.epilogue.store().is_some()) * outputs * f64::from(output.dtype.bytes()),
@@ -66,16 +57,13 @@ pub(super) fn of(
             PARTIAL_BYTE * partition.slots as f64 * kernel.slot_bytes(partition) as f64,
         }
         Math {
-            // The wgmmas hide only part of the decoding, and less if fewer warpgroups take turns.
+            // The wgmmas hide only part of the decoding.
             DECODED_VALUE * tma * decoded,
-            LONE_DECODED_VALUE * tma * lone_consumer * decoded,
             WGMMA_PRODUCT * tma * product_bytes,
             WGMMA_WAVES * tma * product_bytes * items.log2(),
-            WGMMA_THREE_CONSUMERS * three_consumers * product_bytes,
             // Each promotion waits for its wgmmas, and then takes every accumulator.
             PROMOTION * promotions,
             PROMOTED_ACCUMULATOR * promotions * f64::from(rows),
-            PORTABLE_DECODED_VALUE * portable * decoded,
             WARP_MMA_PRODUCT * portable * product_bytes,
             PORTABLE_BLOCK * portable * blocks,
         }
@@ -85,9 +73,6 @@ pub(super) fn of(
         }
         Memory {
             WEIGHT_BYTE * weight_bytes,
-            // Few SMs cannot keep memory busy, and a cluster's start later.
-            IDLE_SMS * weight_bytes * (1.0 - busy),
-            CLUSTERED_BYTE * weight_bytes * clustered,
         }
     }
 }

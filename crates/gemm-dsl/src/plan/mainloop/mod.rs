@@ -61,6 +61,8 @@ pub struct WgmmaPlan {
     pub preloads_scales: bool,
     /// The most K of one group of wgmmas, where they accumulate in place or `b` is packed.
     pub group_depth: u32,
+    /// Whether two consumers take turns at the tensor cores, a step each.
+    pub takes_turns: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -98,6 +98,10 @@ impl RegisterNeeds<'_> {
                 steps_at_once: 1,
                 preloads_scales: false,
                 group_depth,
+                // Elsewhere it gains nothing: a step of 16-bit inputs is twice as long.
+                takes_turns: self.arithmetic.is_fp8()
+                    && !self.is_skinny
+                    && (across, slabs) == (2 * GROUP_WARPS, 1),
             }),
             false => MainloopKind::CpAsync(CpAsyncPlan {
                 pieces_at_once: slabs,

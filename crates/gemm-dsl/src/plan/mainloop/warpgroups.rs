@@ -100,6 +100,7 @@ impl RegisterNeeds<'_> {
                 true => MainloopPlan::DECODED_DEPTH,
                 false => tile.k,
             },
+            takes_turns: false,
         };
         Ok((warps, MainloopKind::Wgmma(wgmma)))
     }

@@ -105,12 +105,7 @@ impl<'a> WgmmaMainloop<'a> {
             pipeline,
             issuer,
             reader,
-            turns: (plan.is_packed()
-                && plan.step().is_some()
-                && plan.warps.consumers() == 2
-                && !wgmma.is_skinny
-                && std::env::var("PK_TURNS").is_ok())
-            .then(|| Turns::new(ptx, thread)),
+            turns: wgmma.takes_turns.then(|| Turns::new(ptx, thread)),
             factors,
             accumulators,
             partials,
