@@ -17,6 +17,8 @@ mod manual {
     struct Batches;
     #[doc = include_str!("../docs/scaling.md")]
     struct Scaling;
+    #[doc = include_str!("../docs/weights.md")]
+    struct Weights;
     #[doc = include_str!("../docs/quantising.md")]
     struct Quantising;
     #[doc = include_str!("../docs/checkpoints.md")]
