@@ -13,7 +13,7 @@ from ._framework import DType, Framework, Tensor, refusal
 
 class NumPy(Framework):
     floats = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
-    narrow = tuple(map(np.dtype, (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)))
+    narrow = tuple(map(np.dtype, (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.int8)))
 
     def adopt(self, name: str, value: Any) -> Tensor:
         if isinstance(value, (np.ndarray, np.generic)):

@@ -75,17 +75,19 @@ def scaled_mm(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """As `torch._scaled_mm`: the product of FP8 or FP4 matrices, whose recipe follows from their scales.
+    """As `torch._scaled_mm`: the product of FP8, FP4 or int8 matrices, whose recipe follows from their scales.
 
-    The output has the type of `input` unless `out_dtype` or `out` gives another. `scale_result` multiplies it only if
-    that type is FP8.
+    The output has the type of `input`, or bfloat16 for int8, unless `out_dtype` or `out` gives another. `scale_result`
+    multiplies it only if that type is FP8.
     """
     framework = framework_of(input)
     a, b = _narrow(framework, "input", input), _narrow(framework, "mat2", mat2)
     scale_a, scale_b = framework.adopt("scale_a", scale_a), framework.adopt("scale_b", scale_b)
     target = None if out is None else framework.adopt("out", out)
-    if out_dtype is None:
-        out_dtype = (a if target is None else target).dtype
+    if out_dtype is None and target is not None:
+        out_dtype = target.dtype
+    elif out_dtype is None:
+        out_dtype = framework.dtype("bfloat16") if framework.name_of(a.dtype) == "int8" else a.dtype
     name = dtype_name("out_dtype", out_dtype)
     if name not in _OUTPUTS:
         raise TypeError(refusal("out_dtype", name, "one of " + ", ".join(_OUTPUTS)))

@@ -23,7 +23,7 @@ class Eager(Framework):
     """Launches at once. The operators are made of this."""
 
     floats = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
-    narrow = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2)
+    narrow = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2, torch.int8)
 
     def adopt(self, name: str, value: Any) -> Tensor:
         if isinstance(value, torch.Tensor):
