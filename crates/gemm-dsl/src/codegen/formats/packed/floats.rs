@@ -85,7 +85,8 @@ impl Codec for Fp8 {
     fn fragment(&self, ptx: &Ptx, words: &[Reg<u32>], step: u32, _: Option<OfRows>) -> Fragment {
         let (from, to, step) = (self.from, self.to, step as usize);
         match from == to {
-            true => std::array::from_fn(|at| words[4 * step + at]),
+            // The next tile is loaded into `words` while a wgmma still reads the last fragments.
+            true => std::array::from_fn(|at| ptx.copy(words[4 * step + at])),
             false => fp8::Fp8 { from, to }.eight_values(ptx, &words[2 * step..]),
         }
     }
