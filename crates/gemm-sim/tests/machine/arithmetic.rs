@@ -1,3 +1,4 @@
+use crate::cases::{self, random_cases};
 use crate::harness::kernel;
 
 /// Each case leaves its answer in `result`.
@@ -54,6 +55,17 @@ fn integers_wrap_and_respect_their_sign() {
             ("div.u64 %d0, 0x500000000, 5", 1 << 32),
         ],
     );
+}
+
+#[test]
+fn each_byte_has_its_own_distance() {
+    let code = "vabsdiff4.u32.u32.u32 %r0, %r1, %r2, %r3";
+    cases::check(code, &[[0x00ff_1080, 0xff00_1181, 7]], |_| 0xffff_0101);
+    cases::check(code, &random_cases(), |[a, b, _]| {
+        let byte = |word: u32, index: u32| (word >> (8 * index) & 0xff) as i32;
+        let distance = |index| (byte(a, index) - byte(b, index)).unsigned_abs() << (8 * index);
+        (0..4).map(distance).sum()
+    });
 }
 
 #[test]

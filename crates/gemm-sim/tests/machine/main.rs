@@ -3,6 +3,7 @@
 mod approximate;
 mod arithmetic;
 mod async_copies;
+mod bulk_copies;
 mod cases;
 mod clusters;
 mod doubles;
