@@ -1,7 +1,7 @@
 //! `gemm check`.
 
 use anyhow::{Context, Result, ensure};
-use gemm_check::{CheckError, Cpu, Data, Outcome, Reference, Shape, Trial};
+use gemm_check::{ActOrder, CheckError, Cpu, Data, Outcome, Reference, Shape, Trial};
 use gemm_runtime::Kernel;
 use gemm_runtime::tools::{KernelExt, SpecExt};
 
@@ -32,6 +32,9 @@ pub struct Check {
     batches: BatchOptions,
     #[command(flatten)]
     programs: ProgramOption,
+    /// Scatter the groups of integer weights along K, as GPTQ's act-order does
+    #[arg(long)]
+    act_order: bool,
     /// The seed of the inputs, and of groups and programs that are not given
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -46,6 +49,10 @@ impl Check {
         let spec = self.declaration.parse()?;
         let declared = spec.declared();
         self.batches.check_use([declared])?;
+        ensure!(
+            !self.act_order || declared.allows_act_order(),
+            "--act-order needs integer weights with `group` scales, and an `a` with no scales along K"
+        );
         let problem = self.batches.problem(declared, self.shape, self.seed)?;
         let programs = self.programs.or_random(&spec, self.seed)?;
 
@@ -73,7 +80,10 @@ impl Check {
 
         let mut has_judged = false;
         for data in DATA {
-            let case = problem.case().data(data).seed(self.seed);
+            let mut case = problem.case().data(data).seed(self.seed);
+            if self.act_order {
+                case = case.act_order(ActOrder::PerBatch);
+            }
             let outcome = (programs.inputs(&spec, &case))
                 .and_then(|inputs| Ok(Trial::of(&device, inputs)?.check(&kernel, reference)?))
                 .with_context(|| format!("{} on {data} data", self.shape))?;

@@ -9,14 +9,7 @@ use super::method::Method;
 
 const SUITES: &str = include_str!("../../suites.tsv");
 const LAYERS: &str = "layers";
-const SURVEYS: [&str; 6] = [
-    "weights",
-    "wide",
-    "portable",
-    "epilogues",
-    "invariance",
-    LAYERS,
-];
+const SURVEYS: [&str; 5] = ["wide", "portable", "epilogues", "invariance", LAYERS];
 
 /// A declaration, a size, and the least speed that we accept.
 pub struct SuiteRow {
@@ -208,12 +201,13 @@ mod tests {
     }
 
     #[test]
-    fn floors_are_over_the_same_recipe_but_the_micro_ones_over_bf16() {
+    fn floors_are_over_the_same_recipe_but_those_of_narrow_weights_over_bf16() {
         for (suite, has_recipe) in [
             ("fp8", true),
             ("block", true),
             ("types", true),
             ("micro", false),
+            ("weights", false),
         ] {
             for SuiteRow {
                 declaration, shape, ..

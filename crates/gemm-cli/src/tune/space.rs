@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gemm_dsl::target::{Feature, MAX_BOX_SIDE, MMA_ROWS, Machine};
 use gemm_dsl::{
-    Choice, Cluster, Determinism, Outline, Plan, Reduction, Size, Spec, Tile, thousands,
+    Choice, Cluster, Determinism, Outline, PackedFormat, Plan, Reduction, Size, Spec, Tile,
+    thousands,
 };
 
 use super::candidate::{Candidate, Refused};
@@ -102,9 +103,8 @@ impl Space<'_> {
             specs.push(changed(&refitted, |it| it.cluster = cluster));
         }
         if open.tile.is_none() {
-            specs.extend(
-                tiles_beside(tile).map(|tile| changed(&refitted, |it| it.tile = Some(tile))),
-            );
+            let tiles = self.tiles_beside(tile);
+            specs.extend(tiles.map(|tile| changed(&refitted, |it| it.tile = Some(tile))));
         }
         let only_way = |spec| self.ways(spec).map(|mut ways| ways.swap_remove(0));
         let mut neighbours = Vec::from_iter(specs.into_iter().map(only_way));
@@ -150,16 +150,44 @@ impl Space<'_> {
             BTreeSet::from_iter(choices.map(|it| self.candidate(self.plan, it).outline.tile.k));
         let mut tiles = Vec::new();
         for m in (TILE_ROW_STEP..=MAX_BOX_SIDE).step_by(TILE_ROW_STEP as usize) {
-            let step = if TILE_ROWS.contains(&m) {
-                TILE_COLUMN_STEP
-            } else {
-                MMA_ROWS
-            };
+            let step = self.column_step(TILE_ROWS.contains(&m));
             for n in (step..=MAX_BOX_SIDE).step_by(step as usize) {
                 tiles.extend(depths.iter().map(|&k| Tile { m, n, k }));
             }
         }
         tiles
+    }
+
+    /// Packed weights give wgmmas their rows, however many rows the tile has.
+    fn column_step(&self, is_usual_height: bool) -> u32 {
+        match (
+            self.plan.spec.layout.is_packed,
+            self.plan.arch.has(Feature::Wgmma),
+        ) {
+            (true, true) => MMA_ROWS,
+            (false, _) if !is_usual_height => MMA_ROWS,
+            _ => TILE_COLUMN_STEP,
+        }
+    }
+
+    fn tiles_beside(&self, tile: Tile) -> impl Iterator<Item = Tile> {
+        let Tile { m, n, k } = tile;
+        let (rows, shallowest) = match self.plan.spec.layout.is_packed {
+            true => (
+                [Some(m + TILE_ROW_STEP), m.checked_sub(TILE_ROW_STEP)],
+                PackedFormat::DEPTH,
+            ),
+            false => {
+                let taller = TILE_ROWS.into_iter().find(|&rows| rows > m);
+                ([taller, TILE_ROWS.into_iter().rfind(|&rows| rows < m)], 1)
+            }
+        };
+        let step = self.column_step(m.is_multiple_of(MMA_ROWS));
+        let columns = [n + step, n.saturating_sub(step)].map(|n| Tile { m, n, k });
+        let depths = [2 * k, k / 2].map(|k| Tile { m, n, k });
+        let rows = rows.into_iter().flatten().map(move |m| Tile { m, n, k });
+        let tiles = columns.into_iter().chain(depths).chain(rows);
+        tiles.filter(move |tile| tile.m > 0 && tile.n > 0 && tile.k >= shallowest)
     }
 
     fn clusters(&self) -> Vec<Option<Cluster>> {
@@ -271,23 +299,6 @@ fn sort(candidates: &mut [Candidate]) {
     candidates.sort_by(|x, y| x.estimate_us.total_cmp(&y.estimate_us));
 }
 
-fn tiles_beside(tile: Tile) -> impl Iterator<Item = Tile> {
-    let Tile { m, n, k } = tile;
-    let taller = TILE_ROWS.into_iter().find(|&rows| rows > m);
-    let lower = TILE_ROWS.into_iter().rfind(|&rows| rows < m);
-    let step = if m.is_multiple_of(MMA_ROWS) {
-        TILE_COLUMN_STEP
-    } else {
-        MMA_ROWS
-    };
-    let columns = [n + step, n.saturating_sub(step)].map(|n| Tile { m, n, k });
-    let depths = [2 * k, k / 2].map(|k| Tile { m, n, k });
-    let rows = [taller, lower].into_iter().flatten();
-    (columns.into_iter().filter(|tile| tile.n > 0))
-        .chain(depths)
-        .chain(rows.map(move |m| Tile { m, n, k }))
-}
-
 #[cfg(test)]
 mod tests {
     use gemm_dsl::{Builds, Shape};
@@ -310,6 +321,11 @@ mod tests {
                 "900x512x1024",
             ),
             ("f64, arch: sm_80", "1000x1000x1000"),
+            (
+                "bf16 * u4, scaling: none * group_128<bf16>, cluster: 1x1",
+                "100x4096x4096",
+            ),
+            ("f16 * q4_k, arch: sm_80", "4x4096x4096"),
         ] {
             let builds: Builds = format!("precision: {rest}").parse().unwrap();
             let (plan, open) = (&builds.plans[0], &builds.spec);

@@ -32,6 +32,59 @@ fn scaled_recipes_pass() {
 }
 
 #[test]
+fn packed_weights_pass() {
+    let sandbox = Sandbox::new();
+    let report = |precision: &str, options: &[&str]| {
+        let spec = format!("precision: {precision}");
+        let report = sandbox.succeeds(&[&["check", &spec, "--shape=5x41x512"], options].concat());
+        assert!(
+            report.contains("normal data: ok") && report.contains("ok, exact"),
+            "{report}"
+        );
+        report
+    };
+    report("bf16 * q4_k", &["--arch=sm_80"]);
+    report(
+        "bf16 * e2m1, scaling: none * nvfp4, layout: row * packed",
+        &[],
+    );
+    report(
+        "e4m3 * i4, scaling: row * group_128<bf16>, batch: strided",
+        &[],
+    );
+    let gptq = "f16 * u4, scaling: none * group_32<f16>, batch: grouped";
+    assert_ne!(report(gptq, &["--act-order"]), report(gptq, &[]));
+}
+
+#[test]
+fn what_packed_weights_cannot_have_is_refused() {
+    let (sandbox, spec) = (Sandbox::new(), "precision: bf16 * q4_k");
+    for command in ["check", "explain", "tune"] {
+        sandbox.fails(
+            &[command, spec, "--shape=1x8x300"],
+            &["blocks of 256 values", "it is 300"],
+        );
+    }
+    sandbox.fails(
+        &["check", spec, "--shape=1x8x256", "--act-order"],
+        &["`group` scales"],
+    );
+    sandbox.fails(
+        &["check", spec, "--shape=1x2000000000x2000000000"],
+        &["GiB of host memory"],
+    );
+}
+
+#[test]
+fn explain_says_how_packed_weights_are_decoded() {
+    let spec = "precision: bf16 * u4, scaling: none * group_128<bf16>";
+    let report = Sandbox::new().succeeds(&["explain", spec, "--shape=1x4096x4096"]);
+    for phrase in ["packed at 4.25 bits a weight", "bound by memory"] {
+        assert!(report.contains(phrase), "{report}");
+    }
+}
+
+#[test]
 fn wide_types_pass() {
     for precision in ["tf32", "f32 -> bf16", "f64", "f16 -> f64"] {
         let spec = format!("precision: {precision}, epilogue: |acc, x: per_col<f64>| acc + x");

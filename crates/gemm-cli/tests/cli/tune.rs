@@ -27,6 +27,15 @@ fn the_best_estimate_is_a_declaration_that_runs_in_the_time_given() {
 }
 
 #[test]
+fn packed_weights_are_offered_only_tiles_that_they_can_have() {
+    let (sandbox, shape) = (Sandbox::new(), "--shape=40x520x1024");
+    let output = sandbox.succeeds(&["tune", "precision: bf16 * q4_k", shape, "--report=r.md"]);
+    sandbox.succeeds(&["check", output.lines().last().unwrap(), shape]);
+    let report = String::from_utf8(sandbox.read("r.md")).unwrap();
+    assert!(!report.contains("must be a multiple"), "{report}");
+}
+
+#[test]
 fn the_report_has_every_part_and_keeps_text_as_text() {
     let sandbox = Sandbox::new();
     let declaration = "precision: bf16, tile: 128x256x64, epilogue: |acc| acc * 2.0";
