@@ -8,7 +8,9 @@ use gemm_test_support::assembler::{assemble, complaints};
 use gemm_test_support::declarations::fused::accepted_fused;
 use gemm_test_support::declarations::integers::accepted_integer_declarations;
 use gemm_test_support::declarations::long::long_declaration;
+use gemm_test_support::declarations::packed::packed_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
+use proptest::strategy::Strategy;
 use rayon::prelude::*;
 
 /// The GPUs that load code for an arch.
@@ -268,6 +270,32 @@ fn random_portable_declarations_assemble() {
             14,
         ));
         assert_all_assemble(accepted_fused(portable_declaration(arch), 8));
+    }
+}
+
+#[test]
+fn each_table_of_packed_kernels_assembles() {
+    assert_precisions_assemble(&[
+        "bf16 * u4, scaling: none * group_128<bf16>",
+        "bf16 * q6_k, batch: grouped, epilogue: |[g, u]| silu(g) * u",
+        "e4m3 * u4, scaling: row * group_128<bf16>",
+        "e4m3, scaling: tensorwise, accumulate: fast, layout: row * packed, tile: 16x64x256",
+        "f16 * q5_k, arch: sm_80",
+        "e5m2 * i4, scaling: none * group_32<f16>, arch: sm_80",
+        "f16 * u8, scaling: none * group_16, batch: grouped, arch: sm_80",
+    ]);
+}
+
+#[test]
+fn random_packed_declarations_assemble() {
+    for portable in [None, Some("sm_80")] {
+        let is_stated = |text: &String| !text.contains("tile: auto");
+        let declarations = || packed_declaration(portable).prop_filter("a whole family", is_stated);
+        assert_all_assemble(gemm_test_support::declarations::accepted(
+            declarations(),
+            10,
+        ));
+        assert_all_assemble(accepted_fused(declarations(), 6));
     }
 }
 

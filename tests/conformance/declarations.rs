@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 
 use gemm_check::{
-    Argument, Batch, Case, Data, Major, Placement, ScalePlacement, Stacking, Vectors,
+    ActOrder, Argument, Batch, Case, Data, Major, Placement, ScalePlacement, Stacking, Vectors,
 };
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
@@ -12,6 +12,7 @@ use gemm_test_support::declarations;
 use gemm_test_support::declarations::fused::{accepted_fused, accepted_fused_declarations};
 use gemm_test_support::declarations::integers::accepted_integer_declarations;
 use gemm_test_support::declarations::long::long_declaration;
+use gemm_test_support::declarations::packed::packed_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
 use gemm_test_support::devices::forced_arch;
 use proptest::prelude::*;
@@ -123,6 +124,16 @@ fn random_epilogues_and_batches_on_random_cases() {
     verify_random_cases(&specs, 1);
 }
 
+#[test]
+fn random_packed_weights_on_random_cases() {
+    let declarations = || packed_declaration(forced_arch());
+    let specs = [
+        declarations::accepted(declarations(), 20),
+        accepted_fused(declarations(), 20),
+    ];
+    verify_random_cases(&specs.concat(), 1);
+}
+
 fn scale_placement() -> impl Strategy<Value = ScalePlacement> {
     let major = prop_oneof![Just(Major::Row), Just(Major::Col)];
     let slack = || prop_oneof![Just(0), 0..6_usize];
@@ -179,6 +190,9 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
         |((m, n, k), placements, seed, [scale_a, scale_b], (batches, stackings, vectors, ends))| {
             let mut case = Case::new(subject.whole_bytes(shape(m, n, k)))
                 .seed(seed)
+                .act_order(
+                    [ActOrder::None, ActOrder::Shared, ActOrder::PerBatch][seed as usize % 3],
+                )
                 .scale_a(scale_a)
                 .scale_b(scale_b)
                 .batches(batches)

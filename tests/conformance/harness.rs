@@ -191,7 +191,7 @@ impl Subject {
         Trial::new(&self.device, self.kernel.spec(), &case).unwrap()
     }
 
-    /// The shape, with one more on any side that would end in half a byte or half a gated pair.
+    /// The shape, with more on any side that would end in part of a byte, a block or a gated pair.
     pub fn whole_bytes(&self, mut shape: Shape) -> Shape {
         for side in Side::BOTH {
             let operand = self.kernel.spec().declared().operand(side);
@@ -200,7 +200,7 @@ impl Subject {
                 (true, Side::A) => &mut shape.m,
                 (true, Side::B) => &mut shape.n,
             };
-            *packed = packed.next_multiple_of(operand.dtype.packing());
+            *packed = packed.next_multiple_of(operand.dtype.run()[0]);
         }
         let epilogue = &self.kernel.spec().plan().spec.epilogue;
         if epilogue.as_ref().is_some_and(|it| it.is_gated) {

@@ -18,6 +18,7 @@ mod integers;
 mod long;
 mod matmul;
 mod numerics;
+mod packed;
 mod portable;
 mod reductions;
 mod routes;

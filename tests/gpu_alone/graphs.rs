@@ -1,14 +1,14 @@
 //! Launches that are captured in CUDA graphs, and replayed.
 #![allow(unsafe_code)]
 
-use gemm_check::{Case, Cpu, Data, Inputs, Shape, Trial};
+use gemm_check::{ActOrder, Case, Cpu, Data, Inputs, Shape, Side, Trial};
 use gemm_dsl::signature::Role;
 use gemm_runtime::cudarc::driver::CudaGraph;
 use gemm_runtime::cudarc::driver::sys::{
     self, CUgraphInstantiate_flags, CUgraphNodeType, CUstreamCaptureMode,
 };
 use gemm_runtime::{Buffer, Device, Kernel};
-use gemm_test_support::builds::{available, by_build};
+use gemm_test_support::builds::{available, by_build, declare};
 use gemm_test_support::devices::untracked_stream;
 use gemm_test_support::sample::{Sample, garbage, poisoned};
 
@@ -230,6 +230,49 @@ fn a_graph_replays_with_new_routing() {
                 .unwrap()
                 .check_output(&out, &Cpu);
             verdict.unwrap_or_else(|error| panic!("{keys}, ends {ends:?}: {error}"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_of_packed_weights_replays_with_new_activations() {
+    let (_turn, device) = (take_turn(), untracked_stream());
+    for (recipe, m) in [
+        ("bf16 * u4 -> f32, scaling: none * group_128<bf16>", 3),
+        (
+            "e4m3 * i4 -> f32, scaling: row * group_128, batch: grouped",
+            300,
+        ),
+        ("f16 * q4_k -> f32, reduction: two_phase(2)", 40),
+    ] {
+        let kernel = Kernel::load_lazy(&device, &declare(&format!("precision: {recipe}"))).unwrap();
+        let case = Case::new(Shape { m, n: 520, k: 1024 }).batches(4);
+        let case = case.data(Data::Integers).act_order(ActOrder::PerBatch);
+        let mut host = Inputs::of(kernel.spec(), &case).unwrap();
+        let mut inputs = host.upload(&device).unwrap();
+        let packed = inputs.pack(&device, &kernel).unwrap();
+        let mut out = host.blank_output().unwrap().upload(&device).unwrap();
+        let args = inputs
+            .args_with(packed.as_ref(), out.view_mut(host.out).unwrap())
+            .unwrap();
+        let mut workspace = garbage(&device, kernel.workspace_bytes(&args).unwrap());
+        let graph = capture(&device, || {
+            kernel.launch_with_workspace(&device, args, &mut workspace)
+        });
+        assert!(!allocates(&graph));
+        for seed in 1..3 {
+            host.a.memory = Inputs::of(kernel.spec(), &case.seed(seed))
+                .unwrap()
+                .a
+                .memory;
+            let a = &mut inputs.get_mut(Role::Operand(Side::A)).unwrap().memory;
+            a.bytes.copy_from_slice(host.a.memory.bytes()).unwrap();
+            graph.launch().unwrap();
+            let verdict = Trial::of(&device, host.clone())
+                .unwrap()
+                .check_output(&out, &Cpu);
+            verdict.unwrap_or_else(|error| panic!("{recipe}: {error}"));
         }
     }
 }

@@ -11,6 +11,7 @@ mod manual;
 mod recipes;
 mod signature;
 mod suggestions;
+mod weights;
 
 use gemm_runtime::{Spec, SpecError, gemm_kernel};
 use proptest::prelude::*;
@@ -25,12 +26,27 @@ fn refusal(text: &str) -> SpecError {
     text.parse::<Spec>().expect_err(text)
 }
 
+/// The one error says `message`, and its help offers `fix`, which mends the text in place of `guilty`.
+#[track_caller]
+fn assert_mends(text: &str, guilty: &str, message: &str, fix: &str) {
+    let error = refusal(text);
+    let [only] = error.diagnostics() else {
+        panic!("{error}");
+    };
+    assert!(only.message.contains(message), "{error}");
+    let help = only.help.trim_start_matches("convert `a`");
+    let suggested = help.split('`').nth(1).unwrap();
+    assert_eq!(suggested.rsplit(": ").next(), Some(fix), "{error}");
+    canonical(&text.replace(guilty, fix));
+}
+
 /// Some have keys that suit only Hopper, and list a portable arch too.
 fn of_any_arch() -> impl Strategy<Value = String> {
     let with_ampere = |text| format!("{text}, arch: [sm_80,sm_90a]");
     prop_oneof![
         6 => gemm_test_support::declarations::declaration(),
         1 => gemm_test_support::declarations::declaration().prop_map(with_ampere),
+        1 => gemm_test_support::declarations::packed::packed_declaration(None),
         1 => gemm_test_support::declarations::long::long_declaration(),
         1 => gemm_test_support::declarations::portable::portable_declaration("sm_89"),
     ]

@@ -4,7 +4,7 @@ use gemm_runtime::Spec;
 use gemm_test_support::declarations;
 use proptest::prelude::*;
 
-use crate::{canonical, refusal};
+use crate::{assert_mends, canonical};
 
 #[test]
 fn narrow_types_and_recipes_have_their_usual_spellings() {
@@ -100,7 +100,7 @@ fn a_wrong_recipe_gets_its_cause_and_a_fix() {
         (
             "bf16, scaling: rowwise",
             "rowwise",
-            "for e4m3 or e5m2 elements, and `a` is bf16",
+            "for e4m3, e5m2 or integer elements, and `a` is bf16",
             "none",
         ),
         (
@@ -174,15 +174,7 @@ fn a_wrong_recipe_gets_its_cause_and_a_fix() {
         ("e4m3 -> e2m1", "e2m1", "the output cannot be e2m1", "bf16"),
     ];
     for (text, guilty, message, fix) in mistakes {
-        let text = format!("precision: {text}");
-        let error = refusal(&text);
-        let [only] = error.diagnostics() else {
-            panic!("{error}");
-        };
-        assert!(only.message.contains(message), "{error}");
-        let suggested = only.help.split('`').nth(1).unwrap();
-        assert_eq!(suggested.rsplit(": ").next(), Some(fix), "{error}");
-        canonical(&text.replace(guilty, fix));
+        assert_mends(&format!("precision: {text}"), guilty, message, fix);
     }
 }
 

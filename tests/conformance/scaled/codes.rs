@@ -10,7 +10,7 @@ use crate::harness::{Subject, shape};
 const K: u32 = 160;
 
 /// Multiplies ones by `lines` rows of `side`, which are zero but for one byte, `code(row)`.
-fn verify_lone_bytes(
+pub fn verify_lone_bytes(
     subject: &Subject,
     side: Side,
     lines: u32,
@@ -72,16 +72,21 @@ fn extremes(subject: &Subject, side: Side) -> [u8; 4] {
 
 fn verify_scales(side: Side, recipes: &[impl AsRef<str>], scales: &[f64]) {
     for_each(&with_each_tile(recipes), |subject| {
-        let (codes, lines) = (extremes(subject, side), 4 * scales.len() as u32);
-        let scale = |line: usize| scales[line % scales.len()] as f32;
-        verify_lone_bytes(
-            subject,
-            side,
-            lines,
-            |line| codes[line / scales.len()],
-            scale,
-        );
+        verify_lone_scales(subject, side, scales);
     });
+}
+
+/// Each of the extremes times each scale.
+pub fn verify_lone_scales(subject: &Subject, side: Side, scales: &[f64]) {
+    let (codes, lines) = (extremes(subject, side), 4 * scales.len() as u32);
+    let scale = |line: usize| scales[line % scales.len()] as f32;
+    verify_lone_bytes(
+        subject,
+        side,
+        lines,
+        |line| codes[line / scales.len()],
+        scale,
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod batches;
-mod codes;
+pub mod codes;
 mod edges;
 mod kernels;
 mod numerics;

@@ -3,6 +3,7 @@
 pub mod fused;
 pub mod integers;
 pub mod long;
+pub mod packed;
 pub mod portable;
 
 use gemm_runtime::Spec;
