@@ -52,11 +52,11 @@ fn stated_tiles_and_stages() {
     ];
     let portable = [
         "8x16x1024",
-        "24x48x256, stages: 2",
+        "8x48x256, stages: 2",
         "64x16x128",
         "56x128x128, stages: 3",
-        "8x256x128",
-        "16x80x384",
+        "24x256x128",
+        "8x80x384",
     ];
     let recipes = [
         "bf16 * q5_k -> f32, reduction: none",
