@@ -109,6 +109,31 @@ fn epilogues_with_every_input_and_gated_pairs() {
 }
 
 #[test]
+fn lanes_trade_gated_pairs_in_registers() {
+    let recipes = [
+        "bf16 * u4, scaling: none * group_64<bf16>, tile: 128x256x128, reduction: none",
+        "f16 * i8 -> f32, scaling: none * row, tile: 64x128x128, reduction: stream_k",
+        "e4m3 * i4, scaling: row * group_128, tile: 64x192x128, cluster: 2x1, reduction: none",
+    ];
+    let vectors = "|[gate, up], bias @ [bg, bu]: per_col<bf16>, row: per_row<f16>, \
+        col: per_col<f32>| row * (gate + bg) - col * (up + bu)";
+    let matrices = [
+        "|[gate, up], x @ [xg, xu]: matrix<f16>| gate * xg - (up + xu)",
+        "|[gate, up], out| gate - 2.0 * up + out",
+    ];
+    let odd_height = "bf16 * q8_0, tile: 72x128x128, reduction: none";
+    let recipes = [
+        with_each_closure(&[&recipes[..], &[odd_height]].concat(), &[vectors]),
+        with_each_closure(&recipes[1..], &matrices),
+    ];
+    for_each(&on_hopper(&recipes.concat()), |subject| {
+        let ptx = subject.kernel.spec().ptx().unwrap();
+        assert!(ptx.contains("bulk_group"), "it should store by TMA");
+        verify_ragged(subject);
+    });
+}
+
+#[test]
 fn each_expert_runs_its_own_injected_program() {
     let programs = ["x0 x2 add x1 sub", "x2 x1 x0 fma"].map(|it| it.parse::<Program>().unwrap());
     let closure = "|[gate, up], x: matrix<f16>| injected(2)";

@@ -107,7 +107,8 @@ fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, config: &mut Config) -> bool
     let output = OutputPlan::of(spec);
     if flex.side == Side::A {
         // Swapped, the accumulators of these leave through shared memory, as those of other configs do.
-        return config.schedule != Persistent || !(spec.is_gated() || output.has_matrices());
+        let has_narrow_pairs = spec.is_gated() && output.dtype.is_fp8();
+        return config.schedule != Persistent || !(has_narrow_pairs || output.has_matrices());
     }
     flex.step = match arithmetic.is_mn_major(Side::B) {
         // A whole panel.

@@ -72,7 +72,11 @@ impl<'a, S: Number> InRegisters<'a, S> {
         }
         let output = self.context.output;
         let first = output.computes().then(|| {
-            let corner = self.context.corner(ptx);
+            let mut corner = self.context.corner(ptx);
+            if let Some(trader) = self.context.trader(ptx) {
+                corner.row = ptx.add(corner.row, trader);
+                corner.column = ptx.sub(corner.column, trader);
+            }
             Coord {
                 row: ptx.add(place.origin.row, corner.row),
                 column: ptx.add(place.origin.column, corner.column),
@@ -110,11 +114,26 @@ impl<'a, S: Number> InRegisters<'a, S> {
             for subtiles in runs(loaded, SUBTILES_A_BRANCH) {
                 let elements = self.elements(accumulators, subtiles.clone());
                 self.if_launch_has(ptx, subtiles.start, || {
+                    self.trade(ptx, &elements);
                     ops.visit(ptx, &EpilogueTile::Wgmma(tile), &elements);
                 });
             }
         }
         ops.end_tile(ptx, &EpilogueTile::Wgmma(tile));
+    }
+
+    /// Brings gated pairs together, if they lie in two lanes.
+    fn trade(&self, ptx: &Ptx, elements: &[Element<S>]) {
+        let Some(trader) = self.context.trader(ptx) else {
+            return;
+        };
+        let (is_second, partner) = (ptx.test(trader, Cmp::Ne, 0), ptx.copy(4));
+        for element in elements {
+            let [gate, up] = [0, 1].map(|index| element.accumulators[index]);
+            let received = ptx.shuffle_xor(ptx.select::<S>(is_second, gate, up), partner);
+            ptx.set(gate, ptx.select::<S>(is_second, received, gate));
+            ptx.set(up, ptx.select::<S>(is_second, up, received));
+        }
     }
 
     fn tile(&self, place: TileCoord, first: Option<Coord>) -> WgmmaTile<'_> {

@@ -148,6 +148,16 @@ impl Context<'_> {
         Coord { row, column }
     }
 
+    fn mma_pairing(&self) -> [u32; 2] {
+        self.output.mma_pairing(&self.warps)
+    }
+
+    /// Swapped, a gated pair lies in two lanes, which *trade* accumulators: the first then has the pairs
+    /// of its first column, and the second those of its second. This is 1 in the second, if they do.
+    fn trader(&self, ptx: &Ptx) -> Option<Reg<u32>> {
+        (self.mma_pairing()[0] > 1).then(|| ptx.and(ptx.shr(self.thread.lane, 2), 1))
+    }
+
     /// The columns of a launch's wgmmas.
     fn width(&self) -> ConstOrParam {
         self.tile.extent(self.warps.column_side())

@@ -26,7 +26,8 @@ impl Staged {
     /// Writes a thread's part: its results in order, in the output's type.
     pub fn write(&self, ptx: &Ptx, words: &[Reg<u32>]) {
         match (self.chunk.element_bytes, self.chunk.is_transposed) {
-            _ if self.chunk.pairing > 1 => self.write_gated(ptx, words),
+            (_, false) if self.chunk.pairing[1] > 1 => self.write_gated(ptx, words),
+            (_, true) if self.chunk.pairing[0] > 1 => self.write_traded(ptx, words),
             (2, _) => self.write_matrices(ptx, words),
             (_, false) => self.write_pairs(ptx, words),
             (_, true) => self.write_elements(ptx, words),
@@ -113,6 +114,18 @@ impl Staged {
             self.in_two_rows(ptx, first, step * 4 * size, |half, to| {
                 ptx.store_bytes(to, element(ptx, words, 2 * step + half, size), size)
             });
+        }
+    }
+
+    /// Once lanes have traded, a thread has one of each 8 rows of the output, in two columns 4 apart.
+    fn write_traded(&self, ptx: &Ptx, words: &[Reg<u32>]) {
+        let (size, lane) = (self.chunk.element_bytes, self.lane);
+        let row = ptx.mad(ptx.and(lane, 3), 2, ptx.and(ptx.shr(lane, 2), 1));
+        let first = self.address(ptx, row, ptx.mul(ptx.shr(lane, 3), size));
+        for index in 0..self.chunk.columns / 4 {
+            let (row, column) = (index / 2 * 8, index % 2 * 4);
+            let to = Shared(first, row * self.chunk.row_bytes() + column * size);
+            ptx.store_bytes(to, element(ptx, words, index, size), size);
         }
     }
 

@@ -114,11 +114,9 @@ impl<'a> TmaStore<'a> {
 
     fn move_to(&self, ptx: &Ptx, mut tile: TileCoord) {
         let Coord { row, column } = &mut tile.origin;
-        if self.context.output.pairing() > 1 {
-            *column = ptx.div_by(*column, self.context.output.pairing());
-        }
-        let [down, _] = self.context.warps.in_product([row, column]);
+        let [down, _] = self.context.warps.in_product([row, &mut *column]);
         *down = ptx.add(*down, self.warp_row);
+        *column = ptx.div_by(*column, self.context.output.pairing());
         self.place.set(ptx, &tile);
     }
 
@@ -270,20 +268,20 @@ impl<'a> TmaStore<'a> {
 
     /// Whether the launch's wgmmas make so many of a chunk's columns, unless those of every launch do.
     fn has_columns(&self, ptx: &Ptx, count: u32) -> Option<Reg<bool>> {
-        let needed = count * self.context.output.pairing();
+        let needed = count * self.context.mma_pairing()[1];
         self.may_lack(count)
             .then(|| ptx.test(self.context.width().register(ptx), Cmp::Ge, needed))
     }
 
     fn may_lack(&self, columns: u32) -> bool {
         self.context
-            .may_be_narrower(columns * self.context.output.pairing())
+            .may_be_narrower(columns * self.context.mma_pairing()[1])
     }
 
     /// How many columns they make of a chunk that they reach, unless those of every launch make all.
     fn columns(&self, ptx: &Ptx, chunk: &Chunk) -> Option<Reg<u32>> {
         self.may_lack(chunk.column + chunk.columns).then(|| {
-            let columns = ptx.div_by(self.context.width().register(ptx), chunk.pairing);
+            let columns = ptx.div_by(self.context.width().register(ptx), chunk.pairing[1]);
             ptx.min(ptx.sub(columns, chunk.column), chunk.columns)
         })
     }

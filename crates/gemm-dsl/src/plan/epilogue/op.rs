@@ -45,12 +45,15 @@ pub struct OpRegisters {
 
 impl OutputPlan {
     /// The ops, in the order in which they run. That of the inputs is the order of the closure's operands.
-    pub fn ops(&self) -> impl Iterator<Item = OpPlan<'_>> {
-        let of_input = |(index, input): (usize, _)| {
+    pub fn ops<'a>(&'a self) -> impl Iterator<Item = OpPlan<'a>> {
+        let of_input = |(index, input): (usize, &'a Input)| {
             let plan = InputPlan {
                 input,
                 index,
-                pairing: self.pairing() / Input::operands(input),
+                pairing: match input.kind.has_columns() {
+                    true => self.pairing() / input.operands(),
+                    false => 1,
+                },
                 batch: self.batch,
             };
             match input.kind {
@@ -69,7 +72,9 @@ impl OpPlan<'_> {
         let (slabs, is_swapped) = (warps.slabs, warps.is_swapped);
         let (held, per_subtile) = match self {
             Self::Scalar(plan) => (u32::from(plan.input.kind == InputKind::DeviceScalar), 0),
-            Self::Vector(plan) if plan.runs_down(is_swapped) => (2 * slabs, 0),
+            Self::Vector(plan) if plan.runs_down(is_swapped) => {
+                (2 * slabs * plan.input.operands(), 0)
+            }
             // The eight lanes that have the same columns share out its values.
             Self::Vector(_) => (2 * warps.subtiles().div_ceil(8), 0),
             Self::Matrix(_) if is_swapped => (6, 4 * slabs + 4),
@@ -89,7 +94,7 @@ impl OpPlan<'_> {
         match self {
             Self::Scalar(_) | Self::Vector(_) | Self::Matrix(_) => 0,
             Self::Store(output) => {
-                let row_bytes = warps.width / output.pairing() * output.dtype.bytes();
+                let row_bytes = warps.width / output.mma_pairing(warps)[1] * output.dtype.bytes();
                 warps.slabs * row_bytes.div_ceil(Chunk::FULL_ROW_BYTES)
             }
         }

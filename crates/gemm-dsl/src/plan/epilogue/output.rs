@@ -3,7 +3,7 @@
 use super::InputParam;
 use crate::expr::{Body, Epilogue, Input, InputKind};
 use crate::format::DType;
-use crate::plan::{Arithmetic, Param};
+use crate::plan::{Arithmetic, Param, Warps};
 use crate::spec::signature::Role;
 use crate::spec::{Batch, Side, Spec};
 use crate::target::TMA_ALIGNMENT;
@@ -85,6 +85,11 @@ impl OutputPlan {
     /// The columns of the product that make one of the output.
     pub fn pairing(&self) -> u32 {
         1 + u32::from(self.closure.as_ref().is_some_and(|it| it.is_gated))
+    }
+
+    /// The rows of the wgmmas that make one row or column of the output, and likewise their columns.
+    pub fn mma_pairing(&self, warps: &Warps) -> [u32; 2] {
+        warps.in_product([1, self.pairing()])
     }
 
     /// How many of the inputs are of such a kind.

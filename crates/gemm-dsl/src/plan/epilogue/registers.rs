@@ -1,7 +1,7 @@
 //! Whether an epilogue fits in a consumer's registers beside the accumulators. The margins are those
 //! with which ptxas does not spill.
 
-use super::OutputPlan;
+use super::{Chunk, OutputPlan};
 use crate::expr::{Body, Expression, InputKind};
 use crate::format::DType;
 use crate::plan::{CtaTile, Warps};
@@ -16,10 +16,13 @@ const FREE_SCRATCH: u32 = 8;
 pub fn subtiles_at_once(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u32> {
     let is_f64 = |dtype| dtype == DType::F64;
     let has_f64 = is_f64(output.dtype) || output.inputs().any(|it| is_f64(it.dtype));
-    // Swapped, a gated pair lies in two threads.
-    let row_bytes = warps.width / 2 * output.dtype.bytes();
-    let has_awkward_pairs =
-        output.pairing() > 1 && (warps.is_swapped || !row_bytes.is_multiple_of(TMA_ALIGNMENT));
+    let columns = if warps.is_swapped {
+        Chunk::ROWS
+    } else {
+        warps.width
+    };
+    let row_bytes = columns / 2 * output.dtype.bytes();
+    let has_awkward_pairs = output.pairing() > 1 && !row_bytes.is_multiple_of(TMA_ALIGNMENT);
     let is_ruled_out = output.group_alignment > 1 || output.is_rolled() || has_f64;
     if is_ruled_out || has_awkward_pairs || is_crowded(output, tile, warps) {
         return None;

@@ -9,8 +9,8 @@ use crate::plan::CtaTile;
 use crate::plan::{OutputPlan, Warps};
 use crate::target::{MMA_ROWS, WARP_THREADS};
 
-/// A warp's sixteen rows of a wgmma, and up to 128 bytes of each. Its columns are those that the
-/// epilogue leaves.
+/// A warp's sixteen rows of a wgmma, and up to 128 bytes of each. Its rows and columns are those
+/// that the epilogue leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Chunk {
     /// Which of the warpgroup's runs of 64 rows it lies in.
@@ -18,8 +18,8 @@ pub struct Chunk {
     pub column: u32,
     pub columns: u32,
     pub element_bytes: u32,
-    /// The columns of the wgmma that make one of the chunk.
-    pub pairing: u32,
+    /// The rows of the wgmma that make one of the chunk, and likewise its columns.
+    pub pairing: [u32; 2],
     /// Whether those rows are columns of the output.
     pub is_transposed: bool,
 }
@@ -36,18 +36,18 @@ impl Chunk {
 
     /// Its first row and column of the output, counted from the warp's.
     pub fn corner(&self) -> [u32; 2] {
-        self.in_output([self.slab * MMA_ROWS, self.column])
+        self.in_output([self.slab * MMA_ROWS / self.pairing[0], self.column])
     }
 
     /// The subtiles of the wgmmas that make it.
     pub fn subtiles(&self) -> Range<u32> {
-        let subtile = |column| column * self.pairing / SUBTILE_COLUMNS;
+        let subtile = |column| column * self.pairing[1] / SUBTILE_COLUMNS;
         subtile(self.column)..subtile(self.column + self.columns)
     }
 
     /// Its rows and columns of the output.
     pub fn size(&self) -> [u32; 2] {
-        self.in_output([Self::ROWS, self.columns])
+        self.in_output([Self::ROWS / self.pairing[0], self.columns])
     }
 
     /// The bytes of each of those rows, which is also their pitch in a buffer.
@@ -66,7 +66,7 @@ impl Chunk {
 
     /// The registers that hold a thread's part, once it is in the output's type.
     pub fn registers(&self) -> u32 {
-        Self::ROWS * self.columns * self.element_bytes / WARP_THREADS / 4
+        (self.size()[0] * self.row_bytes()).div_ceil(4 * WARP_THREADS)
     }
 
     fn in_output(&self, [row, column]: [u32; 2]) -> [u32; 2] {
@@ -98,8 +98,8 @@ impl StorePlan {
     pub fn new(output: &OutputPlan, tile: CtaTile, warps: &Warps, promotes: bool) -> Option<Self> {
         let subtiles_at_once = subtiles_at_once(output, tile, warps)?;
         let Warps { slabs, spare, .. } = *warps;
-        let (dtype, pairing) = (output.dtype, output.pairing());
-        let width = warps.width / pairing;
+        let (dtype, pairing) = (output.dtype, output.mma_pairing(warps));
+        let width = warps.width / pairing[1];
         let full = Chunk::FULL_ROW_BYTES / dtype.bytes();
         let mut immediate = Vec::new();
         for slab in 0..slabs {
@@ -156,7 +156,7 @@ impl StorePlan {
     pub fn last_chunk(&self, width: u32) -> Chunk {
         let full = self.full_chunk();
         Chunk {
-            columns: (width / full.pairing - 1) % full.columns + 1,
+            columns: (width / full.pairing[1] - 1) % full.columns + 1,
             ..full
         }
     }

@@ -179,6 +179,7 @@ impl Loader<'_> {
         let (source, warps) = (self.source, self.tile.context.warps);
         let (size, pairing, column) = (source.bytes(), source.plan.pairing, self.column(ptx));
         let columns = ptx.sub(ptx.max(source.columns(ptx), column), column);
+        let has_traded = self.tile.context.mma_pairing()[0] > 1;
         let mut lines = BTreeMap::new();
         let mut load = |mma_row, mma_column| {
             let [row, column] = warps.in_product([mma_row, mma_column]);
@@ -187,8 +188,11 @@ impl Loader<'_> {
             ptx.load_bytes_if(is_inside, Global(line, column * size), size)
         };
         let mut words = |row, subtile| {
-            let first = SUBTILE_COLUMNS * subtile / pairing;
-            let own = (first..first + 2 / pairing).map(|column| load(row, column));
+            let first = SUBTILE_COLUMNS * subtile;
+            let own = (0..2 / pairing).map(|index| match has_traded {
+                true => load(row / pairing + index, first),
+                false => load(row, first / pairing + index),
+            });
             source.pack(ptx, own.collect())
         };
         let of_row = |row| subtiles.clone().map(|it| words(row, it)).collect();

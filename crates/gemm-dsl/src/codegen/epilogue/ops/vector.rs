@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::input::{Source, Words};
 use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile};
 use crate::expr::InputKind;
-use crate::ptx::{Number, Ptx, Reg};
+use crate::ptx::{Cmp, Number, Ptx, Reg};
 use crate::target::WARP_THREADS;
 
 /// The subtiles whose values one register holds, across a warp.
@@ -54,8 +54,11 @@ impl<'a, S> VectorInput<'a, S> {
     }
 
     fn load_rows(&self, ptx: &Ptx, tile: &WgmmaTile) -> Vec<Words> {
-        let (first, rows) = (self.along(tile.first()), tile.context.warps.thread_rows());
-        rows.map(|row| self.load(ptx, first, row)).collect()
+        let (pairing, operands) = (self.source.plan.pairing, self.source.input.operands());
+        let first = ptx.div_by(self.along(tile.first()), pairing);
+        let rows = tile.context.warps.thread_rows();
+        let offsets = rows.flat_map(|row| row / pairing..row / pairing + operands);
+        offsets.map(|at| self.load(ptx, first, at)).collect()
     }
 
     fn load_share(&self, ptx: &Ptx, tile: &WgmmaTile) -> Vec<Words> {
@@ -106,11 +109,18 @@ impl<S: Number> EpilogueOp<S> for VectorInput<'_, S> {
     fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>) -> Vec<Reg<S>> {
         match tile {
             EpilogueTile::Unit(..) => self.source.unit_operands(ptx, &self.bits, element),
-            EpilogueTile::Wgmma(tile) if self.runs_down(tile) => vec![self.values[element.row]],
+            EpilogueTile::Wgmma(tile) if self.runs_down(tile) => {
+                let count = self.source.input.operands() as usize;
+                self.values[element.row * count..][..count].to_vec()
+            }
             EpilogueTile::Wgmma(tile) => {
                 if (element.row, element.index) == (0, 0) {
                     let words = self.fetch(ptx, tile.context.thread.lane, element.subtile);
                     self.values = self.source.unpack(ptx, &words);
+                    if let Some(trader) = tile.context.trader(ptx) {
+                        let is_second = ptx.test(trader, Cmp::Ne, 0);
+                        self.values = vec![ptx.select(is_second, self.values[1], self.values[0])];
+                    }
                 }
                 self.source.of_element(&self.values, element).to_vec()
             }
