@@ -35,6 +35,7 @@ use gemm_dsl::{Builds, Choice, DType, Major, Plan, Size};
 pub use crate::args::Value;
 pub use crate::compile::target::Target;
 pub use crate::cuda::search::open_library;
+pub use crate::packed::PackedForm;
 pub use crate::quantise::args::AnyQuantiseArgs;
 pub use crate::quantise::quantiser::AnyQuantiser;
 pub use crate::spec::join_ptx;

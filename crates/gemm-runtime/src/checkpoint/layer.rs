@@ -285,6 +285,10 @@ impl<'a> LayerExt<'a> for Layer<'a> {
         Ok(spec.to_string().parse().map_err(Error::from)?)
     }
 
+    fn lacks_pairs(&self) -> bool {
+        self.lacks_pairs
+    }
+
     fn calibrates(&self, a: DType, scale: Scale) -> bool {
         let is_narrow = match self.parts.elements.dtype {
             DType::I8 => a == DType::I8,

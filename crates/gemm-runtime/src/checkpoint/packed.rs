@@ -1,7 +1,7 @@
 //! A quantised layer on a device, packed.
 
 use gemm_dsl::signature::Role;
-use gemm_dsl::{Major, ScaleLayout, Side};
+use gemm_dsl::{Major, ScaleLayout, Side, Spec};
 
 use super::array::Array;
 use super::declaration::check_packable;
@@ -43,11 +43,7 @@ pub struct PackedWeights {
 
 impl PackedWeights {
     pub(super) fn new(layer: &Layer<'_>, device: &Device, kernel: &Kernel) -> error::Result<Self> {
-        let (spec, mut layer) = (kernel.spec().declared(), layer.clone());
-        if spec.scale_layout[1] == ScaleLayout::Strided {
-            layer.parts = layer.parts.in_default_layout();
-        }
-        let layer = check_packable(spec, layer)?;
+        let layer = packable(layer, kernel.spec().declared())?;
         Ok(Self {
             packed: pack(device, kernel, |role| layer.parts.array(role))?,
             guards: Guards::upload(&layer, device)?,
@@ -88,19 +84,26 @@ impl PackedWeights {
     }
 }
 
-/// Uploads the array that each role of packing has, and packs them.
-pub fn pack<'a>(
-    device: &Device,
-    kernel: &Kernel,
-    array: impl Fn(Role) -> Option<&'a Array<'a>>,
-) -> error::Result<Packed> {
-    let (spec, b) = (kernel.spec().declared(), Role::Operand(Side::B));
-    let elements = array(b).expect("there are weights to pack");
+/// The layer in the types and the layout that a declaration packs, unless that does not fit it.
+pub fn packable<'a>(layer: &Layer<'a>, spec: &Spec) -> error::Result<Layer<'a>> {
+    let mut layer = layer.clone();
+    if spec.scale_layout[1] == ScaleLayout::Strided {
+        layer.parts = layer.parts.in_default_layout();
+    }
+    check_packable(spec, layer)
+}
+
+/// Reads the `g_idx` with which a declaration packs these elements, if it needs one.
+pub fn act_order(
+    spec: &Spec,
+    elements: &Array<'_>,
+    g_idx: Option<&Array<'_>>,
+) -> error::Result<Option<Vec<i32>>> {
     let is_ordered = |groups: &Vec<i32>| {
         let mut lists = groups.chunks(elements.size[1].max(1) as usize);
         !spec.allows_act_order() && lists.all(<[i32]>::is_sorted)
     };
-    let g_idx = array(Role::GroupIndex).map(Array::values).transpose()?;
+    let g_idx = g_idx.map(Array::values).transpose()?;
     let g_idx = g_idx.filter(|it| !is_ordered(it));
     if g_idx.is_some() && !spec.allows_act_order() {
         let problem = format!(
@@ -110,6 +113,17 @@ pub fn pack<'a>(
         );
         return Err(CheckpointError::Tensor { problem });
     }
+    Ok(g_idx)
+}
+
+/// Uploads the array that each role of packing has, and packs them.
+pub fn pack<'a>(
+    device: &Device,
+    kernel: &Kernel,
+    array: impl Fn(Role) -> Option<&'a Array<'a>>,
+) -> error::Result<Packed> {
+    let elements = array(Role::Operand(Side::B)).expect("there are weights to pack");
+    let g_idx = act_order(kernel.spec().declared(), elements, array(Role::GroupIndex))?;
     let upload = |role| array(role).map(|it| it.upload(device)).transpose();
     let scales = upload(Role::Scale(Side::B))?;
     let global_scale = upload(Role::GlobalScale(Side::B))?;

@@ -11,13 +11,13 @@ use gemm_dsl::{DType, Scale};
 
 pub use super::any_buffer::AnyBuffer;
 pub use super::array::Array;
-pub use super::declaration::{bias_epilogue, check_fit, for_activations};
+pub use super::declaration::{bias_epilogue, check_fit, fitting_b, for_activations};
 use super::error::Result;
 use super::files::shard::Container;
 pub use super::files::tensor::{Tensor, stored_type};
 pub use super::guards::UNPAIRED;
 pub use super::lookup::Purpose;
-pub use super::packed::pack;
+pub use super::packed::{act_order, pack, packable};
 use super::recognise::model::Model;
 use super::recognise::names;
 pub use super::recognise::names::{Part, scale_parts, speaks_of_quantisation};
@@ -68,6 +68,9 @@ pub trait LayerExt<'a> {
 
     /// As [`Layer::packed_spec`], for activations of type `a`.
     fn packed_spec_for(&self, a: DType) -> Result<crate::Spec>;
+
+    /// Whether a gated epilogue would pair rows of it that do not belong together.
+    fn lacks_pairs(&self) -> bool;
 
     /// Whether its input scale belongs to activations of this type and recipe, if they lack one.
     fn calibrates(&self, a: DType, scale: Scale) -> bool;

@@ -1,19 +1,21 @@
 //! Quantised weights in the order in which kernels decode them.
 
 mod args;
+mod foreign;
 mod order;
 
 use std::fmt;
 
 pub use args::PackArgs;
+pub use foreign::PackedForm;
 use gemm_dsl::{DType, PackedMatrix, Packing};
 
 use crate::error::mismatch;
 use crate::function::check_home;
 use crate::simulator::{flat_region, region, strided_region};
 use crate::tools::KernelExt;
-use crate::view::{Extent, Read, Write};
-use crate::{AnyView, Buffer, Device, Error, Kernel, Result};
+use crate::view::{Extent, Read, Sink, Source, Write};
+use crate::{AnyScales, AnyView, Buffer, Device, Error, Kernel, Result};
 
 /// Quantised weights with their scales and zero points, as the `b` of a declaration whose layout is
 /// `packed`. [`Kernel::pack`] makes them.
@@ -50,12 +52,7 @@ pub struct PackedView<'a>(pub(crate) AnyView<'a>);
 impl Packed {
     /// All of them, with a batch for each expert.
     pub fn view(&self) -> PackedView<'_> {
-        let mut extent = Extent::dense(DType::U8, self.n(), self.k()).transposed();
-        extent.batches.count = self.batches();
-        PackedView(AnyView {
-            packed: Some(&self.matrix),
-            ..AnyView::new(Read::<u8>::source(&self.memory), extent)
-        })
+        view(Read::<u8>::source(&self.memory), &self.matrix)
     }
 
     /// The columns of the product: the rows that were stored.
@@ -83,7 +80,28 @@ impl Kernel {
     /// Packs weights for this declaration, whose layout must be `packed`, and waits until they are
     /// complete. What they were made from can then be freed.
     pub fn pack(&self, device: &Device, args: PackArgs<'_>) -> Result<Packed> {
-        let plan = self.plan();
+        let job = Job::new(self, device, args)?;
+        let bytes = job.matrix.bytes().try_into().unwrap_or(usize::MAX);
+        let mut memory = Buffer::<u8>::zeros(device, 1, bytes)?;
+        job.run(Write::<u8>::sink(&mut memory), 0)?;
+        let matrix = job.matrix;
+        Ok(Packed { matrix, memory })
+    }
+}
+
+/// Arguments that a kernel can pack, and what they will become.
+struct Job<'a> {
+    kernel: &'a Kernel,
+    device: &'a Device,
+    b: AnyView<'a>,
+    grids: [Option<AnyScales<'a>>; 3],
+    orders: Vec<i32>,
+    matrix: PackedMatrix,
+}
+
+impl<'a> Job<'a> {
+    fn new(kernel: &'a Kernel, device: &'a Device, args: PackArgs<'a>) -> Result<Self> {
+        let plan = kernel.plan();
         let Some(format) = plan.packed_format() else {
             let layout = plan.spec.layout;
             let got = format!("of `layout: {layout}`, which takes `b` as it is stored");
@@ -94,27 +112,37 @@ impl Kernel {
             ));
         };
         let checked = args.check(&plan.spec, device)?;
-        check_home("kernel", self.home(), device)?;
+        check_home("kernel", kernel.home(), device)?;
         let (size, shape) = (checked.size, checked.size.shape);
         let orders = order::of(args.g_idx, format.scale, size)?;
         let count = orders.len().checked_div(shape.k as usize).unwrap_or(0);
-        let matrix = PackedMatrix::new(format, [size.batches, shape.n, shape.k], count as u32);
-        let mut memory =
-            Buffer::<u8>::zeros(device, 1, matrix.bytes().try_into().unwrap_or(usize::MAX))?;
-        let orders = Buffer::from_slice(device, 1, orders.len(), &orders)?;
+        Ok(Self {
+            kernel,
+            device,
+            b: args.b,
+            grids: checked.grids,
+            orders,
+            matrix: PackedMatrix::new(format, [size.batches, shape.n, shape.k], count as u32),
+        })
+    }
+
+    /// Packs into the zeros that start `offset` bytes into `memory`, and waits for that.
+    fn run(&self, memory: Sink<'_>, offset: u64) -> Result<()> {
+        let Self { device, matrix, .. } = *self;
+        let orders = Buffer::from_slice(device, 1, self.orders.len(), &self.orders)?;
         let mut bad_zero = Buffer::<i32>::zeros(device, 1, 1)?;
         {
             let _turn = device.take_turn()?;
             let stream = device.stream().map(|stream| &**stream);
-            let source = args.b.source.lease(stream);
-            let grids = (checked.grids).map(|grid| grid.map(|it| (it, it.source.lease(stream))));
+            let source = self.b.source.lease(stream);
+            let grids = (self.grids).map(|grid| grid.map(|it| (it, it.source.lease(stream))));
             let [scales, global_scale, zeros] = (grids.each_ref())
                 .map(|grid| grid.as_ref().map(|(it, lease)| it.at(lease.address)));
             let listed = Read::<i32>::source(&orders).lease(stream);
-            let target = Write::<u8>::sink(&mut memory).lease(stream);
+            let target = memory.lease(stream);
             let fault = Write::<i32>::sink(&mut bad_zero).lease(stream);
             let mut packing = Packing {
-                source: args.b.extent.at(source.address),
+                source: self.b.extent.at(source.address),
                 scales,
                 global_scale,
                 zeros,
@@ -122,17 +150,17 @@ impl Kernel {
                 bad_zero: fault.address,
                 target: matrix,
             };
-            packing.target.address = target.address;
+            packing.target.address = target.address + offset;
             let too_large = || Error::too_large("the weights have 2^42 values or more");
-            let launch = plan.pack(&packing).ok_or_else(too_large)?;
-            if ![size.batches, shape.n, shape.k].contains(&0) {
-                let function = self.function(device, launch.kernel)?;
+            let launch = self.kernel.plan().pack(&packing).ok_or_else(too_large)?;
+            if ![matrix.batches, matrix.n, matrix.k].contains(&0) {
+                let function = self.kernel.function(device, launch.kernel)?;
                 function.launch(device, &launch, || regions(&packing))?;
             }
         }
         device.synchronize()?;
         match bad_zero.to_vec()?[0] {
-            0 => Ok(Packed { matrix, memory }),
+            0 => Ok(()),
             zero => Err(mismatch(
                 "zero_b",
                 format!("{zero} somewhere"),
@@ -140,6 +168,16 @@ impl Kernel {
             )),
         }
     }
+}
+
+/// The `b` of a launch, whose address counts from the start of `source`.
+fn view<'a>(source: Source<'a>, matrix: &'a PackedMatrix) -> PackedView<'a> {
+    let mut extent = Extent::dense(DType::U8, matrix.n as usize, matrix.k as usize).transposed();
+    extent.batches.count = matrix.batches as usize;
+    PackedView(AnyView {
+        packed: Some(matrix),
+        ..AnyView::new(source, extent)
+    })
 }
 
 /// All that packing may touch.
