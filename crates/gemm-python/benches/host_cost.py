@@ -21,12 +21,15 @@ def calls(m: int, n: int, k: int) -> dict[str, Callable[[], object]]:
     scaled = (narrow_x.elements, narrow_w.elements.T, narrow_x.scales, narrow_w.scales.reshape(1, n))
     plain, rowwise = Kernel("precision: bf16"), Kernel("precision: e4m3, scaling: rowwise")
     split = Kernel("precision: bf16, reduction: two_phase(2)")
+    fp8 = Kernel("precision: bf16 * e4m3, scaling: none * row, layout: row * packed")
+    packed = fp8.pack(narrow_w.elements, scale_b=narrow_w.scales)
     return {
         "torch.mm": lambda: torch.mm(x, b),
         "matmul": lambda: matmul(x, b),
         "Kernel": lambda: plain(x, b),
         "Kernel with scales": lambda: rowwise(scaled[0], scaled[1], scale_a=scaled[2], scale_b=scaled[3]),
         "Kernel with a workspace": lambda: split(x, b),
+        "Kernel with packed weights": lambda: fp8(x, packed),
         "scaled_mm": lambda: scaled_mm(*scaled, out_dtype=torch.bfloat16),
         "torch._scaled_mm": lambda: torch._scaled_mm(*scaled, out_dtype=torch.bfloat16),
         "linear with a bias": lambda: linear(x, w, bias),

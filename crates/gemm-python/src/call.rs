@@ -90,7 +90,8 @@ impl<'a, 'py> Call<'a, 'py> {
         Ok(())
     }
 
-    pub fn run(mut self, launch: impl Launch) -> PyResult<()> {
+    /// It may run again with more tensors, and then keeps the copies that it has made.
+    pub fn run(&mut self, launch: impl Launch) -> PyResult<()> {
         let places = self.places()?;
         let tensors = self.args.iter().zip(places);
         let tensors =

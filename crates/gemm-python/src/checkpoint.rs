@@ -3,15 +3,20 @@
 use std::path::PathBuf;
 use std::slice;
 
-use gemm_dsl::Major;
+use gemm_dsl::{DType, Major};
 use gemm_runtime::Spec;
-use gemm_runtime::checkpoint::tools::{Array, LayerExt};
+use gemm_runtime::checkpoint::tools::{
+    Array, LayerExt, UNPAIRED, act_order, fitting_b, for_activations, packable,
+};
 use gemm_runtime::checkpoint::{self, CheckpointError};
+use gemm_runtime::tools::SpecExt;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::dtype;
 use crate::error::{checkpoint_exception, exception};
+use crate::kernel::Kernel;
 use crate::tensor::{Location, Tensor};
 
 #[pyclass(frozen, module = "gemm_kernel._native")]
@@ -74,31 +79,61 @@ impl Layer {
         self.with(|layer| Ok((layer.n(), layer.k(), layer.experts())))
     }
 
-    fn spec(&self, dtype: &str) -> PyResult<String> {
+    fn spec(&self, dtype: &str, is_packed: bool) -> PyResult<String> {
         let dtype = dtype::named("dtype", dtype)?;
-        self.with(|layer| Ok(layer.spec_for(dtype)?.to_string()))
+        let spec = self.with(|layer| match is_packed {
+            true => layer.packed_spec_for(dtype),
+            false => layer.spec_for(dtype),
+        });
+        Ok(spec?.to_string())
     }
 
     fn input_scale(&self) -> PyResult<Option<f32>> {
         self.with(checkpoint::Layer::input_scale)
     }
 
-    /// Reads the arguments of a launch into new tensors on the host.
-    fn read<'py>(&self, framework: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
-        let (py, layer) = (framework.py(), self.find().map_err(checkpoint_exception)?);
+    /// Reads its tensors into new ones on the host: as a launch takes them, or as `pack` does if they
+    /// need packing or `kernel` packs.
+    fn read<'py>(
+        &self,
+        framework: &Bound<'py, PyAny>,
+        kernel: Option<&Kernel>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let spec = kernel.map(|it| it.spec.declared());
+        let layer = self.with(|layer| fitted(layer, spec))?;
         let parts = layer.parts();
-        let arguments = PyDict::new(py);
+        if spec.is_some_and(|it| it.is_gated()) && layer.lacks_pairs() {
+            let fix = "load it without `kernel` to do that";
+            return Err(PyValueError::new_err(format!(
+                "the layer {layer} {UNPAIRED}: {fix}"
+            )));
+        }
+        let is_packed = spec.map_or(parts.needs_packing(), |it| it.layout.is_packed);
+        let usual = for_activations(DType::Bf16, parts);
+        let g_idx = act_order(
+            spec.unwrap_or(&usual),
+            &parts.elements,
+            parts.g_idx.as_ref(),
+        );
+        let g_idx = g_idx
+            .map_err(checkpoint_exception)?
+            .and(parts.g_idx.as_ref());
+        let arguments = PyDict::new(framework.py());
         let arrays = [
             ("b", Some(&parts.elements)),
             ("scale_b", parts.scales.as_ref()),
             ("global_scale_b", parts.global_scale.as_ref()),
+            ("zero_b", parts.zeros.as_ref()),
+            ("g_idx", g_idx),
             ("bias", parts.bias.as_ref()),
         ];
         for (name, array) in arrays {
             let Some(array) = array else { continue };
             let mut tensor = read(framework, name, array, parts.experts.is_some())?;
-            if name == "b" && parts.major() == Major::Col {
+            if name == "b" && !is_packed && parts.major() == Major::Col {
                 tensor = tensor.call_method1("swapaxes", (-1, -2))?;
+            } else if name == "g_idx" {
+                tensor = tensor.call_method1("squeeze", (-2,))?;
             }
             arguments.set_item(name, tensor)?;
         }
@@ -137,23 +172,35 @@ impl Layer {
     }
 }
 
+/// The layer as a declaration takes it, unless that does not fit it.
+fn fitted<'a>(
+    layer: &checkpoint::Layer<'a>,
+    spec: Option<&gemm_dsl::Spec>,
+) -> Result<checkpoint::Layer<'a>, CheckpointError> {
+    match spec {
+        Some(spec) if spec.layout.is_packed => packable(layer, spec),
+        Some(spec) => fitting_b(spec, layer.clone()),
+        None => Ok(layer.clone()),
+    }
+}
+
 fn read<'py>(
     framework: &Bound<'py, PyAny>,
     name: &str,
     array: &Array<'_>,
     has_experts: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let shape = array.shape();
+    let (shape, held) = (array.shape(), array.dtype.held_as());
     let request = (
         shape[usize::from(!has_experts)..].to_vec(),
-        dtype::name(array.dtype),
+        dtype::name(held),
     );
     let object = framework.call_method1("empty_on_host", request)?;
     let tensor = Tensor::of(name, &object)?;
     let len = tensor.span().count();
     assert!(
         tensor.location == Location::Host
-            && len == shape.iter().product::<usize>() * array.dtype.bytes() as usize
+            && len == shape.iter().product::<usize>() * held.bytes() as usize
     );
     if len > 0 {
         // SAFETY: these are the bytes of a dense tensor on the host, which nothing else has seen yet.

@@ -39,8 +39,8 @@ pub unsafe fn on_stream<T>(
     let device = cached(&mut lock(&DEVICES), (ordinal, stream), || {
         let default = Device::cuda(ordinal)?;
         let context = Arc::clone(default.stream().expect("a GPU has a stream").context());
-        // SAFETY: the handle is new, and allocates nothing that its events could track. The stream is
-        // used only in calls that name it, and so while it is live.
+        // SAFETY: the handle is new, and what packing allocates on it is used and freed on one stream.
+        // That is used only in calls that name it, and so while it is live.
         let stream = unsafe {
             context.disable_event_tracking();
             context.wrap_borrowed_stream(stream as sys::CUstream)

@@ -1,21 +1,24 @@
 //! Any declaration, bound to tensors by its signature.
 
-use gemm_dsl::Major;
 use gemm_dsl::expr::Body;
 use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Storage};
+use gemm_dsl::{Major, Side};
 use gemm_runtime::tools::{RawMemory, SpecExt, Value};
 use gemm_runtime::{Device, Spec};
+use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::{Call, Views};
 use crate::dtype;
 use crate::error::{exception, wrong_value};
 use crate::gpu::PerDevice;
+use crate::packed::{self, Form};
 use crate::place::{Fold, Order, Wanted};
+use crate::tensor::{Location, Tensor};
 
 #[pyclass(frozen, module = "gemm_kernel._native")]
 pub struct Kernel {
-    spec: Spec,
+    pub spec: Spec,
     loaded: PerDevice<gemm_runtime::Kernel>,
 }
 
@@ -42,10 +45,6 @@ impl Kernel {
             let needed = "an expression, since only Rust can load programs";
             return Err(wrong_value("epilogue", "`injected`", needed));
         }
-        if spec.declared().layout.is_packed {
-            let needed = "as stored, since only Rust can pack weights";
-            return Err(wrong_value("b", "packed", needed));
-        }
         let loaded = PerDevice::new();
         Ok(Self { spec, loaded })
     }
@@ -59,6 +58,12 @@ impl Kernel {
         self.spec.signature().iter().map(Argument::of).collect()
     }
 
+    /// Those of `pack`, which are none unless the layout is `packed`.
+    fn pack_arguments(&self) -> Vec<String> {
+        let signature = self.spec.declared().pack_signature();
+        signature.iter().map(|arg| arg.name.clone()).collect()
+    }
+
     fn summary(&self, py: Python<'_>) -> PyResult<String> {
         py.detach(|| self.spec.summary()).map_err(exception)
     }
@@ -67,24 +72,44 @@ impl Kernel {
         py.detach(|| self.spec.ptx()).map_err(exception)
     }
 
-    /// `tensors` and `scalars` are each in the order of the signature.
+    /// `tensors` are in the order of `pack_arguments`. It returns the form and its memory.
+    fn pack<'py>(
+        &self,
+        framework: &Bound<'py, PyAny>,
+        tensors: Vec<Bound<'py, PyAny>>,
+        g_idx: Option<Vec<i32>>,
+    ) -> PyResult<(Form, Bound<'py, PyAny>)> {
+        packed::pack(self, framework, &tensors, g_idx.as_deref())
+    }
+
+    /// `tensors` and `scalars` are each in the order of the signature. With a `form`, `b` is the memory
+    /// that `pack` gave with it.
     fn launch<'py>(
         &self,
         framework: &Bound<'py, PyAny>,
         tensors: Vec<Bound<'py, PyAny>>,
         scalars: Vec<f64>,
+        form: Option<&Form>,
     ) -> PyResult<()> {
         let args = self.spec.signature().iter();
         let is_scalar = |arg: &&Arg| arg.storage == Storage::ByValue;
         let mut call = Call::new(framework);
         for (arg, tensor) in args.clone().filter(|arg| !is_scalar(arg)).zip(&tensors) {
-            call.bind([arg.name.as_str(); 2], wanted(arg), tensor)?;
+            let (name, read) = (arg.name.as_str(), Tensor::of(&arg.name, tensor)?);
+            if arg.storage == Storage::Packed && read.location != Location::Host {
+                framework.call_method1(intern!(framework.py(), "share"), (tensor, read.stream))?;
+            }
+            call.bind_read([name; 2], wanted(arg), tensor, read)?;
         }
         call.run(
             |device: &Device, views: Views<'_>, workspace: Option<&mut RawMemory>| {
-                let kernel = (self.loaded).get(device, || {
-                    gemm_runtime::Kernel::load_lazy(device, &self.spec)
-                })?;
+                let (kernel, mut form) = (self.on(device)?, form.map(|it| it.0));
+                let mut views: Views<'_> = views;
+                if let (Some(form), (_, Value::Read(b))) = (&mut form, &mut views[Side::B as usize])
+                {
+                    // SAFETY: a `Packed` keeps its memory private, and pairs it with its own form.
+                    *b = unsafe { form.view(*b) }?.into();
+                }
                 let scalars = args.clone().filter(is_scalar).zip(&scalars);
                 let scalars =
                     scalars.map(|(arg, &number)| (arg.name.as_str(), Value::Scalar(number)));
@@ -98,7 +123,19 @@ impl Kernel {
     }
 }
 
-fn wanted(arg: &Arg) -> Wanted {
+impl Kernel {
+    /// The caller must not hold the GIL.
+    pub fn on(&self, device: &Device) -> gemm_runtime::Result<gemm_runtime::Kernel> {
+        (self.loaded).get(device, || {
+            gemm_runtime::Kernel::load_lazy(device, &self.spec)
+        })
+    }
+}
+
+pub fn wanted(arg: &Arg) -> Wanted {
+    if arg.storage == Storage::Packed {
+        return packed::memory(arg.access);
+    }
     let has_rows_of_a = arg.dims[0] == Dim::Blocks(Axis::M, 1) && !arg.batching.repeats();
     let fold = match arg.storage {
         Storage::Vector if has_rows_of_a => Fold::PerRow,

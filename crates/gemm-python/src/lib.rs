@@ -14,6 +14,7 @@ mod gpu;
 mod host;
 mod kernel;
 mod matmul;
+mod packed;
 mod place;
 mod quantise;
 mod tensor;
@@ -26,6 +27,8 @@ mod _native {
     use crate::kernel::{Argument, Kernel};
     #[pymodule_export]
     use crate::matmul::multiply;
+    #[pymodule_export]
+    use crate::packed::Form;
     #[pymodule_export]
     use crate::quantise::Quantiser;
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cases import SQUARE
-from reference import BF16, E4M3, doubles, integers, powers_of_two, spread, unpack_fp4
+from reference import BF16, E4M3, Doubles, doubles, integers, powers_of_two, spread, unpack_fp4
+from weights import nibbles, q8_0, u4
 
 N, K, EXPERTS = 24, 256, 3
-_STORED = {"bfloat16": "BF16", "float32": "F32", "float8_e4m3fn": "F8_E4M3", "uint8": "U8"}
+_STORED = {"bfloat16": "BF16", "float32": "F32", "float8_e4m3fn": "F8_E4M3", "uint8": "U8", "int32": "I32"}
 
 _fp4 = np.random.default_rng(1).integers(0, 256, (EXPERTS, N, K // 2), np.uint8)
 TENSORS: dict[str, Any] = {
@@ -39,6 +41,35 @@ LAYERS = {
 }
 EXPERT_WEIGHTS = unpack_fp4(_fp4) * np.exp2(doubles(TENSORS["experts.down_proj_scales"]) - 127).repeat(32, 2)
 EXPERT_BIASES = doubles(TENSORS["experts.down_proj_bias"])
+
+
+def gptq(seed: int, name: str, act_order: bool) -> tuple[dict[str, Any], Doubles]:
+    """A layer of `gptq_v2`, which stores eight codes to a word along K, and eight zero points along N."""
+    arguments, weights = u4(seed, (N, K), act_order)
+    zeros = np.ascontiguousarray(nibbles(arguments["zero_b"].T))
+    tensors = {
+        "qweight": arguments["b"].view(np.int32).T,
+        "qzeros": zeros.view(np.int32),
+        "scales": arguments["scale_b"].T,
+        "g_idx": arguments.get("g_idx", np.arange(K, dtype=np.int32) // 128),
+        "bias": integers(seed, N, BF16),
+    }
+    return {f"{name}.{part}": it for part, it in tensors.items()}, weights
+
+
+def write_gptq(folder: Path, tensors: dict[str, Any]) -> Path:
+    config = {"quant_method": "gptq", "checkpoint_format": "gptq_v2", "bits": 4, "group_size": 128, "sym": False}
+    (folder / "config.json").write_text(json.dumps({"quantization_config": config}))
+    return write(folder, tensors)
+
+
+def write_gguf(path: Path, name: str, shape: tuple[int, ...]) -> Doubles:
+    """A file of one tensor in Q8_0, which is type 8. It returns the weights."""
+    blocks, weights = q8_0(1, shape)
+    header = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, len(name)) + name.encode()
+    header += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], 8, 0)
+    path.write_bytes(b"".join(it + bytes(-len(it) % 32) for it in (header, blocks.tobytes())))
+    return weights
 
 
 def write(folder: Path, tensors: dict[str, Any] = TENSORS) -> Path:

@@ -7,6 +7,7 @@ which is slow, and is there for tests.
 from ._checkpoint import Checkpoint, Layer
 from ._kernel import Kernel
 from ._native import VERSION as __version__
+from ._packed import Packed
 from ._products import linear, matmul, scaled_mm
 from ._quantise import Quantised, quantise
 
@@ -14,6 +15,7 @@ __all__ = [
     "Checkpoint",
     "Kernel",
     "Layer",
+    "Packed",
     "Quantised",
     "__version__",
     "linear",

@@ -1,4 +1,4 @@
-"""Linear layers from safetensors checkpoints, quantised or not."""
+"""Linear layers from safetensors and GGUF checkpoints, quantised or not."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._declaration import declare, kernel_of
 from ._dispatch import dtype_name, pytorch
 from ._framework import DType, Tensor, check_type, refusal
+from ._kernel import Kernel
 from ._numpy import NUMPY
 
 
 class Checkpoint:
-    """The headers of safetensors files, of the shards that an index names, or of a model's folder.
+    """The headers of safetensors or GGUF files, of the shards that an index names, or of a model's folder.
 
     The tensors named in `ignore` are treated as absent. A file that cannot be read raises `OSError`.
     """
@@ -55,18 +57,28 @@ class Layer:
         """The calibrated scale of FP8 or NVFP4 activations, if the layer has one. It multiplies."""
         return self._native.input_scale()
 
-    def spec(self, dtype: DType) -> str:
-        """The declaration that applies the whole layer to activations of this type."""
-        return self._native.spec(dtype_name("dtype", dtype))
+    def spec(self, dtype: DType, *, packed: bool = False) -> str:
+        """The declaration that applies the whole layer to activations of this type.
 
-    def load(self, device: Any = None) -> dict[str, Tensor]:
-        """Reads `b`, its scales and its bias, under the names that the declaration has for them.
-
-        They are PyTorch's tensors on `device`, or with no device NumPy's arrays.
+        With `packed`, it takes FP8 and FP4 weights packed, as it does integer and GGUF weights in any case.
         """
-        if device is None:
-            return self._native.read(NUMPY)
-        return {name: tensor.to(device) for name, tensor in self._native.read(pytorch()).items()}
+        return self._native.spec(dtype_name("dtype", dtype), bool(packed))
+
+    def load(self, device: Any = None, kernel: Kernel | None = None) -> dict[str, Tensor]:
+        """Reads the layer as the arguments of a call: PyTorch's tensors on `device`, or with no device NumPy's arrays.
+
+        If `kernel` takes packed weights, the result is a `Packed` as `b`, and any bias. If it does not fit the layer,
+        the error gives a declaration that does. With no kernel, weights that need packing come as `Kernel.pack` takes them.
+        """
+        check_type("kernel", kernel, Kernel, NoneType)
+        native = None if kernel is None else kernel_of(kernel.spec)
+        tensors = self._native.read(NUMPY if device is None else pytorch(), native)
+        if device is not None:
+            tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
+        if kernel is None or not (names := declare(kernel.spec).sources):
+            return tensors
+        packed = kernel.pack(**{name: tensors.pop(name, None) for name in names})
+        return {"b": packed, **tensors}
 
     def __repr__(self) -> str:
         return repr(self._native)

@@ -31,6 +31,8 @@ class Declaration:
     inputs: tuple[Argument, ...]
     scalars: tuple[str, ...]
     outputs: tuple[Argument, ...]
+    # The names that `pack` takes. There are none unless `b` is packed.
+    sources: tuple[str, ...]
 
     def shape_of(self, output: Argument, inputs: Sequence[Any]) -> list[int]:
         """`inputs` start with `a` and `b`. Their sizes may be symbolic."""
@@ -68,4 +70,4 @@ def declare(spec: str) -> Declaration:
     a, b, *inputs = [it for it in arguments if it.kind == "input"]
     scalars = [it.name for it in arguments if it.kind == "scalar"]
     outputs = [it for it in arguments if it.kind not in ("scalar", "input")]
-    return Declaration(kernel.spec, a, b, tuple(inputs), tuple(scalars), tuple(outputs))
+    return Declaration(kernel.spec, a, b, tuple(inputs), tuple(scalars), tuple(outputs), tuple(kernel.pack_arguments()))

@@ -10,6 +10,7 @@ from typing import Any
 
 from . import _native
 from ._declaration import Declaration, kernel_of
+from ._packed import Form, Packed, native_of, register
 
 # PyTorch is optional, so no annotation can name its types.
 Tensor = Any
@@ -36,7 +37,7 @@ def check_type(name: str, value: object, *types: type) -> None:
 
 
 class Framework(ABC):
-    """The native module calls `empty`, `empty_on_host`, `copy` and `assign`."""
+    """The native module calls `empty`, `empty_on_host`, `copy`, `assign` and `clear`, and on a GPU `share`."""
 
     # The types that `matmul` takes, and those that `scaled_mm` does.
     floats: tuple[DType, ...]
@@ -126,15 +127,31 @@ class Framework(ABC):
         _native.multiply(self, "mat2", (a, b, out), scales, bias, is_fast)
         return out
 
+    def pack(self, declaration: Declaration, sources: list[Tensor], g_idx: list[int] | None) -> Packed:
+        native, memory = kernel_of(declaration.spec).pack(self, sources, g_idx)
+        return Packed(register(native, sources[0].ndim > 2), self.as_weights(memory))
+
+    def as_weights(self, memory: Tensor) -> Tensor:
+        return memory
+
     def launch(
-        self, declaration: Declaration, inputs: list[Tensor], scalars: list[float], given: list[Tensor | None]
+        self,
+        declaration: Declaration,
+        form: Form | None,
+        inputs: list[Tensor],
+        scalars: list[float],
+        given: list[Tensor | None],
     ) -> list[Tensor]:
-        """Returns the outputs, and allocates those that are not given."""
-        outputs = self.complete(declaration, inputs, given)
-        kernel_of(declaration.spec).launch(self, inputs + outputs, scalars)
+        """Returns the outputs, and allocates those that are not given. With a `form`, `b` is packed weights' memory."""
+        outputs = self.complete(declaration, form, inputs, given)
+        kernel_of(declaration.spec).launch(self, inputs + outputs, scalars, None if form is None else native_of(form))
         return outputs
 
-    def complete(self, declaration: Declaration, inputs: list[Tensor], given: list[Tensor | None]) -> list[Tensor]:
+    def complete(
+        self, declaration: Declaration, form: Form | None, inputs: list[Tensor], given: list[Tensor | None]
+    ) -> list[Tensor]:
+        if form is not None:
+            inputs = [inputs[0], form, *inputs[2:]]
         outputs = []
         for output, tensor in zip(declaration.outputs, given):
             if tensor is None:

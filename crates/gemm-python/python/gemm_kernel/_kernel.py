@@ -9,6 +9,7 @@ import numpy as np
 from ._declaration import declare, kernel_of
 from ._dispatch import framework_of
 from ._framework import Tensor, check_type, refusal
+from ._packed import Packed
 
 
 class Kernel:
@@ -41,18 +42,56 @@ class Kernel:
         """The PTX of every module, each under a heading."""
         return kernel_of(self.spec).ptx()
 
+    def pack(
+        self,
+        b: Tensor,
+        *,
+        scale_b: Tensor | None = None,
+        zero_b: Tensor | None = None,
+        global_scale_b: Tensor | None = None,
+        g_idx: Tensor | None = None,
+    ) -> Packed:
+        """Packs weights on their device, and returns when they are complete. The arguments can then be changed or freed.
+
+        `b` is as it is stored, with a row for each of N. For experts or batches, each argument has a leading dimension.
+        `g_idx` is the group of each k, for weights in act-order, and may be on any device.
+        """
+        declaration, framework = self._declaration, framework_of(b)
+        if not declaration.sources:
+            raise TypeError(
+                f"`{self.spec}` takes `b` as it is stored. To pack FP8 or FP4, declare `layout: row * packed`"
+            )
+        named = {"b": b, "scale_b": scale_b, "zero_b": zero_b, "global_scale_b": global_scale_b, "g_idx": g_idx}
+        sources = [framework.adopt(name, _take(named, name)) for name in declaration.sources if name != "g_idx"]
+        if "g_idx" in declaration.sources:
+            del named["g_idx"]
+        _refuse_others(named, "packing", declaration.sources)
+        if sources[0].ndim not in (2, 3):
+            raise ValueError(
+                refusal("b", list(sources[0].shape), "a matrix with a row for each of N, or one for each expert")
+            )
+        return framework.pack(declaration, sources, None if g_idx is None else _groups(g_idx, sources[0]))
+
     def __call__(self, /, a: Tensor, b: Tensor, out: Tensor | None = None, **named: Tensor | float | None) -> Tensor:
         """Computes `out = epilogue(a @ b)` for `a` of `[..., M, K]` and `b` of `[K, N]`, and returns `out`.
 
-        Scales, `group_ends` and the epilogue's inputs go by their names. An output that is not given is allocated.
-        The result has no gradient.
+        If the layout is `packed`, `b` is what `pack` returned. Scales, `group_ends` and the epilogue's inputs go by
+        their names. An output that is not given is allocated. The result has no gradient.
         """
         # Plain loops keep an eager call cheap.
         declaration, framework = self._declaration, framework_of(a)
+        form = None
+        if isinstance(b, Packed):
+            if not declaration.sources:
+                raise TypeError(refusal("b", "packed", "a tensor, since the declaration's layout is not `packed`"))
+            form, b = b._form, b._memory
+        elif declaration.sources:
+            needed = "a `Packed`: make that once with `pack`, or give this kernel to `Layer.load`"
+            raise TypeError(refusal("b", f"of type {type(b).__name__}", needed))
         a, b = framework.adopt("a", a), framework.adopt("b", b)
         if a.ndim < (2 if declaration.a.is_batched else 1):
             raise ValueError(refusal("a", list(a.shape), "[..., M, K]"))
-        if b.ndim < 2:
+        if form is None and b.ndim < 2:
             raise ValueError(refusal("b", list(b.shape), "[K, N]"))
         inputs, scalars, given, adopted = [a, b], [], [], []
         for it in declaration.inputs:
@@ -65,11 +104,9 @@ class Kernel:
             output = _take(named, it.name) if it.kind == "updated" else named.pop(it.name, None)
             given.append(output)
             adopted.append(None if output is None else framework.adopt(it.name, output))
-        for name in named:
-            if named[name] is not None:
-                takes = ", ".join([f"`{it}`" for it in self.arguments])
-                raise TypeError(refusal(name, "given", f"left out, since the declaration takes only {takes}"))
-        outputs = framework.launch(declaration, inputs, scalars, adopted)
+        if named:
+            _refuse_others(named, "the declaration", self.arguments)
+        outputs = framework.launch(declaration, form, inputs, scalars, adopted)
         if len(outputs) == 1:
             return outputs[0] if given[0] is None else given[0]
         return tuple([new if it is None else it for new, it in zip(outputs, given)])
@@ -86,6 +123,28 @@ def _take(named: dict[str, Any], name: str) -> Any:
     if value is None:
         raise TypeError(refusal(name, "missing", "given, since the declaration reads it"))
     return value
+
+
+def _refuse_others(named: dict[str, Any], taker: str, names: tuple[str, ...]) -> None:
+    for name in named:
+        if named[name] is not None:
+            takes = ", ".join([f"`{it}`" for it in names])
+            raise TypeError(refusal(name, "given", f"left out, since {taker} takes only {takes}"))
+
+
+def _groups(g_idx: Tensor, b: Tensor) -> list[int]:
+    framework = framework_of(g_idx)
+    g_idx = framework.adopt("g_idx", g_idx)
+    if (dtype := framework.name_of(g_idx.dtype)) not in ("int32", "int64"):
+        raise TypeError(refusal("g_idx", dtype, "int32 or int64"))
+    if g_idx.ndim == 0 or tuple(g_idx.shape[:-1]) not in ((), (1,), tuple(b.shape[:-2])):
+        raise ValueError(refusal("g_idx", list(g_idx.shape), "[K], or a row of K for each expert"))
+    groups: list[int] = g_idx.reshape(-1).tolist()
+    if groups and not 0 <= min(groups) <= max(groups) < min(g_idx.shape[-1], 2**31):
+        raise ValueError(
+            refusal("g_idx", f"from {min(groups)} to {max(groups)}", "the group of each k, counted from 0")
+        )
+    return groups
 
 
 def _number(name: str, value: Any) -> float:

@@ -15,6 +15,7 @@ from torch.utils._device import DeviceContext
 
 from ._declaration import Declaration, declare
 from ._framework import DLPACK_CUDA, DType, Framework, Recipe, Scales, Tensor, refusal
+from ._packed import Form, Packed, form_of
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -74,6 +75,26 @@ class Eager(Framework):
 
     def allows_tf32(self, a: Tensor) -> bool:
         return bool(a.dtype is torch.float32 and a.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+    def pack(self, declaration: Declaration, sources: list[Tensor], g_idx: list[int] | None) -> Packed:
+        if sources[0].is_cuda:
+            with torch.cuda.device(sources[0].device):
+                if torch.cuda.is_current_stream_capturing():
+                    raise RuntimeError("`pack` waits for the GPU, so call it before the capture of a CUDA graph")
+        return super().pack(declaration, [it.detach().resolve_neg() for it in sources], g_idx)
+
+    def as_weights(self, memory: Tensor) -> Tensor:
+        """Otherwise the CUDA graphs of `torch.compile` would copy the memory at each replay."""
+        torch._dynamo.mark_static_address(memory, guard=False)
+        return memory
+
+    def share(self, memory: Tensor, stream: int) -> None:
+        """Has the allocator wait for the current stream before it reuses the memory. Once is enough for each."""
+        # A deep copy of the tensor has its attributes too, and another address.
+        uses, use = memory.__dict__.setdefault("_gemm_kernel_uses", set()), (memory.data_ptr(), stream)
+        if use not in uses:
+            memory.record_stream(torch.cuda.current_stream(memory.device))
+            uses.add(use)
 
 
 EAGER = Eager()
@@ -172,21 +193,27 @@ class Torch(Eager):
         return self.deliver(_scaled_mm(a, b, *scales, bias, dtype, is_fast), out)
 
     def launch(
-        self, declaration: Declaration, inputs: list[Tensor], scalars: list[float], given: list[Tensor | None]
+        self,
+        declaration: Declaration,
+        form: Form | None,
+        inputs: list[Tensor],
+        scalars: list[float],
+        given: list[Tensor | None],
     ) -> list[Tensor]:
         written = [it for it in given if it is not None]
         if _route(inputs + written) is _DIRECT:
-            outputs = EAGER.launch(declaration, inputs, scalars, given)
+            outputs = EAGER.launch(declaration, form, inputs, scalars, given)
             if written:
                 _C._increment_version(written)
             return outputs
         _check_devices(["a", "b", *[it.name for it in declaration.inputs + declaration.outputs]], inputs + given)
+        key = None if form is None else form.key
         if not written:
-            return list(_launch(declaration.spec, inputs, scalars))
+            return list(_launch(declaration.spec, key, inputs, scalars))
         name = [output.name for output, it in zip(declaration.outputs, given) if it is not None][0]
         _refuse_gradients(name, inputs + written)
-        outputs = self.complete(declaration, inputs, given)
-        _launch_into(declaration.spec, inputs, scalars, outputs)
+        outputs = self.complete(declaration, form, inputs, given)
+        _launch_into(declaration.spec, key, inputs, scalars, outputs)
         return outputs
 
     def quantise(self, x: Tensor, recipe: Recipe, given_scale: Tensor | None) -> list[Tensor]:
@@ -236,21 +263,23 @@ def _unallocated(spec: str) -> list[Tensor | None]:
     return [None] * len(declare(spec).outputs)
 
 
-def _launch_in_place(spec: str, inputs: list[Tensor], scalars: list[float], outputs: list[Tensor]) -> None:
-    EAGER.launch(declare(spec), inputs, scalars, outputs)
+def _launch_in_place(
+    spec: str, key: str | None, inputs: list[Tensor], scalars: list[float], outputs: list[Tensor]
+) -> None:
+    EAGER.launch(declare(spec), form_of(key), inputs, scalars, outputs)
 
 
 _launch = _operator(
     "launch",
-    "(str spec, Tensor[] inputs, float[] scalars) -> Tensor[]",
-    lambda spec, inputs, scalars: EAGER.launch(declare(spec), inputs, scalars, _unallocated(spec)),
-    lambda spec, inputs, scalars: EAGER.complete(declare(spec), inputs, _unallocated(spec)),
+    "(str spec, str? form, Tensor[] inputs, float[] scalars) -> Tensor[]",
+    lambda spec, key, inputs, scalars: EAGER.launch(declare(spec), form_of(key), inputs, scalars, _unallocated(spec)),
+    lambda spec, key, inputs, scalars: EAGER.complete(declare(spec), form_of(key), inputs, _unallocated(spec)),
 )
 _launch_into = _operator(
     "launch_into",
-    "(str spec, Tensor[] inputs, float[] scalars, Tensor(a!)[] outputs) -> ()",
+    "(str spec, str? form, Tensor[] inputs, float[] scalars, Tensor(a!)[] outputs) -> ()",
     _launch_in_place,
-    lambda spec, inputs, scalars, outputs: None,
+    lambda spec, key, inputs, scalars, outputs: None,
     mutates=["outputs"],
 )
 _quantise = _operator(

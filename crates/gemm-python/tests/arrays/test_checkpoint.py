@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gemm_kernel import Checkpoint, Kernel
-from models import EXPERT_BIASES, EXPERT_WEIGHTS, EXPERTS, LAYERS, K, N, write
+from gemm_kernel import Checkpoint, Kernel, Packed
+from models import EXPERT_BIASES, EXPERT_WEIGHTS, EXPERTS, LAYERS, K, N, gptq, write, write_gguf, write_gptq
 from reference import BF16, E4M3, check_exact, doubles, integers
 
 X = integers(1, (4, K), BF16)
@@ -33,6 +33,66 @@ def test_experts_load_together_or_alone(checkpoint: Checkpoint) -> None:
     check_exact(y, expected[[0, 2, 2, 2], range(4)])
     one = checkpoint.layer("experts.down_proj", expert=1)
     check_exact(Kernel(one.spec("bfloat16"))(X, **one.load()), expected[1])
+
+
+@pytest.mark.parametrize("name", ["blocks", "static", "nvfp4"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_narrow_floats_are_packed_if_the_kernel_says_so(checkpoint: Checkpoint, name: str, packed: bool) -> None:
+    layer = checkpoint.layer(name)
+    kernel = Kernel(layer.spec(BF16, packed=packed))
+    weights = layer.load(kernel=kernel)
+    assert isinstance(weights["b"], Packed) == packed
+    check_exact(kernel(X, **weights), doubles(X) @ LAYERS[name][0].T)
+
+
+def test_packed_experts(checkpoint: Checkpoint) -> None:
+    layer, expected = checkpoint.layer("experts.down_proj"), doubles(X) @ EXPERT_WEIGHTS.swapaxes(1, 2)
+    kernel = Kernel(layer.spec(BF16, packed=True))
+    y = kernel(X, group_ends=np.int32([1, 1, 4]), **layer.load(kernel=kernel))
+    check_exact(y, (expected + EXPERT_BIASES[:, None])[[0, 2, 2, 2], range(4)])
+
+
+@pytest.mark.parametrize("act_order", [False, True])
+def test_gptq_alone_and_as_experts(tmp_path: Path, act_order: bool) -> None:
+    (first, w0), (second, w1) = (gptq(it, f"experts.{it}.up", act_order) for it in range(2))
+    checkpoint = Checkpoint(write_gptq(tmp_path, first | second))
+    y0 = doubles(X) @ w0.T + doubles(first["experts.0.up.bias"])
+    y1 = doubles(X) @ w1.T + doubles(second["experts.1.up.bias"])
+    for layer, named, expected in [
+        (checkpoint.layer("experts.1.up"), {}, y1),
+        (checkpoint.layer("experts.*.up"), {"group_ends": np.int32([3, 4])}, np.vstack([y0[:3], y1[3:]])),
+    ]:
+        kernel = Kernel(layer.spec(BF16))
+        check_exact(kernel(X, **named, **layer.load(kernel=kernel)), expected)
+        stored = layer.load()
+        bias = stored.pop("bias")
+        check_exact(kernel(X, kernel.pack(**stored), bias=bias, **named), expected)
+
+
+def test_gguf_experts(tmp_path: Path) -> None:
+    weights = write_gguf(tmp_path / "model.gguf", "blk.0.ffn_up_exps.weight", (2, N, K))
+    layer = Checkpoint(tmp_path / "model.gguf").layer("blk.0.ffn_up_exps")
+    kernel = Kernel(layer.spec(BF16))
+    y = kernel(X, group_ends=np.int32([1, 4]), **layer.load(kernel=kernel))
+    check_exact(y, (doubles(X) @ weights.swapaxes(1, 2))[[0, 1, 1, 1], range(4)])
+
+
+def test_a_kernel_must_fit_the_layer(checkpoint: Checkpoint, tmp_path: Path) -> None:
+    layer = checkpoint.layer("blocks")
+    with pytest.raises(ValueError, match="block_128x128"):
+        layer.load(kernel=Kernel("precision: bf16 * q4_k"))
+    with pytest.raises(TypeError, match="`kernel` is of type str"):
+        layer.load(kernel=layer.spec(BF16))
+    with pytest.raises(ValueError, match="nothing to pack"):
+        checkpoint.layer("plain").spec(BF16, packed=True)
+    (tmp_path / "gptq").mkdir()
+    layer = Checkpoint(write_gptq(tmp_path / "gptq", gptq(1, "gate_up_proj", False)[0])).layer(
+        "gate_up_proj", bias=False
+    )
+    with pytest.raises(ValueError, match="does not interleave"):
+        layer.load(kernel=Kernel(layer.spec(BF16) + ", epilogue: |[gate, up]| gate * up"))
+    with pytest.raises(TypeError, match="give this kernel to `Layer.load`"):
+        Kernel(layer.spec(BF16))(X, **layer.load())
 
 
 def test_nothing_is_left_out_silently(checkpoint: Checkpoint) -> None:

@@ -141,8 +141,6 @@ def test_a_wrong_declaration_has_the_macros_error() -> None:
         Kernel("precision: f16, tile: 128x256x128, stages: 4")
     with pytest.raises(ValueError, match="`epilogue` is `injected`"):
         Kernel("precision: f16, epilogue: |acc| injected(2)")
-    with pytest.raises(ValueError, match="`b` is packed"):
-        Kernel("precision: f16 * q4_k")
 
 
 @pytest.mark.parametrize(

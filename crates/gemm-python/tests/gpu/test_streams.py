@@ -12,16 +12,9 @@ import pytest
 import torch
 from gemm_kernel import Kernel, matmul
 from reference import check_exact, doubles
-from tensors import integers
+from tensors import integers, late
 
 SPLIT = "precision: bf16 -> f32, reduction: two_phase(4)"
-
-
-def late(x: torch.Tensor) -> torch.Tensor:
-    """A copy that the current stream makes only after a while, so that a launch on any other reads NaN."""
-    copy = torch.full_like(x, torch.nan)
-    torch.cuda._sleep(20_000_000)
-    return copy.copy_(x)
 
 
 def test_each_thread_launches_on_its_current_stream() -> None:

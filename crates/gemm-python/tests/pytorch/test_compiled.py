@@ -101,8 +101,8 @@ def test_the_operators_pass_pytorchs_own_checks() -> None:
     x, w, ops = integers(1, (4, 128)), integers(2, (8, 128)), torch.ops.gemm_kernel
     leaves = [it.clone().requires_grad_() for it in (x, w.T, w[:, 0])]
     torch.library.opcheck(ops.matmul, (*leaves, "other"))
-    torch.library.opcheck(ops.launch, (GATED.spec, [x, w.T], [2.0]))
-    torch.library.opcheck(ops.launch_into, (ADDING.spec, [x, w.T], [], [integers(3, (4, 8), torch.float32)]))
+    torch.library.opcheck(ops.launch, (GATED.spec, None, [x, w.T], [2.0]))
+    torch.library.opcheck(ops.launch_into, (ADDING.spec, None, [x, w.T], [], [integers(3, (4, 8), torch.float32)]))
     # The other checks compare FP8 tensors with functions that PyTorch lacks for them.
     narrow, one = x.to(torch.float8_e4m3fn), tensor(1.0, torch.float32)
     for op, args in [
