@@ -28,6 +28,15 @@ def ours(spec: str, arguments: Callable[[Operand, Operand], dict[str, Tensor]]) 
     return prepare
 
 
+def ours_packed(spec: str, arguments: Callable[[Operand], dict[str, Tensor]]) -> Contender:
+    def prepare(w: Operand) -> Layer:
+        kernel = our_kernel(spec)
+        packed = kernel.pack(w.values, **arguments(w))
+        return lambda x: kernel(x.values, packed)
+
+    return prepare
+
+
 @functools.cache
 def our_kernel(spec: str) -> Any:
     return importlib.import_module("gemm_kernel").Kernel(spec)

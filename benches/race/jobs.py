@@ -26,8 +26,12 @@ def scales(x: Operand, w: Operand) -> dict[str, Tensor]:
     return {"scale_a": x.scales, "scale_b": w.scales}
 
 
-def mx_scales(_: Operand, w: Operand) -> dict[str, Tensor]:
+def mx_scales(w: Operand) -> dict[str, Tensor]:
     return {"scale_b": w.scales.view(torch.float8_e8m0fnu)}
+
+
+def scales_and_zeros(w: Operand) -> dict[str, Tensor]:
+    return {"scale_b": w.scales, "zero_b": w.zeros}
 
 
 JOBS = {
@@ -60,11 +64,11 @@ JOBS = {
         },
     ),
     "mxfp4": Job(
-        spec := "precision: bf16 * e2m1, scaling: none * mx",
+        spec := "precision: bf16 * e2m1, scaling: none * mx, layout: row * packed",
         operands.bf16,
         operands.mxfp4,
         {
-            OURS: contenders.ours(spec, mx_scales),
+            OURS: contenders.ours_packed(spec, mx_scales),
             "Humming": contenders.humming_mxfp4,
             "Marlin": contenders.marlin_mxfp4,
             PEER: contenders.pytorch_bf16,
@@ -75,6 +79,7 @@ JOBS = {
         operands.bf16,
         operands.u4_groups,
         {
+            OURS: contenders.ours_packed(spec, scales_and_zeros),
             "Humming": contenders.humming_u4,
             "Machete": contenders.machete_u4,
             "Marlin": contenders.marlin_u4,
