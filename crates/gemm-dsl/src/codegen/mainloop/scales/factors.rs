@@ -75,6 +75,11 @@ impl<'a> ScaleFactors<'a> {
                 // A warp's rows start at a multiple of 16, and its columns within the first granule.
                 ROWS if scales.granule >= 8 => ptx.div_by(warp_row, scales.granule),
                 ROWS => ptx.mad(ptx.shr(thread.lane, 2), spread, warp_row),
+                // This is 0 too. If ptxas knew that, it would move each scale to a uniform register,
+                // and hold the promotion up until the load had arrived.
+                _ if scales.granule >= 8 && plan.tile.flexes(side) => {
+                    ptx.shr(thread.lane, plan.tile.extent(side).register(ptx))
+                }
                 _ if scales.granule >= 8 => ptx.copy(0),
                 _ => {
                     let in_piece = ptx.mul(ptx.and(thread.lane, 3), 2 * spread);
