@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 
 use super::{coefficients, packed_cost};
 use crate::format::DType;
-use crate::plan::{KernelPlan, LaunchTile, MmaKind, Partition, Route, Schedule, Warps};
+use crate::plan::{KernelPlan, LaunchTile, MmaKind, Partition, Route, ScaleRole, Schedule, Warps};
 use crate::spec::{Shape, Side};
 use crate::target::{Machine, PIECE_SIDE, TMA_ALIGNMENT};
 
@@ -114,6 +114,7 @@ pub(super) fn of(
     let [lone, pair] = [1, 2].map(|ctas| f64::from(partition.launch_tile.sharing_ctas() == ctas));
     let clustered = f64::from(partition.cluster_size > 1);
     let three_consumers = f64::from(mainloop.warps.consumers() == 3);
+    let scales_steps = f64::from(mainloop.stage.scales.has(ScaleRole::Step));
     let short_lines = f64::from(mainloop.line_bytes()[1] <= SHORT_LINE_BYTES);
 
     // Of the busiest SM. A tile that is narrowed still multiplies all of its columns.
@@ -186,7 +187,7 @@ pub(super) fn of(
             // What the CUDA cores do between the MMAs.
             DECODED_VALUE * f64::from(mainloop.decodes()) * multiplied_columns * depth,
             PROMOTED_ACCUMULATOR * promotions * area,
-            FLEXIBLE_PROMOTION * promotions * flexible,
+            FLEXIBLE_SCALED_PROMOTION * promotions * flexible * scales_steps,
         }
         Pipeline {
             // All stages but one are being filled at once.
