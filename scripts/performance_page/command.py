@@ -5,11 +5,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import Optional
 
 from . import Failure, measure, render
-from .measure import SUITES, Suite
+from .measure import RIVALS, SUITES, Suite
 
 DATA = "docs/performance.json"
+NAMES = (*SUITES, RIVALS)
 
 
 def main(arguments: list[str], root: Path) -> int:
@@ -22,7 +24,7 @@ def main(arguments: list[str], root: Path) -> int:
         elif options.render:
             publish(root, suites)
         else:
-            measure_all(root, suites, options.gemm or measure.build(root), options.only)
+            measure_all(root, suites, options.gemm, options.only)
     except (Failure, OSError, subprocess.CalledProcessError) as failure:
         print(f"error: {failure}", file=sys.stderr)
         return 1
@@ -32,12 +34,12 @@ def main(arguments: list[str], root: Path) -> int:
 def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/performance",
-        description=f"Measures the suites of `gemm bench` into {DATA}, and from that file writes "
+        description=f"Measures the suites of `gemm bench` and benches/race into {DATA}, and from that file writes "
         f"{render.PAGE} and the figures of {render.README}.",
     )
     parser.add_argument("--gemm", metavar="PATH", type=Path, help="run this `gemm`, and build none")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--only", metavar="SUITE,...", type=suite_names, default=SUITES, help="keep the other suites")
+    mode.add_argument("--only", metavar="SUITE,...", type=suite_names, default=NAMES, help="keep the other suites")
     mode.add_argument("--render", action="store_true", help="write the files from the data, with no GPU")
     mode.add_argument("--check", action="store_true", help="fail if the files differ from the data")
     return parser.parse_args(arguments)
@@ -45,8 +47,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 def suite_names(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
-    for name in set(names) - set(SUITES):
-        raise argparse.ArgumentTypeError(f"there is no suite `{name}`: use some of {', '.join(SUITES)}")
+    for name in set(names) - set(NAMES):
+        raise argparse.ArgumentTypeError(f"there is no suite `{name}`: use some of {', '.join(NAMES)}")
     return names
 
 
@@ -59,10 +61,14 @@ def check(root: Path, suites: dict[str, Suite]) -> None:
             )
 
 
-def measure_all(root: Path, suites: dict[str, Suite], gemm: Path, names: list[str]) -> None:
+def measure_all(root: Path, suites: dict[str, Suite], gemm: Optional[Path], names: list[str]) -> None:
     """Publishes after each suite, so that an interrupted run keeps those that it finished."""
     for name in names:
-        suites[name] = measure.run(gemm, name)
+        if name == RIVALS:
+            suites[name] = measure.race_rivals(root)
+        else:
+            gemm = gemm or measure.build(root)
+            suites[name] = measure.run(gemm, name)
         publish(root, suites)
         print(f"{name}: {len(suites[name]['rows'])} rows in {suites[name]['seconds']} s", flush=True)
     rows = [row for name in names for row in suites[name]["rows"] if "error" in row]

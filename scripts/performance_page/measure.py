@@ -1,4 +1,4 @@
-"""Runs `gemm bench`, and notes what it ran on."""
+"""Runs `gemm bench` and the races against other libraries, and notes what they ran on."""
 
 import json
 import os
@@ -6,13 +6,14 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from . import Failure
 
 Suite = dict[str, Any]
-"""Its `machine`, its `seconds` and its `rows`, each as `gemm bench --json` prints it."""
+"""Its `machine`, its `seconds` and its `rows`, each as `gemm bench --json` or benches/race prints it."""
 
 ALONE = "sustained"
 # The one that heats the card most comes last.
@@ -20,7 +21,16 @@ SUITES = (
     *("large", "mid", "decode", "deep", "ragged", "fp8", "block", "micro", "fused", "batched", "types"),
     *("tiles", "layers", "weights", "wide", "portable", "epilogues", "invariance", ALONE),
 )
-UNUSED_KEYS = ("device", "groups", "arch", "dense_us")
+RIVALS = "rivals"
+# The jobs of benches/race, and their titles.
+JOBS = {
+    "bf16": "bf16",
+    "rowwise": "FP8, rowwise",
+    "block": "FP8, 1x128 by 128x128 blocks",
+    "mxfp4": "MXFP4 weights",
+    "u4": "4-bit integer weights",
+}
+UNUSED_KEYS = ("device", "versions", "groups", "arch", "dense_us", "deepgemm")
 # Huge pages spare the host most of the page faults in gigabytes of inputs and outputs.
 ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
@@ -46,15 +56,27 @@ def machine(log: str) -> dict[str, str]:
 def run(gemm: Path, name: str) -> Suite:
     """Measures a suite. A row that failed has an `error`."""
     command = [str(gemm.absolute()), "bench", "--suite", name, "--json", *(["--alone"] if name == ALONE else [])]
-    start = time.monotonic()
-    result = subprocess.run(command, capture_output=True, text=True, env={**ENVIRONMENT, **os.environ}, check=False)
+    return measure(f"suite {name}: `gemm bench`", command, None, lambda log, _: machine(log))
+
+
+def race_rivals(root: Path) -> Suite:
+    """The same for the races, with the `python3` on the path and the libraries that it has."""
+    command = ["python3", "-m", "benches.race", *JOBS]
+    return measure("benches/race", command, root, lambda _, row: {"gpu": row["device"], "versions": row["versions"]})
+
+
+def measure(title: str, command: list[str], folder: Optional[Path], describe: Callable[[str, Any], Any]) -> Suite:
+    """`describe` gives the machine, from the command's log and its first row."""
+    start, environment = time.monotonic(), {**ENVIRONMENT, **os.environ}
+    result = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment, check=False)
     sys.stderr.write(result.stderr)
     # NVIDIA's libraries log to standard output too.
-    rows = [compact(json.loads(line)) for line in result.stdout.splitlines() if line.startswith("{")]
+    rows = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     has_failed_rows = result.returncode == 1 and any("error" in row for row in rows)
     if not rows or (result.returncode and not has_failed_rows):
-        raise Failure(f"suite {name}: `gemm bench` ended with status {result.returncode} after {len(rows)} rows")
-    return {"machine": machine(result.stderr), "seconds": round(time.monotonic() - start, 1), "rows": rows}
+        raise Failure(f"{title} ended with status {result.returncode} after {len(rows)} rows")
+    seconds = round(time.monotonic() - start, 1)
+    return {"machine": describe(result.stderr, rows[0]), "seconds": seconds, "rows": list(map(compact, rows))}
 
 
 def compact(row: dict[str, Any]) -> dict[str, Any]:

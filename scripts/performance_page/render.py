@@ -1,24 +1,22 @@
 """Fills the templates. In one, `{{name words}}` calls that method of `Page` with those words."""
 
 import re
-import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Optional
 
-from . import Failure
-from .measure import ALONE, SUITES, Suite
+from . import Failure, rivals
+from .measure import ALONE, RIVALS, SUITES, Suite
+from .text import FAILED, MISSED, ROWS, UNMEASURED, code, geomean, number, table
 
 PAGE, README = "docs/performance.md", "README.md"
 START = "<!-- scripts/performance writes from here, from scripts/performance_page/{} -->"
 END = "<!-- scripts/performance writes to here -->"
 README_PARTS = ("lead.md", "speed.md")
-FAILED, MISSED, UNMEASURED = "**failed**", "**missed**", "not measured"
 PEERS = {"peer": "peer_us", "tuned": "tuned_peer_us"}
 # The templates name these as they would a suite.
 GROUPS = {
     "races": [name for name in SUITES if name != ALONE],
-    "plain": ["large", "mid", "decode", "deep", "ragged", "fp8", "block"],
 }
 # Up to this M a launch is bound by memory, and its time says more than its rate.
 MAX_DECODE_ROWS = 64
@@ -43,8 +41,13 @@ class Row:
         theirs: Optional[float] = self.get(PEERS[peer])
         return theirs and self.us and theirs / self.us
 
+    def over_in_use(self, peer: str) -> Optional[float]:
+        """With a foreign kernel between launches, unless they are too long for that to have been timed."""
+        ours: Optional[float] = self.get("ours_foreign_us")
+        return self.get(PEERS[peer].replace("_us", "_foreign_us"), 0) / ours if ours else self.over(peer)
+
     def over_both(self) -> str:
-        return " / ".join(number(self.over(peer), 2, FAILED) for peer in PEERS)
+        return " / ".join(number(self.over_in_use(peer), 2, FAILED) for peer in PEERS)
 
     def floor(self) -> str:
         """The least that is accepted, with its unit, and whether this row is under it."""
@@ -56,28 +59,6 @@ class Row:
             if least := self.get(key):
                 return f"{least:.2f}{unit}" + (f" {MISSED}" if (figure or 0) < least else "")
         return ""
-
-
-def number(value: Optional[float], digits: int, absent: str = "") -> str:
-    return absent if value is None else f"{value:,.{digits}f}"
-
-
-def code(declaration: str) -> str:
-    """An epilogue with a block is too long for a cell."""
-    rest, _, epilogue = declaration.partition("epilogue: ")
-    return f"`{rest}epilogue: …`" if "{" in epilogue else f"`{declaration}`"
-
-
-def table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    """Leaves out the columns that are empty."""
-    columns = [column for column in zip(headings, ["---"] * len(headings), *lines) if any(column[2:])]
-    text = "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in zip(*columns))
-    return text or UNMEASURED
-
-
-def geomean(ratios: Iterable[Optional[float]]) -> str:
-    measured = [ratio for ratio in ratios if ratio]
-    return f"{statistics.geometric_mean(measured):.3f}" if measured else UNMEASURED
 
 
 COLUMNS: dict[str, Callable[[Row], str]] = {
@@ -92,7 +73,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "Peer, µs": lambda row: number(row.get("peer_us"), 2, FAILED),
     "Over peer": lambda row: number(row.over("peer"), 3),
     "Over tuned": lambda row: number(row.over("tuned"), 3),
-    "DeepGEMM over peer": lambda row: number(row.get("deepgemm"), 2),
+    "With foreign": lambda row: row.over_both() if row.get("ours_foreign_us") else "",
     "Floor": Row.floor,
     "Goal": lambda row: number(row.get("goal"), 2),
 }
@@ -110,7 +91,7 @@ class Page:
 
     def ratios(self, peer: str, names: Iterable[str]) -> list[tuple[float, str]]:
         """Each measured row's ratio and its shape, the worst first."""
-        return sorted((ratio, row.shape) for row in self.select(names) if (ratio := row.over(peer)))
+        return sorted((ratio, row.shape) for row in self.select(names) if (ratio := row.over_in_use(peer)))
 
     def rows(self, *names: str) -> str:
         return table(list(COLUMNS), [[cell(row) for cell in COLUMNS.values()] for row in self.select(names)])
@@ -129,14 +110,20 @@ class Page:
         """Two cells of the README's table: one row's speed, and its ratios."""
         for row in self.select([suite]):
             if (row.get("shape"), row.declaration) == (shape, " ".join(declaration)):
-                rate = row.tflops() or 0
-                speed = f"{row.us or 0:.1f} µs" if row.m <= MAX_DECODE_ROWS else f"{rate:,.{int(rate < 100)}f} TFLOP/s"
+                us = row.get("ours_foreign_us", row.us or 1)
+                rate = (row.tflops() or 0) * (row.us or 0) / us
+                speed = f"{us:.1f} µs" if row.m <= MAX_DECODE_ROWS else f"{rate:,.{int(rate < 100)}f} TFLOP/s"
                 return f"{speed if row.us else FAILED} | {row.over_both()}"
         return f"{UNMEASURED} | "
 
     def machines(self) -> str:
         words = "{gpu} with a power limit of {power_limit}, driver {driver} and cuBLASLt {cublaslt}"
-        return "; and an ".join(sorted({words.format(**suite["machine"]) for suite in self.suites.values()}))
+        machines = (suite["machine"] for name, suite in self.suites.items() if name != RIVALS)
+        return "; and an ".join(sorted({words.format(**machine) for machine in machines}))
+
+    def rivals(self, part: str) -> str:
+        """What a function of `rivals` makes of that suite."""
+        return str(getattr(rivals, part)(self.suites[RIVALS])) if RIVALS in self.suites else UNMEASURED
 
     def seconds(self) -> str:
         return number(sum(suite["seconds"] for suite in self.suites.values()), 0)
@@ -147,16 +134,16 @@ class Page:
     def ahead(self, peer: str, *names: str) -> str:
         return str(sum(ratio > 1 for ratio, _ in self.ratios(peer, names)))
 
-    def mean(self, peer: str, *names: str) -> str:
-        return geomean(row.over(peer) for row in self.select(names))
-
-    def aligned_mean(self, peer: str, *names: str) -> str:
-        """cuBLASLt is far slower at an odd size, and a few such rows would carry the mean."""
-        return geomean(row.over(peer) for row in self.select(names) if row.n % 8 == row.k % 8 == 0)
+    def layer_mean(self, peer: str, rows: str, how: str = "in_use") -> str:
+        """Over some `ROWS` of the layers. cuBLASLt is far slower at an odd size, and those would carry the mean."""
+        over = Row.over_in_use if how == "in_use" else Row.over
+        layers = (row for row in self.select(["layers"]) if row.m in ROWS[rows] and row.n % 8 == row.k % 8 == 0)
+        return geomean((over(row, peer) for row in layers), 2)
 
     def span(self, peer: str, *names: str) -> str:
-        ratios = self.ratios(peer, names)
-        return f"{ratios[0][0]:.2f} to {ratios[-1][0]:.2f}" if ratios else UNMEASURED
+        """Back to back."""
+        ratios = [ratio for row in self.select(names) if (ratio := row.over(peer))]
+        return f"{min(ratios):.2f} to {max(ratios):.2f}" if ratios else UNMEASURED
 
     def worst(self, peer: str, *names: str) -> str:
         return next((f"{ratio:.3f}, at {shape}" for ratio, shape in self.ratios(peer, names)), UNMEASURED)

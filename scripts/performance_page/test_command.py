@@ -42,6 +42,9 @@ class Command(unittest.TestCase):
     def page(self) -> str:
         return (self.root / render.PAGE).read_text(encoding="utf-8")
 
+    def readme(self) -> str:
+        return (self.root / render.README).read_text(encoding="utf-8")
+
     def test_every_suite_is_measured(self) -> None:
         lines = (Path(__file__).parents[2] / "crates/gemm-cli/suites.tsv").read_text().splitlines()
         names = {line.split("\t")[0] for line in lines if not line.startswith(("#", "suite"))}
@@ -53,7 +56,7 @@ class Command(unittest.TestCase):
         cells = "| `bf16` | 1000×1000×500 | 10.00 | 100.0 | 20.00 | 2.000 | 1.500 |"
         for phrase in (f"{cells} 1.50 |", f"{cells} 2.50 **missed** |", "meets 1 of 2 floors", "limit of 300 W"):
             self.assertIn(phrase, self.page())
-        self.assertTrue((self.root / render.README).read_text(encoding="utf-8").startswith("Kept"))
+        self.assertTrue(self.readme().startswith("Kept"))
 
     def test_a_failed_row_is_shown_and_a_crash_loses_nothing(self) -> None:
         failed = {"spec": "precision: f16", "shape": "1x2x3", "error": "wrong result"}
@@ -63,6 +66,28 @@ class Command(unittest.TestCase):
         self.assertIn("| `f16` | 1×2×3 | **failed** |", before)
         status, log = self.measure("large", [ROW], status=101)
         self.assertEqual((status, "status 101" in log, self.page()), (1, True, before))
+
+    def test_headlines_are_with_the_foreign_kernel_and_floors_without(self) -> None:
+        foreign = {"ours_foreign_us": 20.0, "peer_foreign_us": 22.0, "tuned_peer_foreign_us": 18.0}
+        short, odd = {**ROW, **foreign, "shape": "200x1000x512"}, {**ROW, "shape": "8x1001x512"}
+        self.measure("layers", [short, odd, {**ROW, "shape": "201x1000x512"}])
+        self.measure("mid", [{**short, "floor": 1.5}])
+        self.assertRegex(self.readme(), r"1\.10 times cuBLASLt's speed.* 200\s+tokens and 2\.00 times")
+        self.assertIn("| 2.000 | 1.500 | 1.10 / 0.90 | 1.50 |", self.page())
+
+    def test_the_readme_names_the_best_rival_and_the_worst_loss(self) -> None:
+        def race(shape: str, rival: str, ratio: float) -> str:
+            times = {"ours": {"foreign_us": 10.0}, rival: {"foreign_us": 10 * ratio}}
+            best = {"foreign_best_rival": rival, "foreign_over_best": ratio, "over_best": 1.5}
+            row = {"spec": "", "job": "block", "shape": shape, "contenders": times, **best}
+            return f"echo '{json.dumps(row | {'device': 'Fake GPU', 'versions': {'torch': '9.9'}})}'"
+
+        races = [("1x8x8", "A", 2.0), ("2x8x8", "B", 0.5), ("3x8x8", "B", 8.0), ("900x8x8", "A", 0.9)]
+        self.script("python3", "\n".join(race(*each) for each in races))
+        self.assertEqual(self.main("--only", "rivals")[0], 0)
+        self.assertIn("blocks | 2.00 (B) | 0.90 (A) | 0.50, at 2×8×8 |", self.readme())
+        for phrase in ("with torch 9.9", "| 900×8×8 | 10.00 | 9.00 | **failed** | 0.900 | 1.500 |"):
+            self.assertIn(phrase, self.page())
 
     def test_an_edited_page_is_found_and_written_again(self) -> None:
         self.measure("large", [ROW])
