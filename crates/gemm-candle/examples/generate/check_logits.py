@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Holds the file of `generate --logits FILE` to Hugging Face's transformers, on the CPU.
 
-The reference is the model in f32, with weights that are quantised here if ours were. Activations
-in bf16 cannot match it exactly, so the yardstick is how far transformers itself strays in bf16.
+The reference is the model in f32, with weights that are quantised here if ours were. Those of a GGUF
+file are dequantised by the gguf package. Activations in bf16 cannot match it exactly, so the yardstick
+is how far transformers itself strays in bf16.
 
 The first token's error is printed, and not judged. Attention parks on that token, whose activations
 are huge, and roundings that are harmless elsewhere can move its logits many times as far.
@@ -10,6 +11,7 @@ are huge, and roundings that are harmless elsewhere can move its logits many tim
 
 import argparse
 import sys
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
@@ -32,12 +34,16 @@ def through_mxfp4(weight):
     return ((values / steps).round() * steps * scales).flatten(1)
 
 
-QUANTISERS = {"bf16": None, "candle": None, "fp8": through_fp8, "mxfp4": through_mxfp4}
+QUANTISERS = {"bf16": None, "candle": None, "gguf": None, "fp8": through_fp8, "mxfp4": through_mxfp4}
 
 
 @torch.no_grad()
 def reference(name, linear, tokens, dtype):
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+    if name.endswith(".gguf"):
+        file = Path(name)
+        model = AutoModelForCausalLM.from_pretrained(file.parent, gguf_file=file.name, dtype=dtype)
+    else:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     if quantise := QUANTISERS[linear]:
         for module in model.modules():
             if isinstance(module, torch.nn.Linear):

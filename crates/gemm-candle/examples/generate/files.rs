@@ -24,7 +24,7 @@ pub fn find(model: &str) -> Result<[PathBuf; 3]> {
         model
             .split_once('/')
             .is_some_and(|(owner, name)| is_name(owner) && is_name(name)),
-        "{model} is neither a folder nor a name on the hub, such as HuggingFaceTB/SmolLM2-135M-Instruct"
+        "{model} is not a folder, a .gguf file or a name on the hub, such as HuggingFaceTB/SmolLM2-135M-Instruct"
     );
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));

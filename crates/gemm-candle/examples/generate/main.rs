@@ -4,9 +4,12 @@
 //! cargo run --release --features cuda --example generate -- --linear bf16,fp8 "What is a GPU?"
 //! ```
 
+mod config;
 mod files;
+mod gguf;
 mod model;
 mod race;
+mod weights;
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -17,7 +20,10 @@ use candle_core::{DType, Device, Tensor};
 use clap::Parser;
 use tokenizers::Tokenizer;
 
-use model::{Cache, Config, Linears, Model};
+use config::Config;
+use gguf::Gguf;
+use model::{Cache, Model};
+use weights::{Linears, Weights};
 
 const SYSTEM: &str = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
 
@@ -27,11 +33,11 @@ struct Options {
     /// The question.
     #[arg(default_value = "What is the capital of France?")]
     prompt: String,
-    /// A folder, or a name on the Hugging Face hub.
+    /// A folder, a .gguf file, or a name on the Hugging Face hub.
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
-    /// What runs the linear layers. Each in a list is run.
-    #[arg(long, value_delimiter = ',', default_value = "bf16")]
+    /// What runs the linear layers. Each in a list is run. The default is bf16, or gguf for such a file.
+    #[arg(long, value_delimiter = ',')]
     linear: Vec<Linears>,
     /// The most tokens to generate.
     #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u32).range(1..))]
@@ -48,22 +54,20 @@ struct Options {
 }
 
 fn main() -> Result<()> {
-    let options = Options::parse();
+    let mut options = Options::parse();
     let device = match options.cpu {
         true => Device::Cpu,
         false => Device::cuda_if_available(0)?,
     };
     println!("device: {}", gemm_candle::device(&device)?);
 
-    let [config, tokenizer, weights] = files::find(&options.model)?;
-    let unreadable = |path: &Path| format!("cannot read {}", path.display());
-    let config = Config::read(&config).with_context(|| unreadable(&config))?;
-    let tokenizer = Tokenizer::from_file(&tokenizer)
-        .map_err(Error::msg)
-        .with_context(|| unreadable(&tokenizer))?;
-    let tensors =
-        candle_core::safetensors::load(&weights, &device).with_context(|| unreadable(&weights))?;
-    let tensors = candle_nn::VarBuilder::from_tensors(tensors, DType::BF16, &device);
+    let (config, tokenizer, weights) = open(&options.model, &device)?;
+    if options.linear.is_empty() {
+        options.linear.push(match weights {
+            Weights::Safetensors(_) => Linears::Bf16,
+            Weights::Gguf(..) => Linears::Gguf,
+        });
+    }
     println!("model: {config}");
 
     let chat = format!(
@@ -76,7 +80,7 @@ fn main() -> Result<()> {
         prompt.iter().all(|&id| (id as usize) < config.vocab_size),
         "the tokenizer has more tokens than the model"
     );
-    let load = |&linears| Model::load(&config, &tensors, linears, prompt.len() + tokens);
+    let load = |&linears| Model::load(&config, &weights, linears, prompt.len() + tokens);
     let models: Vec<_> = options.linear.iter().map(load).collect::<Result<_>>()?;
 
     if let Some(path) = &options.logits {
@@ -104,6 +108,25 @@ fn main() -> Result<()> {
         println!();
     }
     Ok(())
+}
+
+fn open(model: &str, device: &Device) -> Result<(Config, Tokenizer, Weights)> {
+    let unreadable = |path: &Path| format!("cannot read {}", path.display());
+    if model.ends_with(".gguf") {
+        let (file, unreadable) = (Gguf::open(model.as_ref())?, || unreadable(model.as_ref()));
+        let config = file.config().with_context(unreadable)?;
+        let tokenizer = file.tokenizer().with_context(unreadable)?;
+        return Ok((config, tokenizer, Weights::Gguf(file.into(), device.clone())));
+    }
+    let [config, tokenizer, weights] = files::find(model)?;
+    let config = Config::read(&config).with_context(|| unreadable(&config))?;
+    let tokenizer = Tokenizer::from_file(&tokenizer)
+        .map_err(Error::msg)
+        .with_context(|| unreadable(&tokenizer))?;
+    let tensors =
+        candle_core::safetensors::load(&weights, device).with_context(|| unreadable(&weights))?;
+    let tensors = candle_nn::VarBuilder::from_tensors(tensors, DType::BF16, device);
+Ok((config, tokenizer, Weights::Safetensors(tensors)))
 }
 
 /// The last tokens go through one at a time, as generated ones do, and the others all at once.

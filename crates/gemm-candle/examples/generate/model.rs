@@ -1,105 +1,14 @@
-//! The Llama architecture, for one sequence. Only `Linears::layer` knows of `gemm_candle`.
-
-use std::fmt;
-use std::path::Path;
+//! The Llama architecture, for one sequence. It knows nothing of `gemm_candle`.
 
 use anyhow::{Result, ensure};
 use candle_core::{DType, Module, Tensor};
-use candle_nn::{RmsNorm, VarBuilder, ops, rms_norm, rotary_emb};
-use clap::ValueEnum;
-use gemm_candle::{Format, Linear};
+use candle_nn::{RmsNorm, ops, rotary_emb};
 
-/// What runs the linear layers.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Linears {
-    /// Our kernels, on the weights as they are.
-    Bf16,
-    /// Our kernels, on weights quantised to FP8.
-    Fp8,
-    /// Our kernels, on weights quantised to MXFP4.
-    Mxfp4,
-    /// candle's own layer, which is cuBLAS on a GPU.
-    Candle,
-}
+use crate::config::Config;
+use crate::weights::{Layer, Linears, Weights};
 
-type Layer = Box<dyn Module>;
-
-impl Linears {
-    fn layer(self, weight: Tensor) -> Result<Layer> {
-        Ok(match self {
-            Self::Bf16 => Box::new(Linear::new(weight, None)?),
-            Self::Fp8 => Box::new(Linear::new(weight, None)?.quantise(Format::Fp8)?),
-            Self::Mxfp4 => Box::new(Linear::new(weight, None)?.quantise(Format::Mxfp4)?),
-            // candle does not multiply bf16 on the CPU.
-            Self::Candle if weight.device().is_cpu() => {
-                let layer = candle_nn::Linear::new(weight.to_dtype(DType::F32)?, None);
-                Box::new(move |x: &Tensor| {
-                    layer.forward(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype())
-                })
-            }
-            Self::Candle => Box::new(candle_nn::Linear::new(weight, None)),
-        })
-    }
-}
-
-impl fmt::Display for Linears {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-    }
-}
-
-#[derive(serde::Deserialize)]
-pub struct Config {
-    model_type: String,
-    hidden_size: usize,
-    intermediate_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: usize,
-    max_position_embeddings: usize,
-    rms_norm_eps: f64,
-    rope_theta: f64,
-    rope_scaling: Option<serde_json::Value>,
-    #[serde(default)]
-    attention_bias: bool,
-    #[serde(default)]
-    mlp_bias: bool,
-    tie_word_embeddings: bool,
-    pub vocab_size: usize,
-    pub eos_token_id: u32,
-}
-
-impl Config {
-    pub fn read(path: &Path) -> Result<Self> {
-        let config: Self = serde_json::from_slice(&std::fs::read(path)?)?;
-        let has_extras = config.rope_scaling.is_some() || config.attention_bias || config.mlp_bias;
-        ensure!(
-            config.model_type == "llama" && !has_extras,
-            "this example runs only `llama` models with no biases and no `rope_scaling`"
-        );
-        let (heads, kv_heads) = (config.num_attention_heads, config.num_key_value_heads);
-        ensure!(
-            heads > 0 && heads.is_multiple_of(kv_heads) && config.hidden_size.is_multiple_of(heads),
-            "{heads} heads over {kv_heads} of keys do not share a width of {} evenly",
-            config.hidden_size
-        );
-        Ok(config)
-    }
-
-    fn head_size(&self) -> usize {
-        self.hidden_size / self.num_attention_heads
-    }
-}
-
-impl fmt::Display for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (layers, width, tokens) = (self.num_hidden_layers, self.hidden_size, self.vocab_size);
-        write!(
-            f,
-            "{layers} layers of width {width}, and a vocabulary of {tokens}"
-        )
-    }
-}
+/// Rotates pairs of a head's columns by a cosine and a sine.
+type Rope = fn(&Tensor, &Tensor, &Tensor) -> candle_core::Result<Tensor>;
 
 pub struct Model {
     pub linears: Linears,
@@ -122,6 +31,7 @@ struct Block {
     down: Layer,
     heads: usize,
     kv_heads: usize,
+    rope: Rope,
 }
 
 /// What attention keeps of the tokens so far.
@@ -146,7 +56,7 @@ impl Model {
     /// For sequences of up to `positions` tokens.
     pub fn load(
         config: &Config,
-        tensors: &VarBuilder<'_>,
+weights: &Weights,
         linears: Linears,
         positions: usize,
     ) -> Result<Self> {
@@ -155,13 +65,13 @@ impl Model {
             positions <= most,
             "the prompt and `--tokens` make {positions} tokens, and the model takes {most}"
         );
-        let table = (config.vocab_size, config.hidden_size);
-        let embeddings = tensors.get(table, "model.embed_tokens.weight")?;
+        let (tokens, width) = (config.vocab_size, config.hidden_size);
+        let embeddings = weights.tensor("model.embed_tokens", &[tokens, width])?;
         let head = match config.tie_word_embeddings {
-            true => embeddings.clone(),
-            false => tensors.get(table, "lm_head.weight")?,
+            true => "model.embed_tokens",
+            false => "lm_head",
         };
-        let block = |index| Block::load(config, &tensors.pp("model.layers").pp(index), linears);
+        let block = |index| Block::load(config, weights, index, linears);
 
         let pairs = config.head_size() / 2;
         let rotation = |function: fn(f64) -> f64| {
@@ -170,22 +80,18 @@ impl Model {
                 function(position / config.rope_theta.powf(pair / pairs as f64)) as f32
             };
             let values = (0..positions * pairs).map(value).collect();
-            Tensor::from_vec(values, (positions, pairs), tensors.device())
+            Tensor::from_vec(values, (positions, pairs), embeddings.device())
         };
         Ok(Self {
-            linears,
-            embeddings,
+linears,
             blocks: (0..config.num_hidden_layers)
                 .map(block)
                 .collect::<Result<_>>()?,
-            norm: rms_norm(
-                config.hidden_size,
-                config.rms_norm_eps,
-                tensors.pp("model.norm"),
-            )?,
-            head: linears.layer(head)?,
+            norm: norm(config, weights, "model.norm")?,
+            head: weights.layer(linears, width, &[(head.to_owned(), tokens)])?,
             cos: rotation(f64::cos)?,
             sin: rotation(f64::sin)?,
+embeddings,
         })
     }
 
@@ -234,16 +140,21 @@ impl Model {
     }
 }
 
+fn norm(config: &Config, weights: &Weights, module: &str) -> Result<RmsNorm> {
+    let weight = weights.tensor(module, &[config.hidden_size])?;
+    Ok(RmsNorm::new(weight, config.rms_norm_eps))
+}
+
 impl Block {
-    fn load(config: &Config, tensors: &VarBuilder<'_>, linears: Linears) -> Result<Self> {
+    fn load(config: &Config, weights: &Weights, index: usize, linears: Linears) -> Result<Self> {
         let (width, inner) = (config.hidden_size, config.intermediate_size);
         let kv = config.num_key_value_heads * config.head_size();
-        let layer = |k: usize, parts: &[(&str, usize)]| {
-            let weight = |&(name, n): &(&str, usize)| tensors.pp(name).get((n, k), "weight");
-            let weights = parts.iter().map(weight).collect::<Result<Vec<_>, _>>()?;
-            linears.layer(Tensor::cat(&weights, 0)?)
+        let module = |name| format!("model.layers.{index}.{name}");
+        let layer = |k: usize, parts: &[(&'static str, usize)]| {
+            let modules = Vec::from_iter(parts.iter().map(|&(name, n)| (module(name), n)));
+            weights.layer(linears, k, &modules)
         };
-        let norm = |name| rms_norm(width, config.rms_norm_eps, tensors.pp(name));
+        let norm = |name| norm(config, weights, &module(name));
         let qkv = [
             ("self_attn.q_proj", width),
             ("self_attn.k_proj", kv),
@@ -258,6 +169,11 @@ impl Block {
             down: layer(inner, &[("mlp.down_proj", width)])?,
             heads: config.num_attention_heads,
             kv_heads: config.num_key_value_heads,
+            rope: match weights {
+                Weights::Safetensors(_) => rotary_emb::rope,
+                // llama.cpp interleaves the rows of q and of k, so a pair is side by side.
+                Weights::Gguf(..) => rotary_emb::rope_i,
+            },
         })
     }
 
@@ -276,7 +192,7 @@ impl Block {
         let size = all.dim(2)?;
 
         let turning = all.narrow(0, 0, heads + kv_heads)?.unsqueeze(0)?;
-        let turned = rotary_emb::rope(&turning, &positions.cos, &positions.sin)?.squeeze(0)?;
+        let turned = (self.rope)(&turning, &positions.cos, &positions.sin)?.squeeze(0)?;
         let mut keys = turned.narrow(0, heads, kv_heads)?;
         let mut values = all.narrow(0, heads + kv_heads, kv_heads)?;
         if let Some((old_keys, old_values)) = kept {
