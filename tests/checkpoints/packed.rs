@@ -3,8 +3,9 @@
 use gemm_runtime::checkpoint::{Checkpoint, CheckpointError, Layer, PackedWeights};
 use gemm_runtime::{Buffer, F8E4M3, Fp8, Kernel, bf16, f16, gemm_kernel};
 use gemm_test_support::integers::{Integers, Writer};
-use gemm_test_support::stored::{Operand, model};
+use gemm_test_support::stored::{Operand, Tensor, model};
 use gemm_test_support::writers::{self, ENDS};
+use safetensors::Dtype::F32;
 use tempfile::TempDir;
 
 use crate::layers::device;
@@ -147,6 +148,46 @@ fn fp8_activations_multiply_4_bit_layers() {
         layer.pack(&device, &blocks),
         &["`fc.qweight`", "is in act-order"],
     );
+}
+
+#[test]
+fn int8_activations_multiply_a_w8a8_layer_as_it_is_stored() {
+    let (device, weights) = (
+        device(),
+        Integers::new(Writer::Int8).symmetric().group(None),
+    );
+    let (x, mut y) = (
+        upload(&weights.x(), |it| 2 * it as i8),
+        poisoned(3, weights.n),
+    );
+    let halves = Buffer::from_slice(&device, 3, 1, &[0.5_f32; 3]).unwrap();
+    let input_scale = ("fc.input_scale".to_owned(), Tensor::new(F32, &[1], &[0.5]));
+    for (stored, recipe) in [
+        (None, "row * row<bf16>"),
+        (Some(input_scale), "tensor * row<bf16>"),
+    ] {
+        let is_dynamic = stored.is_none();
+        let (checkpoint, _folder) =
+            checkpoint(&weights.tensors("fc.").into_iter().chain(stored).collect());
+        let layer = checkpoint.layer("fc").unwrap();
+        let spec = layer.spec::<i8>().unwrap().to_string();
+        assert!(spec.contains(recipe), "{spec}");
+        refused(layer.packed_spec::<i8>(), &["load it with `upload`"]);
+        let w = layer.upload(&device).unwrap();
+        let mut args = w.args(x.view(), y.view_mut());
+        if is_dynamic {
+            args = args.scale_a(halves.view());
+        }
+        let kernel = load(
+            &spec
+                .replace("i8 -> bf16", "i8")
+                .replace("i8,", "i8 -> f32,"),
+        );
+        kernel.launch(&device, args).unwrap();
+        assert_eq!(values(&y), weights.y());
+    }
+    let (grouped, _folder) = written(weights.group(Some(128)));
+    refused(grouped.layer("fc").unwrap().spec::<i8>(), &["`a` is i8"]);
 }
 
 #[test]

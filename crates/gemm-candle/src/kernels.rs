@@ -3,17 +3,20 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use candle_core::{Error, Result};
 use gemm_runtime::quantise::{Narrow, Quantiser, Recipe, Wide};
-use gemm_runtime::{Device, Matmul};
+use gemm_runtime::{Device, Kernel, Matmul, Spec};
 
 /// Each kernel is loaded once, however many layers use it, and unloaded with the device's last layer.
 pub struct Kernels {
     pub candle: candle_core::Device,
     pub device: Device,
     pub matmul: Matmul,
+    /// Those of packed weights, by their declarations.
+    products: Mutex<HashMap<String, Kernel>>,
     quantisers: Mutex<HashMap<(Recipe, TypeId), AnyQuantiser>>,
 }
 
@@ -33,26 +36,40 @@ impl Kernels {
             candle: candle.clone(),
             matmul: Matmul::new(&device),
             device,
+            products: Mutex::default(),
             quantisers: Mutex::default(),
         });
         all.push(Arc::downgrade(&kernels));
         Ok(kernels)
     }
 
+    /// A model's shapes need few of a declaration's modules, so each waits for its first launch.
+    pub fn product(&self, declaration: String) -> Result<Kernel> {
+        cached(&self.products, declaration, |declaration| {
+            Kernel::load_lazy(&self.device, &declaration.parse::<Spec>()?)
+        })
+    }
+
     pub fn quantiser<T: Wide, W: Narrow>(&self, recipe: Recipe) -> Result<Arc<Quantiser<T, W>>> {
-        let mut quantisers = self
-            .quantisers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let quantiser = match quantisers.entry((recipe, TypeId::of::<(T, W)>())) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let loaded = Quantiser::<T, W>::load(&self.device, recipe).map_err(Error::wrap)?;
-                entry.insert(Arc::new(loaded))
-            }
-        };
-        Ok(Arc::clone(quantiser)
-            .downcast()
-            .expect("the key names these types"))
+        let key = (recipe, TypeId::of::<(T, W)>());
+        let quantiser = cached(&self.quantisers, key, |_| {
+            Ok(Arc::new(Quantiser::<T, W>::load(&self.device, recipe)?))
+        })?;
+        Ok(quantiser.downcast().expect("the key names these types"))
+    }
+}
+
+fn cached<K: Eq + Hash, V: Clone>(
+    cache: &Mutex<HashMap<K, V>>,
+    key: K,
+    load: impl FnOnce(&K) -> gemm_runtime::Result<V>,
+) -> Result<V> {
+    let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
+    match cache.entry(key) {
+        Entry::Occupied(entry) => Ok(entry.get().clone()),
+        Entry::Vacant(entry) => {
+            let value = load(entry.key()).map_err(Error::wrap)?;
+            Ok(entry.insert(value).clone())
+        }
     }
 }

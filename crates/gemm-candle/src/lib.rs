@@ -1,6 +1,6 @@
 //! Runs [`gemm_kernel!`](gemm_runtime::gemm_kernel) on candle's tensors.
 //!
-//! [`Linear`] takes the place of `candle_nn::Linear`, also for FP8 and MXFP4 weights. For a kernel of
+//! [`Linear`] takes the place of `candle_nn::Linear`, also for quantised weights. For a kernel of
 //! your own, [`device`] gives candle's stream, [`Input`] views a tensor, and [`Output`] becomes one.
 //!
 //! ```
@@ -10,7 +10,7 @@
 //! let device = Device::cuda_if_available(0)?;
 //! let layer = Linear::new(Tensor::ones((32, 64), DType::BF16, &device)?, None)?;
 //! let x = Tensor::ones((2, 5, 64), DType::BF16, &device)?;
-//! let y = layer.quantise(Format::Mxfp4)?.forward(&x)?;
+//! let y = layer.quantise(Format::Mxfp4)?.pack()?.forward(&x)?;
 //! assert_eq!(y.to_dtype(DType::F32)?.to_vec3::<f32>()?, [[[64.0; 32]; 5]; 2]);
 //! # Ok::<(), candle_core::Error>(())
 //! ```
@@ -24,6 +24,7 @@ mod kernels;
 mod linear;
 mod loading;
 mod output;
+mod packed;
 mod place;
 
 use std::sync::LazyLock;

@@ -7,9 +7,10 @@ use candle_core::{DType, Error, Module, Result, Tensor, bail};
 use gemm_runtime::quantise::{
     Fp8Rule, MxRule, Narrow, QuantiseArgs, Recipe, ScaleLayout, Wide, host,
 };
-use gemm_runtime::{AnyView, Args, E2M1x2, E8M0, F8E4M3, bf16, f16};
+use gemm_runtime::{AnyScales, AnyView, Args, E2M1x2, E8M0, F8E4M3, bf16, f16};
 
 use crate::kernels::Kernels;
+use crate::packed::Product;
 use crate::place::Place;
 use crate::{Element, Input, Output};
 
@@ -20,9 +21,9 @@ use crate::{Element, Input, Output};
 /// share their kernels, each of which is compiled at the first launch that needs it.
 #[derive(Clone)]
 pub struct Linear {
-    weights: Weights,
+    pub(crate) weights: Weights,
     bias: Option<Tensor>,
-    kernels: Arc<Kernels>,
+    pub(crate) kernels: Arc<Kernels>,
 }
 
 /// What [`Linear::quantise`] makes of the weights. Activations keep their 16 bits.
@@ -39,16 +40,21 @@ pub enum Format {
 pub struct Weights {
     pub elements: Tensor,
     pub scales: Option<Tensor>,
-    /// One f32, for NVFP4.
-    pub global_scale: Option<Tensor>,
     pub k: usize,
     /// The type of `x` and the output.
     pub dtype: DType,
-    /// `launch`, for these types.
     pub launch: Launch,
 }
 
-pub type Launch = fn(&Linear, &Tensor) -> Result<Tensor>;
+/// What multiplies by them, with the function for their types.
+#[derive(Clone)]
+pub enum Launch {
+    Stored(fn(&Linear, &Tensor) -> Result<Tensor>),
+    Packed(
+        Arc<Product>,
+        fn(&Linear, &Product, &Tensor) -> Result<Tensor>,
+    ),
+}
 
 impl Linear {
     /// `weight` is `[N, K]` and `bias` is `[N]`, both of `BF16`, `F16`, `F32` or `F64`, as `x` then is.
@@ -69,10 +75,9 @@ impl Linear {
         let weights = Weights {
             elements: weight,
             scales: None,
-            global_scale: None,
             k,
             dtype,
-            launch,
+            launch: Launch::Stored(launch),
         };
         Self::load(weights, bias)
     }
@@ -93,21 +98,25 @@ impl Linear {
     }
 
     /// This layer of `BF16` or `F16` weights with narrower ones, which are made on its device.
-    /// MXFP4 needs an even K.
+    /// MXFP4 needs an even K. [`pack`](Self::pack) the result, unless you need its tensors.
     pub fn quantise(&self, format: Format) -> Result<Self> {
         match self.weight().dtype() {
+            _ if matches!(self.weights.launch, Launch::Packed(..)) => {
+                bail!("the weights are quantised already")
+            }
             DType::BF16 => self.quantise_from::<bf16>(format),
             DType::F16 => self.quantise_from::<f16>(format),
             other => bail!("`weight` is {other:?}, and needs to be BF16 or F16 to be quantised"),
         }
     }
 
-    /// The weights as they are stored: `[N, K]`, or for MXFP4 `[N, K/2]`.
+    /// The weights as they are stored: `[N, K]`, or for MXFP4 `[N, K/2]`. No tensor holds
+    /// [packed](Self::pack) weights, so for those it is an empty one of `[N, 0]`.
     pub fn weight(&self) -> &Tensor {
         &self.weights.elements
     }
 
-    /// The scales of quantised weights.
+    /// The scales of quantised weights, unless those are packed.
     pub fn scales(&self) -> Option<&Tensor> {
         self.weights.scales.as_ref()
     }
@@ -139,10 +148,9 @@ impl Linear {
         let weights = Weights {
             elements: weight,
             scales: Some(scales),
-            global_scale: None,
             k,
             dtype,
-            launch,
+            launch: Launch::Stored(launch),
         };
         Self::load(weights, bias)
     }
@@ -164,10 +172,9 @@ impl Linear {
         let weights = Weights {
             elements: blocks.flatten_from(1)?,
             scales: Some(scales),
-            global_scale: None,
             k: 2 * bytes,
             dtype,
-            launch: launch::<T, E2M1x2, E8M0>,
+            launch: Launch::Stored(launch::<T, E2M1x2, E8M0>),
         };
         Self::load(weights, bias)
     }
@@ -178,10 +185,7 @@ impl Linear {
             expect_device("scales", scales, &kernels)?;
         }
         if let Some(bias) = &bias {
-            expect_device("bias", bias, &kernels)?;
-            // A checkpoint's bias keeps its precision as f32.
-            expect_dtype("bias", bias, &[weights.dtype, DType::F32])?;
-            expect_dims("bias", bias, &weights.elements.dims()[..1])?;
+            check_bias(bias, weights.elements.dim(0)?, weights.dtype, &kernels)?;
         }
         weights.elements = borrowable(&weights.elements)?;
         weights.scales = weights.scales.as_ref().map(borrowable).transpose()?;
@@ -254,19 +258,46 @@ impl Module for Linear {
         if x.dims().last() != Some(&k) {
             bail!("`x` is {:?}, and needs to be [.., {k}]", x.dims());
         }
-        (self.weights.launch)(self, &borrowable(x)?)
+        match &self.weights.launch {
+            Launch::Stored(launch) => launch(self, &borrowable(x)?),
+            Launch::Packed(product, launch) => launch(self, product, &borrowable(x)?),
+        }
     }
 }
 
 /// For activations of `T`, and weights of `W` with any scales of `S`.
-pub fn launch<T: Element, W: Element, S: Element>(layer: &Linear, x: &Tensor) -> Result<Tensor> {
+fn launch<T: Element, W: Element, S: Element>(layer: &Linear, x: &Tensor) -> Result<Tensor> {
+    let w = Input::<W>::rows(layer.weight())?;
+    let scales = layer.scales().map(Input::<S>::rows).transpose()?;
+    // A vector is borrowed as one row, and scales have a row for each output.
+    let is_vector = layer.scales().is_some_and(|it| it.rank() == 1);
+    let scales = scales.as_ref().map(|it| {
+        if is_vector {
+            it.scales().t()
+        } else {
+            it.scales()
+        }
+    });
+    let Kernels { device, matmul, .. } = &*layer.kernels;
+    let b = (w.view().t().into(), scales.map(Into::into));
+    apply::<T>(layer, x, b, |args| matmul.launch(device, args))
+}
+
+pub fn launch_packed<T: Element>(layer: &Linear, product: &Product, x: &Tensor) -> Result<Tensor> {
+    let (b, device) = ((product.b.view().into(), None), &layer.kernels.device);
+    apply::<T>(layer, x, b, |args| product.kernel.launch(device, args))
+}
+
+/// Has `launch` compute the layer, from these weights and any scales of theirs.
+fn apply<T: Element>(
+    layer: &Linear,
+    x: &Tensor,
+    (b, scales): (AnyView<'_>, Option<AnyScales<'_>>),
+    launch: impl FnOnce(Args<'_>) -> gemm_runtime::Result<()>,
+) -> Result<Tensor> {
     let mut dims = x.dims().to_vec();
     dims[x.rank() - 1] = layer.weight().dim(0)?;
-    let mut y = Output::<T>::new(dims, x.device())?;
-    let (x, w) = (Input::<T>::rows(x)?, Input::<W>::rows(layer.weight())?);
-    let scales = layer.scales().map(Input::<S>::rows).transpose()?;
-    let global_scale = layer.weights.global_scale.as_ref();
-    let global_scale = global_scale.map(Input::<f32>::rows).transpose()?;
+    let (mut y, x) = (Output::<T>::new(dims, x.device())?, Input::<T>::rows(x)?);
     let (single, own) = match layer.bias() {
         Some(bias) if bias.dtype() == DType::F32 => (Some(Input::<f32>::rows(bias)?), None),
         bias => (None, bias.map(Input::<T>::rows).transpose()?),
@@ -274,21 +305,14 @@ pub fn launch<T: Element, W: Element, S: Element>(layer: &Linear, x: &Tensor) ->
     let bias: Option<AnyView<'_>> =
         (single.as_ref().map(|it| it.view().into())).or(own.as_ref().map(|it| it.view().into()));
 
-    let mut args = Args::new(x.view(), w.view().t(), y.view_mut());
-    if let Some(scales) = &scales {
-        // A vector is borrowed as one row, and scales have a row for each output.
-        let is_vector = layer.scales().is_some_and(|it| it.rank() == 1);
-        let scales = scales.scales();
-        args = args.scale_b(if is_vector { scales.t() } else { scales });
-    }
-    if let Some(scale) = &global_scale {
-        args = args.global_scale_b(scale.scales());
+    let mut args = Args::new(x.view(), b, y.view_mut());
+    if let Some(scales) = scales {
+        args = args.scale_b(scales);
     }
     if let Some(bias) = bias {
         args = args.input("bias", bias);
     }
-    let Kernels { device, matmul, .. } = &*layer.kernels;
-    matmul.launch(device, args).map_err(Error::wrap)?;
+    launch(args).map_err(Error::wrap)?;
     y.into_tensor()
 }
 
@@ -304,6 +328,9 @@ impl TryFrom<candle_nn::Linear> for Linear {
 impl fmt::Debug for Linear {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (n, k) = (self.weight().dims()[0], self.weights.k);
+        if let Launch::Packed(product, _) = &self.weights.launch {
+            return write!(f, "Linear({k} to {n}, {})", product.kernel.spec());
+        }
         let (x, w) = (self.weights.dtype, self.weight().dtype());
         write!(f, "Linear({k} to {n}, {x:?} by {w:?}")?;
         if let Some(scales) = self.scales() {
@@ -330,6 +357,13 @@ fn matrix(weight: &Tensor) -> Result<(usize, usize)> {
         [n, k] => Ok((n, k)),
         ref dims => bail!("`weight` is {dims:?}, and needs to be [N, K]"),
     }
+}
+
+pub fn check_bias(bias: &Tensor, n: usize, dtype: DType, kernels: &Kernels) -> Result<()> {
+    expect_device("bias", bias, kernels)?;
+    // A checkpoint's bias keeps its precision as f32.
+    expect_dtype("bias", bias, &[dtype, DType::F32])?;
+    expect_dims("bias", bias, &[n])
 }
 
 fn expect_dims(name: &str, tensor: &Tensor, needed: &[usize]) -> Result<()> {

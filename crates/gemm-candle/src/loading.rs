@@ -2,75 +2,41 @@
 
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 use candle_nn::VarBuilder;
-use gemm_runtime::checkpoint::Layer;
-use gemm_runtime::checkpoint::tools::{Array, LayerExt, scale_parts};
-use gemm_runtime::{E2M1x2, E8M0, F8E4M3, F8E5M2, bf16, f16};
+use gemm_runtime::checkpoint::tools::{Array, LayerExt, pack, scale_parts};
+use gemm_runtime::checkpoint::{Convention, Layer};
 
-use crate::linear::{Launch, Weights, launch};
-use crate::{Element, Linear};
+use crate::Linear;
+use crate::kernels::Kernels;
 
 impl Linear {
     /// A checkpoint's layer in any convention, with its scales and its bias, for activations of `dtype`.
     ///
     /// Unquantised weights are converted to `dtype`, as a `VarBuilder` converts them. Quantised ones
-    /// keep their format, and take `BF16` or `F16` activations.
+    /// are [packed](Self::pack), and take `BF16` or `F16` activations.
     pub fn from_layer(layer: &Layer<'_>, dtype: DType, device: &Device) -> Result<Self> {
         if layer.experts().is_some() {
             bail!("the layer {layer} has experts: pick one with `Layer::expert`");
         }
         let parts = layer.parts().clone().in_default_layout();
-        let read =
-            |array: &Option<Array<'_>>| array.as_ref().map(|it| tensor(it, device)).transpose();
-        let bias = read(&parts.bias)?.map(|bias| {
+        let bias = parts.bias.as_ref().map(|array| {
+            let bias = floats(array, device)?;
             let is_kept = dtype == DType::F64 || bias.dtype() == dtype;
             (bias.flatten_all()?).to_dtype(if is_kept { dtype } else { DType::F32 })
         });
-        let (elements, bias) = (tensor(&parts.elements, device)?, bias.transpose()?);
-        let Some(scales) = &parts.scales else {
-            return Self::new(elements.to_dtype(dtype)?, bias);
-        };
-        let types = [layer.precision(), scales.dtype.to_string()];
-        let launch = match dtype {
-            DType::BF16 => launch_for::<bf16>(&types),
-            DType::F16 => launch_for::<f16>(&types),
-            _ => bail!("`dtype` is {dtype:?}, and needs to be BF16 or F16 for the layer {layer}"),
-        };
-        let weights = Weights {
-            elements,
-            scales: read(&parts.scales)?,
-            global_scale: read(&parts.global_scale)?,
-            k: layer.k(),
-            dtype,
-            launch,
-        };
-        Self::load(weights, bias)
-    }
-}
-
-/// For the names of the types of the elements and of their scales.
-fn launch_for<T: Element>([elements, scales]: &[String; 2]) -> Launch {
-    fn fp8<T: Element, W: Element>(scales: &str) -> Launch {
-        match scales {
-            "bf16" => launch::<T, W, bf16>,
-            "f16" => launch::<T, W, f16>,
-            "e8m0" => launch::<T, W, E8M0>,
-            _ => launch::<T, W, f32>,
+        let bias = bias.transpose()?;
+        if layer.convention() == Convention::Unquantised {
+            return Self::new(floats(&parts.elements, device)?.to_dtype(dtype)?, bias);
         }
-    }
-    match [elements.as_str(), scales] {
-        ["e4m3", _] => fp8::<T, F8E4M3>(scales),
-        ["e5m2", _] => fp8::<T, F8E5M2>(scales),
-        [_, "e8m0"] => launch::<T, E2M1x2, E8M0>,
-        _ => launch::<T, E2M1x2, F8E4M3>,
+        let (kernels, form) = (Kernels::of(device)?, [layer.precision(), layer.scaling()]);
+        let form = form.each_ref().map(String::as_str);
+        Self::packed(&kernels, form, layer.n(), bias, dtype, |kernel| {
+            pack(&kernels.device, kernel, |role| parts.array(role)).map_err(Error::wrap)
+        })
     }
 }
 
-fn tensor(array: &Array<'_>, device: &Device) -> Result<Tensor> {
-    let dtype = match array.dtype.to_string().as_str() {
-        "e4m3" => DType::F8E4M3,
-        "e5m2" | "e2m1" | "e8m0" => DType::U8,
-        name => name.parse().map_err(Error::wrap)?,
-    };
+fn floats(array: &Array<'_>, device: &Device) -> Result<Tensor> {
+    let dtype: DType = array.dtype.to_string().parse().map_err(Error::wrap)?;
     let [_, rows, cols] = array.shape();
     let len = rows * cols * dtype.size_in_bytes();
     let mut aligned = vec![0_u64; len.div_ceil(size_of::<u64>())];

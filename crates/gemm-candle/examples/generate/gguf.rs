@@ -80,10 +80,16 @@ impl Gguf {
 
     pub fn tokenizer(&self) -> Result<Tokenizer> {
         let kind = self.value("tokenizer.ggml.pre")?.to_string()?;
-        ensure!(kind == "smollm", "this example has only SmolLM's tokenizer, and not `{kind}`");
+        ensure!(
+            kind == "smollm",
+            "this example has only SmolLM's tokenizer, and not `{kind}`"
+        );
         let mut tokenizer = Tokenizer::from_gguf(&self.content)?;
         // candle does not know how SmolLM splits text.
-        let steps = vec![Digits::new(true).into(), ByteLevel::new(false, true, true).into()];
+        let steps = vec![
+            Digits::new(true).into(),
+            ByteLevel::new(false, true, true).into(),
+        ];
         tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
         Ok(tokenizer)
     }

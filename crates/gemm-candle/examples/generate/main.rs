@@ -116,7 +116,11 @@ fn open(model: &str, device: &Device) -> Result<(Config, Tokenizer, Weights)> {
         let (file, unreadable) = (Gguf::open(model.as_ref())?, || unreadable(model.as_ref()));
         let config = file.config().with_context(unreadable)?;
         let tokenizer = file.tokenizer().with_context(unreadable)?;
-        return Ok((config, tokenizer, Weights::Gguf(file.into(), device.clone())));
+        return Ok((
+            config,
+            tokenizer,
+            Weights::Gguf(file.into(), device.clone()),
+        ));
     }
     let [config, tokenizer, weights] = files::find(model)?;
     let config = Config::read(&config).with_context(|| unreadable(&config))?;
@@ -126,7 +130,7 @@ fn open(model: &str, device: &Device) -> Result<(Config, Tokenizer, Weights)> {
     let tensors =
         candle_core::safetensors::load(&weights, device).with_context(|| unreadable(&weights))?;
     let tensors = candle_nn::VarBuilder::from_tensors(tensors, DType::BF16, device);
-Ok((config, tokenizer, Weights::Safetensors(tensors)))
+    Ok((config, tokenizer, Weights::Safetensors(tensors)))
 }
 
 /// The last tokens go through one at a time, as generated ones do, and the others all at once.

@@ -56,7 +56,7 @@ impl Model {
     /// For sequences of up to `positions` tokens.
     pub fn load(
         config: &Config,
-weights: &Weights,
+        weights: &Weights,
         linears: Linears,
         positions: usize,
     ) -> Result<Self> {
@@ -83,7 +83,7 @@ weights: &Weights,
             Tensor::from_vec(values, (positions, pairs), embeddings.device())
         };
         Ok(Self {
-linears,
+            linears,
             blocks: (0..config.num_hidden_layers)
                 .map(block)
                 .collect::<Result<_>>()?,
@@ -91,7 +91,7 @@ linears,
             head: weights.layer(linears, width, &[(head.to_owned(), tokens)])?,
             cos: rotation(f64::cos)?,
             sin: rotation(f64::sin)?,
-embeddings,
+            embeddings,
         })
     }
 

@@ -47,7 +47,10 @@ impl Weights {
             Self::Gguf(file, device) => file.tensor(module, device)?,
         };
         let dims = tensor.dims();
-        ensure!(dims == shape, "`{module}` is {dims:?}, and needs to be {shape:?}");
+        ensure!(
+            dims == shape,
+            "`{module}` is {dims:?}, and needs to be {shape:?}"
+        );
         Ok(tensor)
     }
 
@@ -57,7 +60,8 @@ impl Weights {
             let parts = modules.iter().map(|(name, n)| self.tensor(name, &[*n, k]));
             anyhow::Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
         };
-        let quantised = |format| anyhow::Ok(Linear::new(weight()?, None)?.quantise(format)?.pack()?);
+        let quantised =
+            |format| anyhow::Ok(Linear::new(weight()?, None)?.quantise(format)?.pack()?);
         Ok(match (linears, self) {
             (Linears::Bf16, _) => Box::new(Linear::new(weight()?, None)?),
             (Linears::Fp8, _) => Box::new(quantised(Format::Fp8)?),

@@ -5,5 +5,6 @@ mod checkpoints;
 mod gpu;
 mod kernels;
 mod layers;
+mod packed;
 mod refusals;
 mod support;

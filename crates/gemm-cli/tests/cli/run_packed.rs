@@ -5,7 +5,7 @@ use std::fs;
 use gemm_test_support::gguf::{self, Type};
 use gemm_test_support::integers::{Integers, Writer, all};
 use gemm_test_support::stored::{Named, Operand, Tensor, named, routed};
-use safetensors::Dtype::{BF16, F4, F8_E4M3, F8_E8M0, F32, I32, I64, U8};
+use safetensors::Dtype::{BF16, F4, F8_E4M3, F8_E8M0, F32, I8, I32, I64, U8};
 
 use crate::Sandbox;
 use crate::run::args;
@@ -75,6 +75,42 @@ fn a_layers_order_and_zero_points_are_never_left_out_or_replaced() {
         &with_model("precision: bf16", &["--layer=a=fc"]),
         &["can only be `b`"],
     );
+}
+
+#[test]
+fn an_i8_a_takes_a_w8a8_layer_with_its_own_scales_or_the_layers() {
+    let weights = Integers::new(Writer::Int8).symmetric().group(None);
+    let doubled = weights
+        .x()
+        .values()
+        .into_iter()
+        .map(|it| (2 * it as i8) as u8);
+    let a = ("a", Tensor::raw(I8, &[3, weights.k], doubled.collect()));
+    let sandbox = with_layer(
+        weights,
+        named(
+            "",
+            [a.clone(), ("scale_a", Tensor::new(F32, &[3, 1], &[0.5; 3]))],
+        ),
+    );
+    sandbox.succeeds(&with_model(
+        "precision: i8 -> f32, scaling: rowwise",
+        &["--layer=fc"],
+    ));
+    assert_eq!(output(&sandbox).1, weights.y());
+    sandbox.succeeds(&without_spec(&["--layer=fc"]));
+    assert_eq!(output(&sandbox).1, rounded(weights.y()));
+
+    let inputs = named("", [a, ("fc.input_scale", Tensor::new(BF16, &[1], &[0.5]))]);
+    let sandbox = with_layer(weights, inputs.clone());
+    let report = sandbox.succeeds(&without_spec(&["--layer=fc"]));
+    assert!(
+        report.contains("`scale_a` comes from `fc.input_scale`"),
+        "{report}"
+    );
+    assert_eq!(output(&sandbox).1, rounded(weights.y()));
+    let sandbox = with_layer(Integers::new(Writer::Awq), inputs);
+    sandbox.fails(&without_spec(&["--layer=fc"]), &["save `a` as bf16 or f16"]);
 }
 
 #[test]

@@ -149,15 +149,7 @@ impl<'a> Array<'a> {
             (Order::Groups { depth, repeat }, _) => self.for_each_batch(bytes, |tensor, out| {
                 read_groups(tensor, depth, repeat as usize, out)
             }),
-            (Order::BlockCodes, _) => {
-                self.split_blocks(bytes, |[_, codes @ ..]| -> [u8; MX_BYTES] {
-                    // Byte j holds weights j and j + 16.
-                    std::array::from_fn(|index| {
-                        let (pair, shift) = (2 * index % MX_BYTES, index / 8 * 4);
-                        codes[pair] >> shift & 0xf | codes[pair + 1] >> shift << 4
-                    })
-                })
-            }
+            (Order::BlockCodes, _) => self.split_blocks(bytes, block_codes),
             (Order::BlockScales, _) => self.split_blocks(bytes, |block| block[0]),
             (Order::Rows, _) => self.stack.read_as(self.dtype, bytes),
             (Order::HighNibbleFirst, _) => {
@@ -205,10 +197,10 @@ impl<'a> Array<'a> {
         part: impl Fn(&[u8; 1 + MX_BYTES]) -> T + Sync,
     ) -> Result<()> {
         self.for_each_batch(bytes, |tensor, out: &mut [T]| {
-            let stored = tensor.raw()?;
-            for_each_chunk(out, CHUNK, |start, out| {
-                let blocks = &stored.as_chunks().0[start..];
-                (out.iter_mut().zip(blocks)).for_each(|(it, block)| *it = part(block));
+            for_each_chunk(out, CHUNK / 4, |start, out| {
+                let mut blocks = vec![[0; _]; out.len()];
+                tensor.read_raw(start * (1 + MX_BYTES), blocks.as_flattened_mut())?;
+                (out.iter_mut().zip(&blocks)).for_each(|(it, block)| *it = part(block));
                 Ok(())
             })
         })
@@ -229,6 +221,12 @@ impl<'a> Array<'a> {
     }
 }
 
+/// Byte j of a block's codes holds weights j and j + 16.
+fn block_codes([_, codes @ ..]: &[u8; 1 + MX_BYTES]) -> [[u8; MX_BYTES / 2]; 2] {
+    let pairs: [u16; MX_BYTES / 2] = bytemuck::cast(*codes);
+    [0, 4].map(|shift| pairs.map(|pair| (pair >> shift & 0x0f | pair >> shift >> 4 & 0xf0) as u8))
+}
+
 fn read_codes(tensor: Tensor<'_>, fields: Fields, flips: bool, out: &mut [u8]) -> Result<()> {
     let flip = if flips {
         fields.middle(ZeroPoints::Exact)
@@ -237,7 +235,7 @@ fn read_codes(tensor: Tensor<'_>, fields: Fields, flips: bool, out: &mut [u8]) -
     };
     let row_bytes = out.len() / fields.size[0];
     if fields.words == Words::Bytes || fields.words == Words::Rows && row_bytes.is_multiple_of(4) {
-        tensor.read_raw(out)?;
+        tensor.read_raw(0, out)?;
         return for_each_chunk(out, CHUNK, |_, bytes| {
             bytes.iter_mut().for_each(|it| *it ^= flip as u8);
             Ok(())

@@ -101,7 +101,7 @@ fn can_multiply(parts: &Parts<'_>, other: DType) -> bool {
 
 /// Refuses a declaration that could not pack a layer. Otherwise its scales take the declared type.
 pub fn check_packable<'a>(spec: &Spec, layer: Layer<'a>) -> Result<Layer<'a>> {
-    layer.check_quantised()?;
+    layer.check_packs_for(spec.precision.a)?;
     let layer = fitting_b(spec, layer)?;
     if spec.layout.is_packed {
         return Ok(layer);

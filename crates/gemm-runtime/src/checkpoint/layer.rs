@@ -101,12 +101,13 @@ impl<'a> Layer<'a> {
     /// [`Weights::args`] alone: with its scales, its bias, and for FP8 activations its input scale.
     ///
     /// The output has type `A`, or bf16 if that has 8 bits. A layer with experts is `batch: grouped`.
+    /// `i8` activations take the input scale too, or `row` scales of yours if there is none.
     pub fn spec<A: Element>(&self) -> Result<Spec> {
         self.spec_for(A::DTYPE)
     }
 
     /// As [`spec`](Self::spec), for [`pack`](Self::pack). The two differ only for FP8 and FP4 weights,
-    /// which can also be multiplied as they are stored. An unquantised layer is refused.
+    /// which can also be multiplied as they are stored. It is an error where `pack` would be.
     pub fn packed_spec<A: Element>(&self) -> Result<Spec> {
         self.packed_spec_for(A::DTYPE)
     }
@@ -221,13 +222,16 @@ impl<'a> Layer<'a> {
         }
     }
 
-    pub(super) fn check_quantised(&self) -> Result<()> {
-        match self.convention() {
-            Convention::Unquantised => {
-                Err(self.packing_error("has nothing to pack: load it with `upload`"))
+    /// Refuses it if activations of type `a` take it only as it is stored.
+    pub(super) fn check_packs_for(&self, a: DType) -> Result<()> {
+        let reason = match (self.convention(), [a, self.parts.elements.dtype]) {
+            (Convention::Unquantised, _) => "has nothing to pack",
+            (_, [DType::I8, DType::I8]) if !self.parts.needs_packing() => {
+                "is not packed for i8 activations"
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        Err(self.packing_error(format!("{reason}: load it with `upload`")))
     }
 
     pub(super) fn packing_error(&self, problem: impl ToString) -> CheckpointError {
@@ -277,10 +281,10 @@ impl<'a> LayerExt<'a> for Layer<'a> {
     }
 
     fn packed_spec_for(&self, a: DType) -> Result<Spec> {
-        self.check_quantised()?;
         let mut layer = self.clone();
         layer.parts = layer.parts.in_default_layout();
         let mut spec = layer.spec_for(a)?.declared().clone();
+        self.check_packs_for(a)?;
         spec.layout.is_packed = true;
         Ok(spec.to_string().parse().map_err(Error::from)?)
     }

@@ -134,22 +134,22 @@ impl Tensor<'_> {
         (self.stored.run()).map_or(0, |[values, bytes]| self.count() / values * bytes)
     }
 
-    /// Fills `bytes` with as many of its own, as they are stored.
-    pub(in crate::checkpoint) fn read_raw(&self, bytes: &mut [u8]) -> Result<()> {
-        self.shard.read(self.offset, bytes)
+    /// Fills `bytes` with its own from `start` on, as they are stored.
+    pub(in crate::checkpoint) fn read_raw(&self, start: usize, bytes: &mut [u8]) -> Result<()> {
+        self.shard.read(self.offset + start, bytes)
     }
 
     /// Its bytes as they are stored, in any type whose size divides their number.
     pub(in crate::checkpoint) fn raw<T: Pod>(&self) -> Result<Vec<T>> {
         let mut values = host_zeros(self.stored_bytes() / size_of::<T>())?;
-        self.read_raw(bytemuck::cast_slice_mut(&mut values))?;
+        self.read_raw(0, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 
     /// Fills `bytes` with its values, which are `dtype` or numbers of its kind that it can hold.
     pub(in crate::checkpoint) fn read_as(&self, dtype: DType, bytes: &mut [u8]) -> Result<()> {
         match dtype {
-            _ if self.holds(dtype) && !self.divides() => self.read_raw(bytes),
+            _ if self.holds(dtype) && !self.divides() => self.read_raw(0, bytes),
             DType::I32 if self.is_index() => {
                 let slots = bytemuck::cast_slice_mut::<_, i32>(bytes).iter_mut();
                 for (slot, value) in slots.zip(self.integers()?.unwrap_or_default()) {

@@ -1,0 +1,128 @@
+//! Layers whose weights are packed.
+
+use std::sync::Arc;
+
+use candle_core::quantized::{GgmlDType, QTensor};
+use candle_core::{DType, Error, Result, Tensor, bail};
+use gemm_runtime::{Buffer, E2M1x2, E8M0, F8E4M3, Kernel, PackArgs, Packed, bf16, f16};
+
+use crate::kernels::Kernels;
+use crate::linear::{Launch, Weights, check_bias, launch_packed};
+use crate::{Element, Input, Linear};
+
+/// Packed weights, and the kernel that multiplies by them.
+pub struct Product {
+    pub kernel: Kernel,
+    pub b: Packed,
+}
+
+/// What a declaration says of weights: their `precision` and their `scaling`.
+pub type Form<'a> = [&'a str; 2];
+
+impl Linear {
+    /// A layer of a GGUF file that candle has read, on the same device, for activations of `dtype`.
+    ///
+    /// `weight` is `[N, K]`, in `Q4_0`, `Q4_1`, `Q5_0`, `Q5_1`, `Q8_0`, `Q4K`, `Q5K` or `Q6K`. It is packed,
+    /// so the `QTensor` can be dropped, and `dtype` is `BF16` or `F16`. Floats are converted to `dtype`.
+    pub fn from_qtensor(weight: &QTensor, bias: Option<Tensor>, dtype: DType) -> Result<Self> {
+        let (kind, device) = (weight.dtype(), weight.device());
+        let &[n, k] = weight.shape().dims() else {
+            bail!(
+                "`weight` is {:?}, and needs to be [N, K]",
+                weight.shape().dims()
+            );
+        };
+        let precision = match kind {
+            GgmlDType::F32 | GgmlDType::F16 | GgmlDType::BF16 => {
+                return Self::new(weight.dequantize(&device)?.to_dtype(dtype)?, bias);
+            }
+            GgmlDType::Q4_0 => "q4_0",
+            GgmlDType::Q4_1 => "q4_1",
+            GgmlDType::Q5_0 => "q5_0",
+            GgmlDType::Q5_1 => "q5_1",
+            GgmlDType::Q8_0 => "q8_0",
+            GgmlDType::Q4K => "q4_k",
+            GgmlDType::Q5K => "q5_k",
+            GgmlDType::Q6K => "q6_k",
+            _ => bail!("`weight` is in GGUF's {kind:?}, which is not supported"),
+        };
+        let kernels = Kernels::of(&device)?;
+        Self::packed(&kernels, [precision, "none"], n, bias, dtype, |kernel| {
+            let (device, row_bytes) = (&kernels.device, k / kind.block_size() * kind.type_size());
+            let blocks =
+                Buffer::from_slice(device, n, row_bytes, &weight.data()?).map_err(Error::wrap)?;
+            kernel
+                .pack(device, PackArgs::new(blocks.view()))
+                .map_err(Error::wrap)
+        })
+    }
+
+    /// This layer with its FP8 or MXFP4 weights packed, which takes faster kernels. The new layer does
+    /// not keep the weights' tensors. A layer that is packed already, or is not quantised, stays as it is.
+    pub fn pack(&self) -> Result<Self> {
+        let Some(scales) = self.scales() else {
+            return Ok(self.clone());
+        };
+        match (self.weight().dtype(), scales.dtype()) {
+            (DType::U8, _) => self.pack_as::<E2M1x2, E8M0>(scales, ["e2m1", "mx"]),
+            (_, dtype) => {
+                let n = self.weight().dim(0)?;
+                let recipe = match *scales.dims() {
+                    _ if scales.elem_count() == 1 => "tensor",
+                    [rows] | [rows, 1] if rows == n => "row",
+                    _ => "block_128x128",
+                };
+                let form = ["e4m3", &format!("{recipe}<{}>", dtype.as_str())];
+                match dtype {
+                    DType::BF16 => self.pack_as::<F8E4M3, bf16>(scales, form),
+                    DType::F16 => self.pack_as::<F8E4M3, f16>(scales, form),
+                    _ => self.pack_as::<F8E4M3, f32>(scales, form),
+                }
+            }
+        }
+    }
+
+    fn pack_as<W: Element, S: Element>(&self, scales: &Tensor, form: Form<'_>) -> Result<Self> {
+        let (kernels, n) = (&self.kernels, self.weight().dim(0)?);
+        let bias = self.bias().cloned();
+        Self::packed(kernels, form, n, bias, self.weights.dtype, |kernel| {
+            let (elements, scales) = (Input::<W>::rows(self.weight())?, Input::<S>::rows(scales)?);
+            let args = PackArgs::new(elements.view()).scale_b(scales.scales());
+            kernel.pack(&kernels.device, args).map_err(Error::wrap)
+        })
+    }
+
+    /// A layer of `n` outputs, whose weights `pack` makes with its kernel.
+    pub(crate) fn packed(
+        kernels: &Kernels,
+        [b, scaling]: Form<'_>,
+        n: usize,
+        bias: Option<Tensor>,
+        dtype: DType,
+        pack: impl FnOnce(&Kernel) -> Result<Packed>,
+    ) -> Result<Self> {
+        let launch = match dtype {
+            DType::BF16 => launch_packed::<bf16>,
+            DType::F16 => launch_packed::<f16>,
+            _ => bail!("`dtype` is {dtype:?}, and needs to be BF16 or F16 for {b} weights"),
+        };
+        let a = dtype.as_str();
+        let mut declaration =
+            format!("precision: {a} * {b}, scaling: none * {scaling}, layout: row * packed");
+        if let Some(bias) = &bias {
+            check_bias(bias, n, dtype, kernels)?;
+            let dtype = bias.dtype().as_str();
+            declaration += &format!(", epilogue: |acc, bias: per_col<{dtype}>| acc + bias");
+        }
+        let kernel = kernels.product(declaration)?;
+        let b = pack(&kernel)?;
+        let weights = Weights {
+            elements: Tensor::zeros((n, 1), DType::U8, &kernels.candle)?.narrow(1, 0, 0)?,
+            scales: None,
+            k: b.k(),
+            dtype,
+            launch: Launch::Packed(Arc::new(Product { kernel, b }), launch),
+        };
+        Self::load(weights, bias)
+    }
+}
