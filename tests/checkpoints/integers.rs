@@ -4,6 +4,8 @@ use gemm_runtime::checkpoint::tools::LayerExt;
 use gemm_runtime::checkpoint::{Checkpoint, CheckpointError};
 use gemm_test_support::integers::{Integers, Writer, all};
 use gemm_test_support::stored::{Named, Tensor, file, named};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use safetensors::Dtype::{F16, F32, I8, I16, I32};
 use tempfile::TempDir;
 
@@ -309,4 +311,54 @@ fn tensors_that_disagree_are_refused() {
         let layer = checkpoint.layer("fc").unwrap();
         refused(crate::packed::pack(&layer), &["`fc.g_idx`", phrase]);
     }
+}
+
+#[test]
+fn no_shapes_panic() {
+    let (mut random, mut loaded) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+    let cases = Vec::from_iter(
+        all()
+            .into_iter()
+            .map(|(it, _)| it.sized(8, 32).group(it.group.map(|_| 16))),
+    );
+    let cases = Vec::from_iter(cases.iter().map(|it| (it.tensors("fc."), it.config())));
+    for _ in 0..1500 {
+        let (mut tensors, config) = cases[random.random_range(0..cases.len())].clone();
+        let sides = [0, 1, 2, 3, 4, 8, 32];
+        let [old, new] = [(); 2].map(|()| sides[random.random_range(0..sides.len())]);
+        for (_, tensor) in &mut tensors {
+            let mut shape = Vec::from_iter(
+                tensor
+                    .shape()
+                    .iter()
+                    .map(|&it| if it == old { new } else { it }),
+            );
+            match random.random_range(0..24) {
+                0 => shape.insert(0, new),
+                1 => shape.reverse(),
+                2 => _ = shape.pop(),
+                _ => {}
+            }
+            if shape != tensor.shape() {
+                *tensor = Tensor::zeros(tensor.dtype(), &shape);
+            }
+        }
+        let (checkpoint, _folder) = open(&tensors, random.random::<bool>().then_some(&config));
+        let Ok(layer) = checkpoint.layer("fc") else {
+            continue;
+        };
+        let parts = layer.parts();
+        for array in [Some(&parts.elements), parts.zeros.as_ref()]
+            .into_iter()
+            .flatten()
+        {
+            array.values::<u8>().unwrap();
+        }
+        parts.scales.as_ref().unwrap().values::<u16>().unwrap();
+        if let Some(Err(error)) = parts.g_idx.as_ref().map(|it| it.values::<i32>()) {
+            assert!(error.to_string().contains("group"), "{error}");
+        }
+        loaded += 1;
+    }
+    assert!(loaded > 300, "{loaded}");
 }

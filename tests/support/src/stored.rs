@@ -78,6 +78,14 @@ impl Tensor {
         }
     }
 
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
