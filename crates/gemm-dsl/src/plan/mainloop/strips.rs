@@ -61,7 +61,9 @@ impl RegisterNeeds<'_> {
                 slabs * words + 8 + tile.m / 2,
             ),
         };
-        let needed = accumulators + self.steps().map_or(0, |_| partials);
+        // The scales of `a`'s blocks are loaded while the next group's fragments are held.
+        let of_blocks = 8 * u32::from(is_wgmma && self.stage.scales.has(ScaleRole::Step));
+        let needed = accumulators + self.steps().map_or(0, |_| partials + of_blocks);
         let of_batch = 8 * u32::from(self.output.batch != Batch::Single);
         let limit = (registers.consumer).saturating_sub(SCRATCH + of_batch + decoding);
         if needed > limit {

@@ -12,6 +12,7 @@ use super::accumulators::{Accumulators, Piece, Position};
 use super::packed::TileReader;
 use super::scales::{Loaded, ScaleFactors};
 use super::tma::ConsumerState;
+use crate::codegen::formats::packed::OfRows;
 use crate::codegen::scheduler::{TileCoord, WorkTile};
 use crate::codegen::util::thread::{Rank, Thread, sync_consumers};
 use crate::plan::{MainloopPlan, ScaleRole, WgmmaPlan};
@@ -49,6 +50,8 @@ pub struct KLoop<'a> {
     work: &'a WorkTile,
     /// The scales of the coming block's first steps.
     scales: Vec<Loaded>,
+    /// The scales that packed weights brought for the step that is still running.
+    of_rows: Option<OfRows<f32>>,
     /// Where the tile lies, by the time that its last block has begun.
     place: Option<TileCoord>,
 }
@@ -122,9 +125,11 @@ impl<'a> WgmmaMainloop<'a> {
 
     /// Prepares for a tile's first K block.
     pub fn begin<'w>(&self, ptx: &'a Ptx, work: &'w WorkTile) -> KLoop<'w> {
+        let promoted = self.plan.arithmetic.packed.filter(|it| it.promotes);
         let mut k_loop = KLoop {
             work,
             scales: Vec::new(),
+            of_rows: promoted.map(|_| [(); 2].map(|()| ptx.variable("row_scale", 0.0))),
             place: None,
         };
         if self.plan.step().is_some() {
@@ -148,7 +153,7 @@ impl<'a> WgmmaMainloop<'a> {
             let pieces = self.accumulators.pieces().into_iter();
             let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
             blocks(&|| match (&self.reader, self.plan.step()) {
-                (Some(reader), _) => self.add_packed(ptx, reader, work),
+                (Some(reader), _) => self.add_packed(ptx, reader, k_loop),
                 (None, Some(step)) => self.add_by_steps(ptx, k_loop, &pieces, step),
                 (None, None) => self.add_in_place(ptx, work, &pieces),
             });
@@ -173,15 +178,20 @@ impl<'a> WgmmaMainloop<'a> {
     pub fn finish(
         &self,
         ptx: &'a Ptx,
-        KLoop { work, place, .. }: KLoop,
+        k_loop: KLoop,
         is_stale: bool,
         meanwhile: impl FnOnce(TileCoord),
     ) -> TileCoord {
-        let place = place.unwrap_or_else(|| {
+        let work = k_loop.work;
+        let place = k_loop.place.unwrap_or_else(|| {
             ptx.comment("Find the tile's place while its last wgmmas run.");
             work.place(ptx)
         });
         let of_batch = self.factors.of_batch(ptx, place.owner);
+        if let Some(step) = self.plan.step().filter(|_| self.plan.is_packed()) {
+            ptx.wgmma_wait(0);
+            self.promote_previous(ptx, &k_loop, step);
+        }
         meanwhile(place);
         let is_in_place = self.plan.step().is_none();
         if is_in_place {
@@ -196,7 +206,7 @@ impl<'a> WgmmaMainloop<'a> {
         let release = || ptx.when(work.has_begun(ptx), || self.release_previous(ptx));
         // The last stage holds the final scales, if any differ between rows or columns.
         let needs_stage = self.has_final_scales();
-        (is_in_place && !needs_stage).then(release);
+        ((is_in_place || self.plan.is_packed()) && !needs_stage).then(release);
         let stage = self.pipeline.previous_stage();
         self.factors
             .apply_final(ptx, work, stage, of_batch, &self.accumulators);

@@ -1,16 +1,18 @@
 //! The K loop over packed weights: each group of wgmmas runs while the fragments of the next are decoded.
 
+use std::iter::zip;
 use std::ops::Range;
 
-use super::WgmmaMainloop;
+use super::{KLoop, WgmmaMainloop};
 use crate::codegen::formats::Fragment;
 use crate::codegen::formats::packed::{OfRows, Tile};
 use crate::codegen::mainloop::accumulators::Piece;
 use crate::codegen::mainloop::packed::TileReader;
+use crate::codegen::mainloop::scales::Factors;
 use crate::codegen::scheduler::WorkTile;
 use crate::format::PackedFormat;
 use crate::plan::{MainloopPlan, ScaleRole};
-use crate::ptx::{Ptx, Reg};
+use crate::ptx::{Branch, Ptx, Reg};
 
 /// The wgmmas that are committed together.
 struct Group {
@@ -50,8 +52,8 @@ impl Decoder<'_> {
 }
 
 impl<'a> WgmmaMainloop<'a> {
-    /// One K block.
-    pub(super) fn add_packed(&self, ptx: &'a Ptx, reader: &TileReader, work: &WorkTile) {
+    /// One K block. Its last group is still running at the end, so its stage is released during the next.
+    pub(super) fn add_packed(&self, ptx: &'a Ptx, reader: &TileReader, k_loop: &KLoop) {
         let (plan, stage) = (self.plan, self.pipeline.stage());
         self.pipeline.wait_until_full(ptx);
         let decoder = Decoder {
@@ -61,21 +63,30 @@ impl<'a> WgmmaMainloop<'a> {
             tile: None,
         };
         match plan.step() {
-            None => self.add_packed_in_place(ptx, decoder, work),
-            Some(step) => self.add_packed_by_steps(ptx, decoder, step),
+            None => self.add_packed_in_place(ptx, decoder, k_loop.work),
+            Some(step) => self.add_packed_by_steps(ptx, decoder, k_loop, step),
         }
         self.pipeline.await_loads(ptx);
         self.pipeline.advance(ptx);
-        match plan.step() {
-            None => {}
-            Some(_) if self.has_final_scales() => {
-                ptx.when(work.has_next(ptx), || self.release_previous(ptx))
-            }
-            Some(_) => self.release_previous(ptx),
-        }
     }
 
-    /// The last group is still running at the end, so the stage is released during the next.
+    /// Waits for the last step of the K block before, if there was one, and promotes it.
+    pub(super) fn promote_previous(&self, ptx: &'a Ptx, k_loop: &KLoop, step: u32) {
+        let has_begun = k_loop.work.has_begun(ptx);
+        ptx.if_then("first_block", Branch::Uniform, has_begun, || {
+            let last = self.groups().pop().expect("a K block has a group");
+            let stage = self.pipeline.previous_stage();
+            let k = last.depths.end - step;
+            let factors = self.factors.factors(ptx, ScaleRole::Step, stage, k);
+            self.promote_slab(ptx, last.slab, factors.with_rows(k_loop.of_rows));
+        });
+    }
+
+    fn promote_slab(&self, ptx: &Ptx, slab: usize, mut factors: Factors) {
+        ptx.wgmma_wait(0);
+        factors.promote(&self.accumulators.pieces()[slab], &self.partials[0]);
+    }
+
     fn add_packed_in_place(&self, ptx: &Ptx, mut decoder: Decoder, work: &WorkTile) {
         let pieces = self.accumulators.pieces();
         let has_begun = work.has_begun(ptx);
@@ -96,36 +107,49 @@ impl<'a> WgmmaMainloop<'a> {
         }
     }
 
-    /// Each slab of each step is accumulated apart, and then promoted.
-    fn add_packed_by_steps(&self, ptx: &'a Ptx, mut decoder: Decoder, step: u32) {
+    /// Each slab of each step is accumulated apart, and promoted once the next group has been decoded.
+    fn add_packed_by_steps(&self, ptx: &'a Ptx, mut decoder: Decoder, k_loop: &KLoop, step: u32) {
         let (pieces, groups, stage) = (self.accumulators.pieces(), self.groups(), decoder.stage);
-        let mut decoded = None;
+        if groups.len() == 1 {
+            // The running group reads the registers into which this one is decoded.
+            ptx.wgmma_wait(0);
+        }
+        let mut decoded = decoder.decode(ptx, &groups[0]);
+        self.promote_previous(ptx, k_loop, step);
         for (index, group) in groups.iter().enumerate() {
-            let (fragments, of_rows) = decoded.take().unwrap_or_else(|| decoder.decode(ptx, group));
-            let (Range { start, end }, piece) = (group.depths.clone(), &pieces[group.slab]);
+            let (Range { start, end }, (fragments, of_rows)) = (group.depths.clone(), decoded);
             let partial = Piece {
                 registers: &self.partials[0],
-                ..*piece
+                ..pieces[group.slab]
             };
-            let keep = ptx.copy(!start.is_multiple_of(step));
-            if let Some(turns) = self.turns.filter(|_| start.is_multiple_of(step)) {
+            let (begins, ends) = (start.is_multiple_of(step), end.is_multiple_of(step));
+            let keep = ptx.copy(!begins);
+            if let Some(turns) = self.turns.filter(|_| begins) {
                 turns.take(ptx);
             }
             self.issuer
                 .start_from(ptx, stage, start..end, (&[partial], &fragments), keep);
-            if !end.is_multiple_of(step) {
-                ptx.wgmma_wait(1);
-                continue;
-            }
-            if let Some(turns) = self.turns {
+            if let Some(turns) = self.turns.filter(|_| ends) {
                 turns.pass(ptx);
             }
-            let factors = self
-                .factors
-                .factors(ptx, ScaleRole::Step, stage, end - step);
-            decoded = groups.get(index + 1).map(|next| decoder.decode(ptx, next));
-            ptx.wgmma_wait(0);
-            factors.with_rows(of_rows).promote(piece, partial.registers);
+            if index == 0 {
+                ptx.when(k_loop.work.has_begun(ptx), || self.release_previous(ptx));
+            }
+            if !begins {
+                ptx.wgmma_wait(1);
+            }
+            let Some(next) = groups.get(index + 1) else {
+                let kept = k_loop.of_rows.into_iter().flatten();
+                return zip(kept, of_rows.into_iter().flatten())
+                    .for_each(|(variable, scale)| ptx.set(variable, scale));
+            };
+            decoded = decoder.decode(ptx, next);
+            if ends {
+                let factors = self
+                    .factors
+                    .factors(ptx, ScaleRole::Step, stage, end - step);
+                self.promote_slab(ptx, group.slab, factors.with_rows(of_rows));
+            }
         }
     }
 
