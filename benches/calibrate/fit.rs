@@ -8,7 +8,8 @@ use rayon::prelude::*;
 
 use crate::timings::Race;
 
-pub const COEFFICIENTS: &str = "crates/gemm-dsl/src/heuristics/coefficients.rs";
+const COEFFICIENTS: &str = "crates/gemm-dsl/src/heuristics/coefficients.rs";
+const PACKED_COEFFICIENTS: &str = "crates/gemm-dsl/src/heuristics/packed_coefficients.rs";
 
 /// An error that all estimates of a race share changes no choice, so this share of it is forgiven.
 const FORGIVEN: f64 = 0.8;
@@ -25,9 +26,18 @@ const FIRST_SHARE: f64 = 0.05;
 const PRECISION: f64 = 1e-6;
 const MOST_STEPS: usize = 1000;
 
-/// The text of [`COEFFICIENTS`].
-pub fn source(races: &[Race]) -> String {
-    let examples = Vec::from_iter(races.iter().map(Example::of));
+/// The path and the text of each formula's coefficients.
+pub fn files(races: &[Race]) -> [(&'static str, String); 2] {
+    let is_packed = |race: &&Race| race.plan.packed_format().is_some();
+    let (packed, others): (Vec<_>, Vec<_>) = races.iter().partition(is_packed);
+    [
+        (COEFFICIENTS, source(&others)),
+        (PACKED_COEFFICIENTS, source(&packed)),
+    ]
+}
+
+fn source(races: &[&Race]) -> String {
+    let examples = Vec::from_iter(races.iter().copied().map(Example::of));
     let logarithms = minimise(first_guess(races), |at| mean_loss(&examples, at));
     let mut text = "//! The microseconds that each term of the cost model takes on an H100 SXM.\n\
         //! `cargo bench --bench calibrate -- fit` writes this file.\n\n"
@@ -39,7 +49,7 @@ pub fn source(races: &[Race]) -> String {
 }
 
 /// The search is over logarithms, so that coefficients of any size move alike and stay positive.
-fn first_guess(races: &[Race]) -> Vec<f64> {
+fn first_guess(races: &[&Race]) -> Vec<f64> {
     let guess = |index: usize| {
         let laps = races.iter().flat_map(|race| &race.laps);
         let rates = laps.map(|lap| lap.terms[index].count / lap.us);

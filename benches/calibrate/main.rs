@@ -39,7 +39,9 @@ fn main() -> Result<()> {
         Calibrate::Measure(measure) => measure.run()?,
         Calibrate::Fit => {
             let races = timings::read(timings::COMMITTED.as_ref())?;
-            fs::write(fit::COEFFICIENTS, fit::source(&races))?;
+            for (path, text) in fit::files(&races) {
+                fs::write(path, text)?;
+            }
         }
         Calibrate::Check(it) => print!("{}", report::table(&timings::read(&it.file)?)),
         Calibrate::Earnings(it) => earnings::print(&timings::read(&it.file)?),

@@ -14,10 +14,12 @@ static RACES: LazyLock<Vec<Race>> =
 
 #[test]
 fn the_coefficients_are_what_the_fit_gives() {
-    assert!(
-        fs::read_to_string(fit::COEFFICIENTS).unwrap() == fit::source(&RACES),
-        "run `cargo bench --bench calibrate -- fit`"
-    );
+    for (path, text) in fit::files(&RACES) {
+        assert!(
+            fs::read_to_string(path).unwrap() == text,
+            "run `cargo bench --bench calibrate -- fit`"
+        );
+    }
 }
 
 #[test]

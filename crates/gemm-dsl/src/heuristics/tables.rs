@@ -37,7 +37,7 @@ const FLEXIBLE: &[Config] = &[
     flexible((192, 192, 64), Side::B, 112, Persistent),
     flexible((160, 256, 64), Side::A, 136, Persistent),
     flexible((192, 192, 64), Side::A, 80, Persistent),
-    flexible((160, 128, 64), Side::A, 72, Persistent),
+    flexible((176, 128, 64), Side::A, 72, Persistent),
     flexible((208, 64, 64), Side::A, 80, Persistent),
     flexible((64, 128, 128), Side::B, 32, Persistent),
     fixed((128, 64, 64), (2, 1), Persistent),
