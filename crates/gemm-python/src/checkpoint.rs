@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::slice;
 
-use gemm_dsl::{DType, Major};
+use gemm_dsl::{DType, Major, Scale};
 use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::tools::{
     Array, LayerExt, UNPAIRED, act_order, fitting_b, for_activations, packable,
@@ -30,6 +30,7 @@ pub struct Layer {
     spec: Option<Spec>,
     expert: Option<usize>,
     keeps_bias: bool,
+    is_interleaved: bool,
 }
 
 #[pymethods]
@@ -60,6 +61,7 @@ impl Layer {
         spec: Option<&str>,
         expert: Option<usize>,
         keeps_bias: bool,
+        is_interleaved: bool,
     ) -> PyResult<Self> {
         let spec = spec
             .map(str::parse::<Spec>)
@@ -71,6 +73,7 @@ impl Layer {
             spec,
             expert,
             keeps_bias,
+            is_interleaved,
         })
     }
 
@@ -102,12 +105,7 @@ impl Layer {
         let spec = kernel.map(|it| it.spec.declared());
         let layer = self.with(|layer| fitted(layer, spec))?;
         let parts = layer.parts();
-        if spec.is_some_and(|it| it.is_gated()) && layer.lacks_pairs() {
-            let fix = "load it without `kernel` to do that";
-            return Err(PyValueError::new_err(format!(
-                "the layer {layer} {UNPAIRED}: {fix}"
-            )));
-        }
+        spec.map_or(Ok(()), |spec| check_meaning(&layer, spec))?;
         let is_packed = spec.map_or(parts.needs_packing(), |it| it.layout.is_packed);
         let usual = for_activations(DType::Bf16, parts);
         let g_idx = act_order(
@@ -155,6 +153,9 @@ impl Layer {
         if let Some(index) = self.expert {
             layer = layer.expert(index)?;
         }
+        if self.is_interleaved {
+            layer = layer.interleaved();
+        }
         Ok(if self.keeps_bias {
             layer
         } else {
@@ -182,6 +183,28 @@ fn fitted<'a>(
         Some(spec) => fitting_b(spec, layer.clone()),
         None => Ok(layer.clone()),
     }
+}
+
+/// Refuses a declaration that takes the layer's tensors, and would compute something else with them.
+fn check_meaning(layer: &checkpoint::Layer<'_>, spec: &gemm_dsl::Spec) -> PyResult<()> {
+    let a = spec.precision.a;
+    let problem = if spec.is_gated() && layer.lacks_pairs() {
+        format!(
+            "{UNPAIRED}, which `layer.tensors()` gives. If the file has them interleaved, state that \
+             with `interleaved=True`"
+        )
+    } else if spec.scaling[0] == Scale::NONE && layer.calibrates(a, Scale::NONE) {
+        format!(
+            "has an input scale for {a} activations, and the declaration would leave it out: use \
+             `scaling: tensor * {}`, and give `layer.input_scale` as `scale_a`",
+            spec.scaling[1]
+        )
+    } else {
+        return Ok(());
+    };
+    Err(PyValueError::new_err(format!(
+        "the layer {layer} {problem}"
+    )))
 }
 
 fn read<'py>(

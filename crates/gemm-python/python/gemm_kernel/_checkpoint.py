@@ -28,18 +28,27 @@ class Checkpoint:
             check_type("path", it, str, PathLike)
         self._native = _native.Checkpoint([path, *more], [ignore] if isinstance(ignore, str) else list(ignore))
 
-    def layer(self, name: str, *, spec: str | None = None, expert: int | None = None, bias: bool = True) -> Layer:
+    def layer(
+        self,
+        name: str,
+        *,
+        spec: str | None = None,
+        expert: int | None = None,
+        bias: bool = True,
+        interleaved: bool = False,
+    ) -> Layer:
         """Finds a layer in any convention, or raises `ValueError` with the cause.
 
         `spec` is a declaration that states how the layer is stored, where its files do not. `expert` picks one of
-        several, and `bias=False` leaves a stored bias out.
+        several, and `bias=False` leaves a stored bias out. `interleaved=True` states that its even rows are a gate and
+        its odd ones an up projection, as a gated epilogue takes them.
         """
         check_type("name", name, str)
         check_type("spec", spec, str, NoneType)
         check_type("expert", expert, int, np.integer, NoneType)
         if expert is not None and expert < 0:
             raise ValueError(refusal("expert", expert, "counted from 0"))
-        return Layer(_native.Layer(self._native, name, spec, expert, bool(bias)))
+        return Layer(_native.Layer(self._native, name, spec, expert, bool(bias), bool(interleaved)))
 
     def __repr__(self) -> str:
         return repr(self._native)
@@ -64,21 +73,30 @@ class Layer:
         """
         return self._native.spec(dtype_name("dtype", dtype), bool(packed))
 
-    def load(self, device: Any = None, kernel: Kernel | None = None) -> dict[str, Tensor]:
-        """Reads the layer as the arguments of a call: PyTorch's tensors on `device`, or with no device NumPy's arrays.
+    def load(self, kernel: Kernel, device: Any = None) -> dict[str, Tensor]:
+        """Reads the layer as the arguments of `kernel`: PyTorch's tensors on `device`, or with none NumPy's arrays.
 
-        If `kernel` takes packed weights, the result is a `Packed` as `b`, and any bias. If it does not fit the layer,
-        the error gives a declaration that does. With no kernel, weights that need packing come as `Kernel.pack` takes them.
+        If `kernel` takes packed weights, the result is a `Packed` as `b`, and any bias. A kernel that would misread
+        the layer raises `ValueError` with the fix.
         """
-        check_type("kernel", kernel, Kernel, NoneType)
-        native = None if kernel is None else kernel_of(kernel.spec)
-        tensors = self._native.read(NUMPY if device is None else pytorch(), native)
-        if device is not None:
-            tensors = {name: tensor.to(device) for name, tensor in tensors.items()}
-        if kernel is None or not (names := declare(kernel.spec).sources):
+        check_type("kernel", kernel, Kernel)
+        tensors = self._read(kernel_of(kernel.spec), device)
+        if not (names := declare(kernel.spec).sources):
             return tensors
         packed = kernel.pack(**{name: tensors.pop(name, None) for name in names})
         return {"b": packed, **tensors}
+
+    def tensors(self, device: Any = None) -> dict[str, Tensor]:
+        """Reads the layer for you to shard or reorder, so nothing checks that a kernel suits the result.
+
+        The tensors are as a call takes them, or as `Kernel.pack` does if the weights can only be multiplied packed.
+        """
+        return self._read(None, device)
+
+    def _read(self, kernel: _native.Kernel | None, device: Any) -> dict[str, Tensor]:
+        if device is None:
+            return self._native.read(NUMPY, kernel)
+        return {name: tensor.to(device) for name, tensor in self._native.read(pytorch(), kernel).items()}
 
     def __repr__(self) -> str:
         return repr(self._native)

@@ -86,7 +86,7 @@ class Kernel:
                 raise TypeError(refusal("b", "packed", "a tensor, since the declaration's layout is not `packed`"))
             form, b = b._form, b._memory
         elif declaration.sources:
-            needed = "a `Packed`: make that once with `pack`, or give this kernel to `Layer.load`"
+            needed = "a `Packed`: make that once with `pack`, or with `Layer.load`"
             raise TypeError(refusal("b", f"of type {type(b).__name__}", needed))
         a, b = framework.adopt("a", a), framework.adopt("b", b)
         if a.ndim < (2 if declaration.a.is_batched else 1):

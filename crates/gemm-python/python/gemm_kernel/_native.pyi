@@ -70,7 +70,13 @@ class Checkpoint:
 @final
 class Layer:
     def __new__(
-        cls, checkpoint: Checkpoint, name: str, spec: str | None, expert: int | None, keeps_bias: bool
+        cls,
+        checkpoint: Checkpoint,
+        name: str,
+        spec: str | None,
+        expert: int | None,
+        keeps_bias: bool,
+        is_interleaved: bool,
     ) -> Layer: ...
     def size(self) -> tuple[int, int, int | None]: ...
     def spec(self, dtype: str, is_packed: bool) -> str: ...

@@ -22,17 +22,19 @@ def checkpoint(tmp_path: Path) -> Checkpoint:
 def test_a_layer_gives_its_whole_result(checkpoint: Checkpoint, name: str) -> None:
     layer, (weights, bias) = checkpoint.layer(name), LAYERS[name]
     assert (layer.n, layer.k, layer.experts) == (N, K, None)
-    check_exact(Kernel(layer.spec(X.dtype))(X, **layer.load()), doubles(X) @ weights.T + bias)
+    kernel = Kernel(layer.spec(X.dtype))
+    for arguments in (layer.load(kernel), layer.tensors()):
+        check_exact(kernel(X, **arguments), doubles(X) @ weights.T + bias)
 
 
 def test_experts_load_together_or_alone(checkpoint: Checkpoint) -> None:
     expected = doubles(X) @ EXPERT_WEIGHTS.swapaxes(1, 2) + EXPERT_BIASES[:, None]
     layer = checkpoint.layer("experts.down_proj")
     assert layer.experts == EXPERTS
-    y = Kernel(layer.spec("bf16"))(X, group_ends=np.int32([1, 1, 4]), **layer.load())
+    y = Kernel(layer.spec("bf16"))(X, group_ends=np.int32([1, 1, 4]), **layer.tensors())
     check_exact(y, expected[[0, 2, 2, 2], range(4)])
     one = checkpoint.layer("experts.down_proj", expert=1)
-    check_exact(Kernel(one.spec("bfloat16"))(X, **one.load()), expected[1])
+    check_exact(Kernel(one.spec("bfloat16"))(X, **one.tensors()), expected[1])
 
 
 @pytest.mark.parametrize("name", ["blocks", "static", "nvfp4"])
@@ -40,7 +42,7 @@ def test_experts_load_together_or_alone(checkpoint: Checkpoint) -> None:
 def test_narrow_floats_are_packed_if_the_kernel_says_so(checkpoint: Checkpoint, name: str, packed: bool) -> None:
     layer = checkpoint.layer(name)
     kernel = Kernel(layer.spec(BF16, packed=packed))
-    weights = layer.load(kernel=kernel)
+    weights = layer.load(kernel)
     assert isinstance(weights["b"], Packed) == packed
     check_exact(kernel(X, **weights), doubles(X) @ LAYERS[name][0].T)
 
@@ -48,7 +50,7 @@ def test_narrow_floats_are_packed_if_the_kernel_says_so(checkpoint: Checkpoint, 
 def test_packed_experts(checkpoint: Checkpoint) -> None:
     layer, expected = checkpoint.layer("experts.down_proj"), doubles(X) @ EXPERT_WEIGHTS.swapaxes(1, 2)
     kernel = Kernel(layer.spec(BF16, packed=True))
-    y = kernel(X, group_ends=np.int32([1, 1, 4]), **layer.load(kernel=kernel))
+    y = kernel(X, group_ends=np.int32([1, 1, 4]), **layer.load(kernel))
     check_exact(y, (expected + EXPERT_BIASES[:, None])[[0, 2, 2, 2], range(4)])
 
 
@@ -63,8 +65,8 @@ def test_gptq_alone_and_as_experts(tmp_path: Path, act_order: bool) -> None:
         (checkpoint.layer("experts.*.up"), {"group_ends": np.int32([3, 4])}, np.vstack([y0[:3], y1[3:]])),
     ]:
         kernel = Kernel(layer.spec(BF16))
-        check_exact(kernel(X, **named, **layer.load(kernel=kernel)), expected)
-        stored = layer.load()
+        check_exact(kernel(X, **named, **layer.load(kernel)), expected)
+        stored = layer.tensors()
         bias = stored.pop("bias")
         check_exact(kernel(X, kernel.pack(**stored), bias=bias, **named), expected)
 
@@ -73,16 +75,16 @@ def test_gguf_experts(tmp_path: Path) -> None:
     weights = write_gguf(tmp_path / "model.gguf", "blk.0.ffn_up_exps.weight", (2, N, K))
     layer = Checkpoint(tmp_path / "model.gguf").layer("blk.0.ffn_up_exps")
     kernel = Kernel(layer.spec(BF16))
-    y = kernel(X, group_ends=np.int32([1, 4]), **layer.load(kernel=kernel))
+    y = kernel(X, group_ends=np.int32([1, 4]), **layer.load(kernel))
     check_exact(y, (doubles(X) @ weights.swapaxes(1, 2))[[0, 1, 1, 1], range(4)])
 
 
 def test_a_kernel_must_fit_the_layer(checkpoint: Checkpoint, tmp_path: Path) -> None:
     layer = checkpoint.layer("blocks")
     with pytest.raises(ValueError, match="block_128x128"):
-        layer.load(kernel=Kernel("precision: bf16 * q4_k"))
+        layer.load(Kernel("precision: bf16 * q4_k"))
     with pytest.raises(TypeError, match="`kernel` is of type str"):
-        layer.load(kernel=layer.spec(BF16))
+        layer.load(layer.spec(BF16))
     with pytest.raises(ValueError, match="nothing to pack"):
         checkpoint.layer("plain").spec(BF16, packed=True)
     (tmp_path / "gptq").mkdir()
@@ -90,22 +92,38 @@ def test_a_kernel_must_fit_the_layer(checkpoint: Checkpoint, tmp_path: Path) -> 
         "gate_up_proj", bias=False
     )
     with pytest.raises(ValueError, match="does not interleave"):
-        layer.load(kernel=Kernel(layer.spec(BF16) + ", epilogue: |[gate, up]| gate * up"))
-    with pytest.raises(TypeError, match="give this kernel to `Layer.load`"):
-        Kernel(layer.spec(BF16))(X, **layer.load())
+        layer.load(Kernel(layer.spec(BF16) + ", epilogue: |[gate, up]| gate * up"))
+    with pytest.raises(TypeError, match="`pack`, or with `Layer.load`"):
+        Kernel(layer.spec(BF16))(X, **layer.tensors())
+
+
+def test_a_gated_epilogue_needs_rows_that_alternate(tmp_path: Path) -> None:
+    w, kernel = integers(2, (N, K), BF16), Kernel("precision: bf16 -> f32, epilogue: |[gate, up]| gate - up")
+    checkpoint, y = Checkpoint(write(tmp_path, {"gate_up_proj.weight": w})), doubles(X) @ doubles(w).T
+    halves = checkpoint.layer("gate_up_proj")
+    with pytest.raises(ValueError, match=r"does not interleave .* `interleaved=True`"):
+        halves.load(kernel)
+    with pytest.raises(TypeError, match="kernel"):
+        halves.load()
+    b = halves.tensors()["b"].reshape(K, 2, N // 2).swapaxes(1, 2).reshape(K, N)
+    check_exact(kernel(X, b), y[:, : N // 2] - y[:, N // 2 :])
+    pairs = checkpoint.layer("gate_up_proj", interleaved=True)
+    check_exact(kernel(X, **pairs.load(kernel)), y[:, ::2] - y[:, 1::2])
 
 
 def test_nothing_is_left_out_silently(checkpoint: Checkpoint) -> None:
     with pytest.raises(TypeError, match="`bias` is given"):
-        Kernel("precision: bf16")(X, **checkpoint.layer("plain").load())
+        Kernel("precision: bf16")(X, **checkpoint.layer("plain").tensors())
     unbiased = checkpoint.layer("plain", bias=False)
-    check_exact(Kernel(unbiased.spec(BF16))(X, **unbiased.load()), doubles(X) @ LAYERS["plain"][0].T)
+    check_exact(Kernel(unbiased.spec(BF16))(X, **unbiased.tensors()), doubles(X) @ LAYERS["plain"][0].T)
 
     static = checkpoint.layer("static")
     kernel, narrow = Kernel(static.spec(E4M3)), X.astype(np.float32).astype(E4M3)
     with pytest.raises(TypeError, match="`scale_a` is missing"):
-        kernel(narrow, **static.load())
-    y = kernel(narrow, scale_a=np.float32(static.input_scale), **static.load())
+        kernel(narrow, **static.load(kernel))
+    with pytest.raises(ValueError, match=r"has an input scale .* `scaling: tensor \* tensor`"):
+        static.load(Kernel("precision: e4m3 -> bf16, scaling: none * tensor"))
+    y = kernel(narrow, scale_a=np.float32(static.input_scale), **static.load(kernel))
     check_exact(y, doubles(X) / 4 @ LAYERS["static"][0].T)
 
 
@@ -118,4 +136,4 @@ def test_faults_give_their_cause(checkpoint: Checkpoint, tmp_path: Path) -> None
         checkpoint.layer("experts.down_proj", expert=3)
     with pytest.raises(ValueError, match="does not fit"):
         checkpoint.layer("blocks", spec="precision: bf16")
-    assert list(Checkpoint(tmp_path, ignore=["plain.bias"]).layer("plain").load()) == ["b"]
+    assert list(Checkpoint(tmp_path, ignore=["plain.bias"]).layer("plain").tensors()) == ["b"]

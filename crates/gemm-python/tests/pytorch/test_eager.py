@@ -152,7 +152,9 @@ def test_scaled_mm_takes_fp4(scaling: str, depth: int) -> None:
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_checkpoints_layer(name: str, tmp_path: Path) -> None:
     layer, (weights, bias), x = Checkpoint(write(tmp_path)).layer(name), LAYERS[name], integers(1, (2, 3, K))
-    check_exact(Kernel(layer.spec(x.dtype))(x, **layer.load(DEVICE)), doubles(x) @ weights.T + bias)
+    kernel = Kernel(layer.spec(x.dtype))
+    for arguments in (layer.load(kernel, DEVICE), layer.tensors(DEVICE)):
+        check_exact(kernel(x, **arguments), doubles(x) @ weights.T + bias)
 
 
 def test_tensors_that_no_kernel_can_read_are_named() -> None:

@@ -43,7 +43,7 @@ def test_a_layer(tmp_path: Path) -> None:
     tensors, w = gptq(1, "up", act_order=True)
     layer, x = Checkpoint(write_gptq(tmp_path, tensors)).layer("up"), integers(2, (3, K))
     kernel = Kernel(layer.spec(x.dtype))
-    check_exact(kernel(x, **layer.load(DEVICE, kernel)), doubles(x) @ w.T + doubles(tensors["up.bias"]))
+    check_exact(kernel(x, **layer.load(kernel, DEVICE)), doubles(x) @ w.T + doubles(tensors["up.bias"]))
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
