@@ -1,8 +1,8 @@
 //! `Matmul` picks the declaration that its views call for.
 
 use gemm_runtime::{
-    AnyView, AnyViewMut, Args, Buffer, Device, E2M1x2, E8M0, Element, F8E4M3, Fp8, Matmul, Scales,
-    View, ViewMut, bf16, f16,
+    AnyView, AnyViewMut, Args, Buffer, Device, E2M1x2, E8M0, Element, F8E4M3, Fp8, Kernel, Matmul,
+    PackArgs, Scales, View, ViewMut, bf16, f16,
 };
 use gemm_test_support::sample::{Sample, garbage, poisoned};
 
@@ -240,5 +240,54 @@ fn views_that_no_declaration_takes() {
         refusal(Args::new(short, w.view(), y.view_mut().t())),
         "`out` is 4x4, and needs to be 3x4, since `a` is 3x4 and `b` is 4x4"
     );
+    let one = zeros::<f32>(&device, 1, 1);
+    assert_eq!(
+        refusal(Args::new(x.view(), w.view(), y.view_mut().t()).global_scale_b(one.view())),
+        "`global_scale_b` is given, and needs to be left out, since the scaling of `b` is `none`"
+    );
+    let two = zeros::<bf16>(&device, 8, 4);
+    let two = two.view().batched(2).unwrap();
+    let message = refusal(Args::new(two, w.view(), y.view_mut().t()));
+    assert!(message.starts_with("`a` is 2 batches"), "{message}");
+    let codes = zeros::<i8>(&device, 4, 4);
+    assert_eq!(
+        refusal(Args::new(x.view(), codes.view(), y.view_mut().t())),
+        "`b` is a view of stored weights, and needs to be packed: make that once with `pack`"
+    );
+    let message = refusal(Args::new(x.view(), w.view(), y.view_mut()).scalar("scale_result", 2));
+    assert!(message.contains("needs to be a view"), "{message}");
     assert!(y.to_vec().unwrap().iter().all(|value| value.is_nan()));
+}
+
+#[test]
+fn packed_weights_bring_their_type_and_scaling() -> gemm_runtime::Result<()> {
+    let device = device();
+    let matmul = Matmul::new(&device).with_swizzled_scales();
+    let x = Buffer::from_slice(&device, 1, 32, &[bf16::ONE; 32])?;
+    let bias = Buffer::from_slice(&device, 1, 2, &[1.0_f32, 2.0])?;
+    let check = |declaration: &str, stored: PackArgs, expected: [f32; 2]| {
+        let w = Kernel::load_lazy(&device, &declaration.parse()?)?.pack(&device, stored)?;
+        let mut y = Buffer::from_slice(&device, 1, 2, &[f32::NAN; 2])?;
+        let args = Args::new(x.view(), w.view(), y.view_mut()).input("bias", bias.view());
+        matmul.launch(&device, args)?;
+        assert_eq!(y.to_vec()?, expected, "{declaration}");
+        gemm_runtime::Result::Ok(())
+    };
+    // Each byte is two codes of 3, or of 1.5 as FP4.
+    let codes = Buffer::from_slice(&device, 2, 16, &[0x33_u8; 32])?;
+    let scales = Buffer::from_slice(&device, 2, 1, &[0.5, 2.0].map(bf16::from_f32))?;
+    let stored = PackArgs::new(codes.view()).scale_b(scales.view());
+    let declaration = "precision: bf16 * i4, scaling: none * group_32<bf16>";
+    check(declaration, stored, [49.0, 194.0])?;
+
+    let codes = Buffer::from_slice(&device, 2, 16, &[E2M1x2::from_bits(0x33); 32])?;
+    let scales = Buffer::from_slice(&device, 2, 1, &[127, 128].map(E8M0::from_bits))?;
+    let stored = PackArgs::new(codes.view()).scale_b(scales.view());
+    let declaration = "precision: bf16 * e2m1, scaling: none * mx, layout: row * packed";
+    check(declaration, stored, [49.0, 98.0])?;
+
+    let block = |scale| [&f16::from_f32(scale).to_le_bytes()[..], &[3; 32]].concat();
+    let blocks = Buffer::from_slice(&device, 2, 34, &[block(0.5), block(2.0)].concat())?;
+    let stored = PackArgs::new(blocks.view());
+    check("precision: bf16 * q8_0", stored, [49.0, 194.0])
 }

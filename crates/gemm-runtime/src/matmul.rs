@@ -9,7 +9,7 @@ use gemm_dsl::{Accumulate, Batch, DType, Layout, Major, Precision, Scale, ScaleL
 use crate::args::Value;
 use crate::error::mismatch;
 use crate::view::Extent;
-use crate::{Args, Device, Kernel, MemoryMut, Result, Spec};
+use crate::{AnyView, Args, Device, Error, Kernel, MemoryMut, Result, Spec};
 
 /// The inputs of the epilogue, which is `(acc + bias) * scale_result`.
 const BIAS: &str = "bias";
@@ -35,7 +35,7 @@ const SCALE_RESULT: &str = "scale_result";
 /// | Key | Follows from |
 /// |---|---|
 /// | `precision` | The types of `a`, `b` and `out` |
-/// | `layout` | Their layouts. A column-major `out` is computed as the transposed product |
+/// | `layout` | Their layouts. A column-major `out` is computed as the transposed product. [`Packed`](crate::Packed) weights bring their own type and scaling |
 /// | `batch` | `grouped` with `group_ends`, and otherwise `strided` if `out` has batches |
 /// | `scaling` | The type and the shape of each operand's [scales](crate::Scales), and whether it has a global one. `row` scales must be one column |
 /// | `epilogue` | The inputs `bias`, which is `per_col`, and `scale_result`, a `device_scalar` that multiplies the biased sum |
@@ -106,8 +106,10 @@ impl Matmul {
 
     /// As [`Kernel::launch`].
     pub fn launch(&self, device: &Device, args: Args<'_>) -> Result<()> {
-        let (kernel, transposed) = self.kernel(&args)?;
-        kernel.launch(device, transposed.unwrap_or(args))
+        match self.kernel(&args)? {
+            (kernel, None) => kernel.launch(device, args),
+            (kernel, Some(args)) => kernel.launch(device, args).map_err(exchange_operands),
+        }
     }
 
     /// As [`Kernel::launch_with_workspace`], except that a declaration's first launch loads it.
@@ -117,14 +119,20 @@ impl Matmul {
         args: Args<'_>,
         workspace: &mut impl MemoryMut<u8>,
     ) -> Result<()> {
-        let (kernel, transposed) = self.kernel(&args)?;
-        kernel.launch_with_workspace(device, transposed.unwrap_or(args), workspace)
+        match self.kernel(&args)? {
+            (kernel, None) => kernel.launch_with_workspace(device, args, workspace),
+            (kernel, Some(args)) => {
+                (kernel.launch_with_workspace(device, args, workspace)).map_err(exchange_operands)
+            }
+        }
     }
 
     /// As [`Kernel::workspace_bytes`].
     pub fn workspace_bytes(&self, args: &Args<'_>) -> Result<usize> {
-        let (kernel, transposed) = self.kernel(args)?;
-        kernel.workspace_bytes(transposed.as_ref().unwrap_or(args))
+        match self.kernel(args)? {
+            (kernel, None) => kernel.workspace_bytes(args),
+            (kernel, Some(args)) => kernel.workspace_bytes(&args).map_err(exchange_operands),
+        }
     }
 
     /// The declaration that a launch with these arguments runs.
@@ -136,10 +144,9 @@ impl Matmul {
     fn kernel<'a>(&self, args: &Args<'a>) -> Result<(Kernel, Option<Args<'a>>)> {
         let form = Form::of(args, self.settings)?;
         let is_row_major = matrix(args, Role::Out)?.in_layout(Major::Row).is_some();
-        // Groups are runs of rows, and a checkpoint's layer is checked only as `b`.
-        let is_layer =
-            matches!(args.get(Role::Operand(Side::B)), Some(Value::Read(b)) if b.origin.is_some());
-        if is_row_major || is_layer || form.batch == Batch::Grouped {
+        // Groups are runs of rows. Packed weights can only be `b`, and a layer is checked only as that.
+        let is_layer = weights(args).is_some_and(|it| it.origin.is_some());
+        if is_row_major || is_layer || form.layout.is_packed || form.batch == Batch::Grouped {
             return Ok((self.cached(form)?, None));
         }
         let transposed = args.transposed();
@@ -197,18 +204,31 @@ impl Form {
         };
         // K-major operands are the fastest, so one that fits either layout is taken so.
         let major = |it: &Extent, k_major| it.in_layout(k_major).unwrap_or(*it).major;
-        let input = |name| Some(args.get_input(name)?.strided()?.dtype);
+        // The launch says what a number needs to be instead.
+        let input =
+            |name| Some((args.get_input(name)?.strided()).map_or(DType::F32, |it| it.dtype));
+        let packed = weights(args).and_then(|it| Some(it.packed?.format));
+        let types = [declared(a), packed.map_or(declared(b), |it| it.dtype)];
+        let precision = Precision::new(types, Some(out.dtype));
+        let is_packed = packed.is_some() || precision.implies_packing();
         Ok(Self {
             settings,
-            precision: Precision::new([a, b].map(declared), Some(out.dtype)),
+            precision,
             layout: Layout {
-                is_packed: false,
+                is_packed,
                 a: major(a, Major::Row),
-                b: major(b, Major::Col),
+                b: if is_packed {
+                    Major::Col
+                } else {
+                    major(b, Major::Col)
+                },
             },
             scaling: [
                 scaling(args, Side::A, a.dtype, [m, k], settings.scale_layout)?,
-                scaling(args, Side::B, b.dtype, [n, k], settings.scale_layout)?,
+                match packed {
+                    Some(format) => format.scale,
+                    None => scaling(args, Side::B, b.dtype, [n, k], settings.scale_layout)?,
+                },
             ],
             batch: match (args.get(Role::GroupEnds), out.batches.count) {
                 (Some(_), _) => Batch::Grouped,
@@ -251,6 +271,31 @@ fn matrix<'s>(args: &'s Args<'_>, role: Role) -> Result<&'s Extent> {
     extent.ok_or_else(|| mismatch(role.name().unwrap_or_default(), "missing", "a view"))
 }
 
+fn weights<'s, 'a>(args: &'s Args<'a>) -> Option<&'s AnyView<'a>> {
+    match args.get(Role::Operand(Side::B))? {
+        Value::Read(b) => Some(b),
+        _ => None,
+    }
+}
+
+/// An error of the transposed product, with each argument under the name that the caller gave it.
+#[cold]
+fn exchange_operands(mut error: Error) -> Error {
+    let roles = [Role::Operand, Role::Scale, Role::GlobalScale];
+    let pairs = roles.map(|role| Side::BOTH.map(|side| role(side).name().unwrap_or_default()));
+    let other = |name: &str| {
+        let mut either_way = pairs.into_iter().flat_map(|[a, b]| [(a, b), (b, a)]);
+        either_way.find(|it| it.0 == name).map(|it| it.1)
+    };
+    if let Error::Mismatch { operand, .. } | Error::WrongDevice { operand, .. } = &mut error {
+        *operand = other(operand).unwrap_or(operand);
+    }
+    if let Error::Mismatch { needed, .. } = &mut error {
+        *needed = Vec::from_iter(needed.split('`').map(|it| other(it).unwrap_or(it))).join("`");
+    }
+    error
+}
+
 /// The first recipe that the scales of an operand of `rows` × `k` fit. Any other that they fit has
 /// the same grid, and so the same meaning.
 fn scaling(
@@ -278,7 +323,11 @@ fn scaling(
         |scale: Scale| (scale.stored_as(given.dtype).filter(|_| is_float)).unwrap_or(scale);
     recipes.map(stored).find(fits).ok_or_else(|| {
         let name = Role::Scale(side).name().unwrap_or_default();
-        mismatch(name, given.describe(), recipes_for(side, elements, rows, k))
+        mismatch(
+            name,
+            given.describe(),
+            recipes_for(side, elements, [rows, k], layout),
+        )
     })
 }
 
@@ -289,7 +338,7 @@ fn recipes_of(elements: DType) -> impl Iterator<Item = Scale> {
 
 /// The scales that an operand may have, for a message.
 #[cold]
-fn recipes_for(side: Side, elements: DType, rows: u32, k: u32) -> String {
+fn recipes_for(side: Side, elements: DType, [rows, k]: [u32; 2], layout: ScaleLayout) -> String {
     let mut recipes = Vec::from_iter(recipes_of(elements));
     recipes.dedup();
     let describe = |scale: Scale| {
@@ -299,7 +348,11 @@ fn recipes_for(side: Side, elements: DType, rows: u32, k: u32) -> String {
         } else {
             ""
         };
-        Some(format!("{down}x{across} {dtype}{global} for `{scale}`"))
+        let size = match scale.is_micro() && layout == ScaleLayout::Swizzled {
+            true => layout.to_string(),
+            false => format!("{down}x{across}"),
+        };
+        Some(format!("{size} {dtype}{global} for `{scale}`"))
     };
     let choices = Vec::from_iter(recipes.into_iter().filter_map(describe));
     match choices.is_empty() {
