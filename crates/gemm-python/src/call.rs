@@ -158,7 +158,7 @@ impl<'py> Arg<'_, 'py> {
     fn check(&self) -> PyResult<()> {
         let (name, tensor) = (self.names[1], &self.tensor);
         let [batches, ..] = self.wanted.fold.split(&tensor.dims);
-        if stepped(batches).count() > 1 {
+        if batches.len() > 1 && stepped(batches).count() > 0 {
             return Err(wrong_value(
                 name,
                 tensor.shape(),

@@ -56,7 +56,10 @@ pub fn multiply<'py>(
                 1 => wanted(Fold::Flat, Order::Dense),
                 _ => wanted(fold, Order::Strided),
             };
-            call.bind_read([name; 2], wanted, scales, tensor)?;
+            // An error gives the sizes that the runtime sees.
+            let is_transposed = wanted.fold == Fold::Transposed && tensor.dims.len() > 1;
+            let shown = if is_transposed { "scale_b.T" } else { name };
+            call.bind_read([name, shown], wanted, scales, tensor)?;
         }
         if let Some(scale) = scale_result {
             call.bind(["scale_result"; 2], vector, scale)?;

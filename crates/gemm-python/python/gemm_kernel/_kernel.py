@@ -151,6 +151,8 @@ def _number(name: str, value: Any) -> float:
     if isinstance(value, (int, float)):
         return float(value)
     # Reading a tensor would wait for its GPU, and lose its gradient.
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and np.can_cast(value.dtype, np.float64, "same_kind"):
         return float(value)
-    raise TypeError(refusal(name, f"a {type(value).__name__}", "a number: for a tensor, declare a `device_scalar`"))
+    raise TypeError(
+        refusal(name, f"a {type(value).__name__}", "a real number: for a tensor, declare a `device_scalar`")
+    )

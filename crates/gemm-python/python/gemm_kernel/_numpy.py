@@ -16,8 +16,11 @@ class NumPy(Framework):
     narrow = tuple(map(np.dtype, (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.int8)))
 
     def adopt(self, name: str, value: Any) -> Tensor:
-        if isinstance(value, (np.ndarray, np.generic)):
+        if isinstance(value, np.ndarray):
             return np.asarray(value)
+        if isinstance(value, np.generic):
+            # Read-only, since a result that was written to this copy would be lost.
+            return np.broadcast_to(value, ())
         try:
             return np.from_dlpack(value)
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:

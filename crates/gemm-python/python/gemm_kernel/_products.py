@@ -56,10 +56,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     framework = framework_of(input)
     x, w = framework.adopt("input", input), framework.adopt("weight", weight)
     x_shape, w_shape = x.shape, w.shape
-    if len(w_shape) != 2:
-        raise ValueError(refusal("weight", list(w_shape), "[N, K]"))
-    if not x_shape or x_shape[-1] != w_shape[1]:
-        raise ValueError(refusal("input", list(x_shape), f"[..., {w_shape[1]}], since `weight` is {list(w_shape)}"))
+    if len(w_shape) not in (1, 2):
+        raise ValueError(refusal("weight", list(w_shape), "[N, K] or [K]"))
+    if not x_shape or x_shape[-1] != w_shape[-1]:
+        raise ValueError(refusal("input", list(x_shape), f"[..., {w_shape[-1]}], since `weight` is {list(w_shape)}"))
+    if len(w_shape) == 1:
+        return linear(x, w[None], bias)[..., 0]
     return framework.matmul("weight", x, w.T, None if bias is None else _bias(framework, bias, w_shape[0]), None)
 
 
@@ -77,17 +79,19 @@ def scaled_mm(
 ) -> Tensor:
     """As `torch._scaled_mm`: the product of FP8, FP4 or int8 matrices, whose recipe follows from their scales.
 
-    The output has the type of `input`, or bfloat16 for int8, unless `out_dtype` or `out` gives another. `scale_result`
+    The output has the type of `input`, or bfloat16 for FP4 and int8, unless `out_dtype` or `out` gives another. `scale_result`
     multiplies it only if that type is FP8.
     """
     framework = framework_of(input)
     a, b = _narrow(framework, "input", input), _narrow(framework, "mat2", mat2)
+    if a.dtype != b.dtype and "int8" in (names := (framework.name_of(a.dtype), framework.name_of(b.dtype))):
+        raise TypeError(refusal("mat2", names[1], f"{names[0]}, as `input` is: int8 multiplies only int8"))
     scale_a, scale_b = framework.adopt("scale_a", scale_a), framework.adopt("scale_b", scale_b)
     target = None if out is None else framework.adopt("out", out)
     if out_dtype is None and target is not None:
         out_dtype = target.dtype
     elif out_dtype is None:
-        out_dtype = framework.dtype("bfloat16") if framework.name_of(a.dtype) == "int8" else a.dtype
+        out_dtype = a.dtype if framework.name_of(a.dtype) in _FP8 else framework.dtype("bfloat16")
     name = dtype_name("out_dtype", out_dtype)
     if name not in _OUTPUTS:
         raise TypeError(refusal("out_dtype", name, "one of " + ", ".join(_OUTPUTS)))
@@ -117,6 +121,8 @@ def _bias(framework: Framework, value: Tensor, n: int) -> Tensor:
     bias = framework.adopt("bias", value)
     if bias.dtype not in framework.floats:
         raise TypeError(refusal("bias", framework.name_of(bias.dtype), "float16, bfloat16, float32 or float64"))
+    if bias.ndim == 0:
+        return framework.broadcast(bias, [n])
     if math.prod(bias.shape) != n or (bias.ndim > 1 and bias.shape[-1] != n):
         raise ValueError(refusal("bias", list(bias.shape), [n]))
     return bias

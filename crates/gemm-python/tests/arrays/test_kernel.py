@@ -155,7 +155,10 @@ def test_a_wrong_declaration_has_the_macros_error() -> None:
         ({"bias": None}, TypeError, "`bias` is missing"),
         ({"bias": np.ones((2, 5), BF16)}, ValueError, "`bias` is 2x5 bf16, and needs to be a vector of 10"),
         ({"bais": np.ones(10, BF16)}, TypeError, "`bais` is given, .* `bias`"),
-        ({"alpha": np.ones(2)}, TypeError, "`alpha` is a ndarray, and needs to be a number"),
+        ({"alpha": np.ones(2)}, TypeError, "`alpha` is a ndarray, and needs to be a real number"),
+        ({"alpha": np.complex64(1j)}, TypeError, "`alpha` is a complex64"),
+        ({"alpha": np.str_("3")}, TypeError, "`alpha` is a str_"),
+        ({"b": np.ones((2, 1, 24, 10), BF16)}, ValueError, r"`b` is \[2, 1, 24, 10\], .* one dimension of batches"),
         ({"beta": 0.5}, TypeError, "`beta` is a float"),
         ({"rows": np.ones((3, 2), np.float32)}, ValueError, r"`rows` is \[3, 2\], .* as `a`"),
         ({"residual": np.ones((3, 2, 10), np.float16)}, ValueError, r"`residual` is \[3, 2, 10\], .* as `a`"),
@@ -172,6 +175,12 @@ def test_a_wrong_argument_is_named_and_nothing_is_written(change: Any, error: ty
 def test_an_epilogue_that_reads_the_output_needs_it() -> None:
     with pytest.raises(TypeError, match="`out` is missing"):
         Kernel("precision: f32, epilogue: |acc, out| acc + out")(integers(1, (2, 2)), integers(2, (2, 2)))
+
+
+def test_a_scalar_may_be_of_any_real_type() -> None:
+    kernel, x = Kernel("precision: f32, epilogue: |acc, alpha: scalar| alpha * acc"), np.ones((1, 1), np.float32)
+    for kind in (int, np.uint64, np.float16, np.longdouble, np.dtype(BF16).type):
+        assert kernel(x, x, alpha=kind(3)) == 3
 
 
 def test_the_manual() -> None:

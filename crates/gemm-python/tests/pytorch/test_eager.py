@@ -49,6 +49,26 @@ def test_linear_with_one_gradient(needed: int, leading: tuple[int, ...]) -> None
     check_exact(ours[needed].grad, theirs[needed].grad)
 
 
+@pytest.mark.parametrize("weight_shape", [(8, 16), (16,)])
+def test_linear_takes_a_vector_of_weights_and_one_bias(weight_shape: tuple[int, ...]) -> None:
+    ours = [integers(seed, shape).requires_grad_() for seed, shape in enumerate([(2, 3, 16), weight_shape, ()], 1)]
+    x, w, bias = theirs = [it.detach().double().requires_grad_() for it in ours]
+    y, expected = linear(*ours), x @ w.t() + bias
+    check_exact(y, expected)
+    for got, wanted in zip(torch.autograd.grad(y.sum(), ours), torch.autograd.grad(expected.sum(), theirs)):
+        check_exact(got, wanted)
+
+
+def test_fp4_gives_bfloat16_and_scaled_mm_can_be_mapped() -> None:
+    x = quantise(tensor(np.full((2, 32), 6)), "mxfp4", scale_layout="swizzled")
+    y = scaled_mm(x.elements, x.elements.T, x.scales, x.scales)
+    assert y.dtype == torch.bfloat16
+    check_exact(y, np.full((2, 2), 32 * 36.0))
+    a, one = integers(1, (3, 2, 16), torch.float8_e4m3fn), tensor(1, torch.float32)
+    y = torch.vmap(lambda it: scaled_mm(it, a[0].T, one, one, out_dtype=torch.float32))(a)
+    check_exact(y, doubles(a) @ doubles(a[0]).T)
+
+
 def test_any_strides_work_and_only_the_output_is_written() -> None:
     inputs = {
         **LAYOUTS,
