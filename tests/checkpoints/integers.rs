@@ -83,6 +83,25 @@ fn an_old_gptq_file_names_no_format_and_may_lack_its_order() {
 }
 
 #[test]
+fn json_files_that_name_both_of_gptqs_formats_tell_nothing() {
+    let [gptq, v2] = [Writer::Gptq, Writer::GptqV2].map(Integers::new);
+    let open = |weights: Integers| {
+        let folder = folder(&[
+            ("model.safetensors", &file(&weights.tensors("fc."))),
+            ("config.json", gptq.config().as_bytes()),
+            ("quantize_config.json", v2.config().as_bytes()),
+        ]);
+        (Checkpoint::open(&folder).unwrap(), folder)
+    };
+    for weights in [gptq, v2] {
+        refused(open(weights).0.layer("fc"), &["and not both"]);
+        let symmetric = weights.symmetric();
+        let y = multiply(&open(symmetric).0.layer("fc").unwrap(), &weights.x());
+        assert_eq!(y, symmetric.y());
+    }
+}
+
+#[test]
 fn an_order_that_was_never_filled_in_is_none() {
     let weights = Integers::new(Writer::Packed);
     let tensors = changed(weights, "weight_g_idx", indices(vec![-1; weights.k]));
@@ -176,6 +195,11 @@ fn what_no_kernel_has_is_refused_by_name() {
         (
             renamed(gptq, r#"format": "gptq""#, r#"format": "marlin""#),
             "Marlin",
+        ),
+        // Its zero points are those of `gptq_v2`.
+        (
+            renamed(gptq, r#"format": "gptq""#, r#"format": "gptq_p""#),
+            "the format `gptq_p`",
         ),
         (renamed(awq, "gemm", "GEMV"), "GEMV"),
         (unstated(named("fc.", gemv)), "GEMV"),

@@ -61,8 +61,8 @@ impl<'a, 'r> Layer<'a, 'r> {
     }
 
     pub fn recognise(&self) -> Result<Quantised<'a>, Problem> {
-        if let Some(format) = self.scheme.repacked {
-            return Err(Problem::Unsupported(format.to_owned()));
+        if let Some(format) = &self.scheme.repacked {
+            return Err(Problem::Unsupported(format.clone()));
         }
         let stack = per_expert(self.codes, self.experts, |it| it.shape.len() == 2);
         let stack = stack.ok_or_else(|| self.codes_needed())?;
@@ -342,7 +342,8 @@ impl<'a, 'r> Layer<'a, 'r> {
             None if is_either => Ok(None),
             None => Err(format!(
                 "`{name}` may hold its zero points, or each less one, and only `checkpoint_format` tells \
-                 which: put the model's config.json or quantize_config.json beside it"
+                 which: put the model's config.json or quantize_config.json beside it. They must state \
+                 `gptq` or `gptq_v2`, and not both"
             )
             .into()),
         }

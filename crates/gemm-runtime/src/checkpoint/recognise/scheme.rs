@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::checkpoint::fields::ZeroPoints;
 use crate::checkpoint::files::config::Documents;
+use crate::checkpoint::files::shard::shortened;
 
 /// The values of `checkpoint_format`, `format` and `version` whose words are in another order.
 const REPACKED: [(&str, &str); 8] = [
@@ -28,10 +29,10 @@ pub struct Scheme {
     pub group_sizes: Vec<usize>,
     pub is_symmetric: Option<bool>,
     pub is_act_order: bool,
-    /// What GPTQ's `qzeros` hold.
+    /// What GPTQ's `qzeros` hold, unless the files are silent or disagree.
     pub zero_points: Option<ZeroPoints>,
     /// The format that it is in, if that has AWQ's or GPTQ's names and is neither's.
-    pub repacked: Option<&'static str>,
+    pub repacked: Option<String>,
 }
 
 impl Scheme {
@@ -68,12 +69,18 @@ impl Scheme {
         // AutoGPTQ wrote the first format before either had a name.
         let is_gptq = match all.texts("quant_method").next() {
             Some(method) => method.eq_ignore_ascii_case("gptq"),
-            None => numbers(&["bits"]).next().is_some(),
+            None => numbers(&["bits"]).next().is_some() && !has_format("gemm"),
         };
         let has_gptq_packing = all
             .texts("packing_format")
             .any(|it| it.ends_with("auto_gptq"));
         let repacked = REPACKED.iter().find(|(name, _)| has_format(name));
+        // GPTQ's tools gain formats that keep its names and shapes, and change what they mean.
+        let unknown = (all.0.iter().filter(|_| is_gptq))
+            .flat_map(|section| ["checkpoint_format", "format"].map(|key| section[key].as_str()))
+            .flatten()
+            .find(|name| !matches!(&name.to_lowercase()[..], "gptq" | "gptq_v2"))
+            .map(|name| format!("in the format `{}`", shortened(name)));
         Self {
             bits: numbers(&["bits", "w_bit", "num_bits"]).collect(),
             group_sizes: (numbers(&["group_size", "q_group_size"]).filter(|&it| it > 0))
@@ -85,12 +92,13 @@ impl Scheme {
                     let mut groups = groups.as_object().into_iter().flat_map(|it| it.values());
                     groups.all(|group| is_scattered(&group["weights"]["actorder"]))
                 }),
-            zero_points: match has_format("gptq_v2") {
-                true => Some(ZeroPoints::Exact),
-                false => (is_gptq || has_gptq_packing || has_format("gptq"))
-                    .then_some(ZeroPoints::LessOne),
+            zero_points: match ["gptq", "gptq_v2"].map(has_format) {
+                [true, true] => None,
+                [true, false] => Some(ZeroPoints::LessOne),
+                [false, true] => Some(ZeroPoints::Exact),
+                [false, false] => (is_gptq || has_gptq_packing).then_some(ZeroPoints::LessOne),
             },
-            repacked: repacked.map(|row| row.1),
+            repacked: repacked.map(|row| row.1.to_owned()).or(unknown),
         }
     }
 }
