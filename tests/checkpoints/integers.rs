@@ -49,7 +49,17 @@ fn shapes_are_enough_where_they_can_mean_only_one_thing() {
         [Writer::Awq, Writer::Gptq, Writer::GptqV2, Writer::Packed].map(Integers::new);
     // 96 and 128 both make two groups of 192, and only GPTQ's `g_idx` tells them apart.
     let close = |it: Integers| it.sized(40, 192).group(Some(96));
-    for weights in [awq, gptq.symmetric(), close(v2).symmetric(), packed.bits(8)] {
+    // 48 and 64 both make three groups of 136.
+    let partial = |it: Integers| it.sized(40, 136).group(Some(48));
+    for weights in [
+        awq.sized(40, 256),
+        awq.sized(8, 1158),
+        gptq.symmetric(),
+        close(v2).symmetric(),
+        partial(v2).symmetric(),
+        partial(packed).act_order(),
+        packed.bits(8).sized(8, 1158),
+    ] {
         let (checkpoint, _folder) = open(&weights.tensors("fc."), None);
         let y = multiply(&checkpoint.layer("fc").unwrap(), &weights.x());
         assert_eq!(y, weights.y(), "{weights:?}");
@@ -57,6 +67,8 @@ fn shapes_are_enough_where_they_can_mean_only_one_thing() {
     for (tensors, phrase) in [
         (gptq.tensors("fc."), "only `checkpoint_format` tells"),
         (close(awq).tensors("fc."), "tells their size"),
+        (partial(awq).tensors("fc."), "tells their size"),
+        (partial(packed).tensors("fc."), "tells their size"),
         (
             changed(packed.symmetric(), "weight_shape", None),
             "how many bits",

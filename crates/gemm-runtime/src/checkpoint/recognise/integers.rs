@@ -4,6 +4,7 @@ use gemm_dsl::{DType, Scale, Shape};
 
 use super::Members;
 use super::convention::{Integers, Rule};
+use super::groups::{Groups, depth_of, likely_depths};
 use super::names::Part;
 use super::parts::{FLOATS, FUSED, Problem, Quantised, per_expert};
 use super::scheme::Scheme;
@@ -26,16 +27,6 @@ pub struct Layer<'a, 'r> {
     g_idx: Option<Tensor<'a>>,
     /// compressed-tensors' record of N and K.
     shape: Option<Tensor<'a>>,
-}
-
-/// The weights of a row that share a scale.
-#[derive(Clone, Copy)]
-struct Groups {
-    /// The rows and columns of the scales that are stored.
-    grid: [usize; 2],
-    depth: usize,
-    /// The recipe that they are loaded as. Larger groups have each scale repeated.
-    scale: Scale,
 }
 
 impl<'a, 'r> Layer<'a, 'r> {
@@ -239,15 +230,17 @@ impl<'a, 'r> Layer<'a, 'r> {
             });
         }
         if stated.is_empty() {
-            let even = k.checked_div(count).filter(|it| it * count == k);
-            depths.extend((0..31).map(|power| 1 << power).chain(even).filter(fits));
+            depths = likely_depths(k, count);
+            depths.retain(fits);
         }
         depths.sort_unstable();
         depths.dedup();
-        if let (Some(g_idx), [_, _, ..]) = (self.g_idx, &depths[..]) {
+        if let Some(g_idx) = self.g_idx.filter(|_| stated.is_empty() || depths.len() > 1) {
             let groups = g_idx.integers()?.unwrap_or_default();
             let first = groups.iter().take(k).filter(|&&it| it == 0).count();
-            depths.retain(|&depth| depth == first);
+            if depths.contains(&first) || stated.is_empty() && fits(&first) {
+                depths = vec![first];
+            }
         }
         let depth = match (&depths[..], stated.first()) {
             (&[depth], _) => depth,
@@ -380,18 +373,4 @@ impl<'a, 'r> Layer<'a, 'r> {
             Array::new(stack, DType::I32, [1, k]).in_order(Order::Groups { depth, repeat }),
         ))
     }
-}
-
-impl Groups {
-    /// The groups that are loaded for each that is stored.
-    fn repeat(self) -> u32 {
-        match self.grid[1] {
-            0 | 1 => 1,
-            _ => (self.depth / depth_of(self.scale)) as u32,
-        }
-    }
-}
-
-fn depth_of(scale: Scale) -> usize {
-    scale.block_depth().expect("it has groups") as usize
 }

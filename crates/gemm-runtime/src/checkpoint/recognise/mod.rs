@@ -4,6 +4,7 @@
 //! model and the user say then narrows those readings. More than one may be left, and none is a guess.
 
 pub mod convention;
+mod groups;
 mod integers;
 mod marks;
 pub mod model;
