@@ -255,3 +255,22 @@ fn a_gguf_file_is_an_input() {
     assert!(report.contains("layout: row * packed"), "{report}");
     assert_eq!(output(&sandbox).1, rounded(routed(&x, &w, &[2, 3])));
 }
+
+#[test]
+fn the_output_never_hides_a_folders_gguf_model() {
+    let w = [gguf::weights(1)];
+    let x = Operand {
+        rows: 3,
+        block: None,
+        ..w[0]
+    };
+    let sandbox = with_a(x, Named::new());
+    fs::create_dir(sandbox.path("model")).unwrap();
+    let model = gguf::file(&[gguf::weight("up", Type::Q4K, &w)]);
+    sandbox.write("model/q4.gguf", model);
+    let output = "--output=model/y.safetensors";
+    let run = |input| ["run", "--layer=up", "--input=in", input, output];
+    sandbox.fails(&run("--input=model"), &["would be read in place of one"]);
+    assert!(!sandbox.path("model/y.safetensors").exists());
+    sandbox.succeeds(&run("--input=model/q4.gguf"));
+}

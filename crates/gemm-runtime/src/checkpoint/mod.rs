@@ -60,6 +60,8 @@ pub struct Checkpoint {
     files: BTreeSet<PathBuf>,
     /// The folders whose whole models it has, likewise.
     folders: BTreeSet<PathBuf>,
+    /// Those of them whose GGUF model any safetensors file would hide.
+    gguf_folders: BTreeSet<PathBuf>,
     places: BTreeMap<String, Place>,
 }
 
@@ -90,6 +92,7 @@ impl Checkpoint {
             shards: Vec::new(),
             files: BTreeSet::new(),
             folders: BTreeSet::new(),
+            gguf_folders: BTreeSet::new(),
             places: BTreeMap::new(),
         };
         let mut opened = BTreeSet::new();
@@ -101,6 +104,9 @@ impl Checkpoint {
                     .entry(listing.folder.clone())
                     .or_default()
                     .push(path.to_owned());
+            }
+            if path.is_dir() && listing.is_fallback() {
+                this.gguf_folders.insert(resolved(path));
             }
             this.add(listing, &mut opened)?;
         }

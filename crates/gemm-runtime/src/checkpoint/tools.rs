@@ -13,6 +13,7 @@ pub use super::any_buffer::AnyBuffer;
 pub use super::array::Array;
 pub use super::declaration::{bias_epilogue, check_fit, fitting_b, for_activations};
 use super::error::Result;
+use super::files::folder::{ENDING, has_ending};
 use super::files::shard::Container;
 pub use super::files::tensor::{Tensor, stored_type};
 pub use super::guards::UNPAIRED;
@@ -120,7 +121,9 @@ impl CheckpointExt for Checkpoint {
     }
 
     fn has_file(&self, path: &Path) -> bool {
+        let folder = resolved(&path.with_file_name("."));
         self.files.contains(&resolved(path))
+            || has_ending(path, ENDING) && self.gguf_folders.contains(&folder)
     }
 
     fn has_folder_of(&self, path: &Path) -> bool {

@@ -8,7 +8,7 @@ use super::config::{Config, parse, read_text};
 use super::shard::{check_name, refuse};
 use crate::checkpoint::error::{CheckpointError, Result};
 
-const ENDING: &str = ".safetensors";
+pub const ENDING: &str = ".safetensors";
 const GGUF_ENDING: &str = ".gguf";
 const USUAL_GGUF: &str = "model.gguf";
 const INDEX_ENDING: &str = ".safetensors.index.json";
@@ -43,7 +43,7 @@ impl Listing {
             return (file.indexed(path)).map_err(|error| CheckpointError::file(path, error));
         }
         let (mut file, set) = (file, numbering(path));
-        if set.is_some() && path.to_string_lossy().ends_with(GGUF_ENDING) {
+        if set.is_some() && has_ending(path, GGUF_ENDING) {
             // A folder that cannot be listed leaves pieces missing, which is reported.
             let others = files_ending(&file.folder, GGUF_ENDING).unwrap_or_default();
             (file.shards).extend(others.into_iter().filter(|it| numbering(it) == set));
@@ -97,6 +97,12 @@ impl Listing {
                 rival.display()
             )))),
         }
+    }
+
+    /// Whether it is a GGUF model that its folder stands for only while that has no safetensors file.
+    pub fn is_fallback(&self) -> bool {
+        let is_hidden = |it: &PathBuf| has_ending(it, GGUF_ENDING) && !it.ends_with(USUAL_GGUF);
+        self.shards.iter().any(is_hidden)
     }
 
     /// What the indexes of a folder promise, if they name any of these files of it. No shard is listed.
@@ -190,6 +196,10 @@ fn inside(folder: &Path, name: &Path) -> io::Result<PathBuf> {
         ));
     }
     Ok(folder.join(name))
+}
+
+pub fn has_ending(path: &Path, ending: &str) -> bool {
+    path.to_string_lossy().ends_with(ending)
 }
 
 /// Hidden files are left out: macOS puts a `._NAME` beside each file that it copies.
