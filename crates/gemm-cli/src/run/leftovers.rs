@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use gemm_dsl::signature::Role;
-use gemm_dsl::{Batch, Scale, Side, Spec};
+use gemm_dsl::{Batch, DType, Scale, Side, Spec};
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{CheckpointExt, Part, Tensor, speaks_of_quantisation};
 use gemm_runtime::tools::SpecExt;
@@ -58,6 +58,12 @@ pub fn check(
         };
         let candidates = scales_beside(checkpoint, spec, side, elements.first);
         if let Some(name) = candidates.into_iter().find(is_unused) {
+            ensure!(
+                !is_zero_point(name),
+                "`{name}` lies beside `{}`, and would be left out. Only a `b` of `u4` or `u8` has zero \
+                 points: declare that and give --tensor zero_b={name}, or give --ignore {name}",
+                elements.first.name
+            );
             let is_of_input = ["input", "act"].iter().any(|word| name.contains(word));
             let operand = if is_of_input { Side::A } else { side }.name();
             bail!(
@@ -97,20 +103,21 @@ fn scales_beside<'a>(
             .filter(bears)
             .map(|(_, name)| name),
     );
-    if !is_narrow
-        || elements.has_blocks()
-        || !matches!(
-            side.of(spec.scaling),
-            Scale::NONE | Scale::NVFP4_SINGLE_SCALE
-        )
-    {
+    if !is_narrow || elements.has_blocks() {
         return names;
     }
-    // Narrow elements seldom lack scales, so any that nothing else owns is taken for theirs.
+    // Narrow elements seldom lack scales, so any that nothing else owns is taken for theirs. So are
+    // zero points, if they are integers that the declaration gives none.
+    let lacks_scales = [Scale::NONE, Scale::NVFP4_SINGLE_SCALE].contains(&side.of(spec.scaling));
+    let lacks_zeros = matches!(spec.operand(side).dtype, DType::I4 | DType::I8);
+    let is_lacked = |name: &&str| match is_zero_point(name) {
+        true => (lacks_scales || lacks_zeros) && !name.contains('.'),
+        false => lacks_scales && may_be_scale(name),
+    };
     let module = &elements.name[..elements.name.rfind('.').map_or(0, |dot| dot + 1)];
     let is_stranger = |name: &&str| companions.iter().all(|(_, own)| own != name);
     let is_ownerless = |name: &&str| {
-        let Some(last) = name.strip_prefix(module).filter(|it| may_be_scale(it)) else {
+        let Some(last) = name.strip_prefix(module).filter(is_lacked) else {
             return false;
         };
         let mut owners = last.split(['_', '.']).map(|word| format!("{module}{word}"));
@@ -123,6 +130,13 @@ fn scales_beside<'a>(
             .filter(is_ownerless),
     );
     names
+}
+
+/// Whether a name ends like `zero_a`, `qzeros` or `w_zero_point`.
+fn is_zero_point(name: &str) -> bool {
+    let name = name.rsplit('.').next().unwrap_or(name).to_ascii_lowercase();
+    let is_zero = |word| ["zero", "zeros", "zp"].contains(&word);
+    name == "qzeros" || speaks_of_quantisation(&name) && name.split('_').any(is_zero)
 }
 
 /// Whether a name is like `b_descale`, `scaleB`, `scale.b` or `sfb`, and not that of the result's scale.

@@ -192,6 +192,36 @@ fn raw_tensors_that_do_not_fit_are_refused() {
 }
 
 #[test]
+fn zero_points_beside_signed_integers_are_never_left_out() {
+    let weights = Integers::new(Writer::Gptq).symmetric();
+    let signed = declaration(["i4", "group_128"]);
+    for name in ["zeros", "qzeros", "zero_point", "b_zero_point"] {
+        let zeros = named("", [(name, Tensor::zeros(U8, &[40, 3]))]);
+        let sandbox = with_a(weights.x(), [weights.raw(), zeros].concat());
+        let advice = format!("--tensor zero_b={name}");
+        sandbox.fails(&args(&signed, &[]), &["lies beside `b`", &advice]);
+        sandbox.succeeds(&args(&signed, &["--ignore", name]));
+        assert_eq!(output(&sandbox).1, weights.product());
+    }
+
+    let (codes, one) = (Tensor::zeros(I8, &[2, 16]), Tensor::new(F32, &[1], &[1.0]));
+    let sandbox = sandbox(&named(
+        "",
+        [
+            ("a", codes.clone()),
+            ("b", codes),
+            ("scale_a", one.clone()),
+            ("scale_b", one),
+            ("zero_a", Tensor::zeros(I8, &[1])),
+        ],
+    ));
+    sandbox.fails(
+        &args("precision: i8, scaling: tensor", &[]),
+        &["`zero_a` lies beside `a`"],
+    );
+}
+
+#[test]
 fn raw_fp4_and_raw_blocks_are_packed() {
     let (w, x) = (
         gguf::weights(1),
