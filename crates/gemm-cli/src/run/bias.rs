@@ -66,6 +66,11 @@ impl<'a> Bias<'a> {
                 added: None,
             }));
         }
+        ensure!(
+            spec.is_none_or(|it| it.builds().spec.precision.out != DType::I32),
+            "the bias is {stack}, and an i32 output is the exact sum, with nothing added: use \
+             `precision: i8 -> f32`, or give --no-bias"
+        );
         let dtype = stack.first.float_or_double_type().with_context(|| {
             format!("the bias is {stack}, and needs to be F64, F32, BF16 or F16, or left out with --no-bias")
         })?;

@@ -114,6 +114,16 @@ fn an_i8_a_takes_a_w8a8_layer_with_its_own_scales_or_the_layers() {
 }
 
 #[test]
+fn an_exact_sum_takes_no_bias() {
+    let (codes, bias) = (Tensor::zeros(I8, &[2, 16]), Tensor::zeros(F32, &[2]));
+    let tensors = [("a", codes.clone()), ("b", codes), ("bias", bias)];
+    let (sandbox, exact) = (sandbox(&named("", tensors)), "precision: i8 -> i32");
+    sandbox.fails(&args(exact, &[]), &["the exact sum", "--no-bias"]);
+    sandbox.succeeds(&args(exact, &["--no-bias"]));
+    sandbox.succeeds(&args("precision: i8 -> f32", &[]));
+}
+
+#[test]
 fn raw_integers_are_packed() {
     let base = Integers::new(Writer::Gptq);
     for (weights, kind) in [
