@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .measure import JOBS, Suite
-from .text import FAILED, ROWS, geomean, number, table
+from .text import FAILED, ROWS, UNMEASURED, geomean, number, table
 
 OURS = "ours"
 Row = dict[str, Any]
@@ -34,6 +34,19 @@ def standing(rows: Sequence[Row]) -> str:
         return ""
     rival = statistics.mode(row["foreign_best_rival"] for row in rows)
     return f"{geomean((row['foreign_over_best'] for row in rows), 2)} ({rival})"
+
+
+def four_bits(suite: Suite) -> str:
+    """A line for each M of the job `u4`, and a column for each layer."""
+    cells: dict[int, dict[str, str]] = {}
+    for row in suite["rows"]:
+        if row["job"] == "u4" and "foreign_best_rival" in row:
+            rival = row["foreign_best_rival"]
+            ours, theirs = (number(row["contenders"][name]["foreign_us"], 1) for name in (OURS, rival))
+            cells.setdefault(rows_of(row), {})[shape(row).partition("×")[2]] = f"{ours} / {theirs} ({rival})"
+    layers = list(dict.fromkeys(layer for line in cells.values() for layer in line))
+    lines = [[number(m, 0), *(line.get(layer, FAILED) for layer in layers)] for m, line in sorted(cells.items())]
+    return table(["M", *layers], lines) if lines else UNMEASURED
 
 
 def details(suite: Suite) -> str:

@@ -76,16 +76,17 @@ class Command(unittest.TestCase):
         self.assertIn("| 2.000 | 1.500 | 1.10 / 0.90 | 1.50 |", self.page())
 
     def test_the_readme_names_the_best_rival_and_the_worst_loss(self) -> None:
-        def race(shape: str, rival: str, ratio: float) -> str:
+        def race(shape: str, rival: str, ratio: float, job: str = "block") -> str:
             times = {"ours": {"foreign_us": 10.0}, rival: {"foreign_us": 10 * ratio}}
             best = {"foreign_best_rival": rival, "foreign_over_best": ratio, "over_best": 1.5}
-            row = {"spec": "", "job": "block", "shape": shape, "contenders": times, **best}
+            row = {"spec": "", "job": job, "shape": shape, "contenders": times, **best}
             return f"echo '{json.dumps(row | {'device': 'Fake GPU', 'versions': {'torch': '9.9'}})}'"
 
         races = [("1x8x8", "A", 2.0), ("2x8x8", "B", 0.5), ("3x8x8", "B", 8.0), ("900x8x8", "A", 0.9)]
-        self.script("python3", "\n".join(race(*each) for each in races))
+        self.script("python3", "\n".join([*(race(*each) for each in races), race("4096x8x16", "C", 1.5, "u4")]))
         self.assertEqual(self.main("--only", "rivals")[0], 0)
         self.assertIn("blocks | 2.00 (B) | 0.90 (A) | 0.50, at 2×8×8 |", self.readme())
+        self.assertIn("| M | 8×16 |\n| --- | --- |\n| 4,096 | 10.0 / 15.0 (C) |", self.readme())
         for phrase in ("with torch 9.9", "| 900×8×8 | 10.00 | 9.00 | **failed** | 0.900 | 1.500 |"):
             self.assertIn(phrase, self.page())
 
