@@ -36,6 +36,11 @@ def standing(rows: Sequence[Row]) -> str:
     return f"{geomean((row['foreign_over_best'] for row in rows), 2)} ({rival})"
 
 
+def four_bit_lead(suite: Suite) -> str:
+    rows = (row for row in suite["rows"] if row["job"] == "u4" and rows_of(row) in ROWS["small"])
+    return geomean((row.get("foreign_over_best") for row in rows), 2)
+
+
 def four_bits(suite: Suite) -> str:
     """A line for each M of the job `u4`, and a column for each layer."""
     cells: dict[int, dict[str, str]] = {}

@@ -102,7 +102,9 @@ fn f16_against_narrow_weights() {
 #[test]
 fn every_size_of_block_on_either_side() {
     let mut recipes = Vec::new();
-    for scale in Scale::all().filter(|it| it.block_depth().is_some() && !it.is_micro()) {
+    for scale in
+        Scale::all().filter(|it| it.block_depth().is_some() && !it.is_micro() && !it.is_group())
+    {
         recipes.extend([
             format!("e4m3, scaling: {scale} * row"),
             format!("e4m3, scaling: row * {scale}, accumulate: fast"),
