@@ -4,6 +4,7 @@ mod experts;
 mod files;
 mod gguf;
 mod integers;
+mod joins;
 mod layers;
 mod meaning;
 mod packed;

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::layers::device;
 use crate::{checkpoint, refused};
 
-fn load(spec: &str) -> Kernel {
+pub fn load(spec: &str) -> Kernel {
     Kernel::load_lazy(&device(), &spec.parse().unwrap()).unwrap()
 }
 
@@ -48,11 +48,11 @@ fn upload<T: gemm_runtime::Element>(x: &Operand, convert: fn(f64) -> T) -> Buffe
     Buffer::from_slice(&device(), x.rows, x.k, &values).unwrap()
 }
 
-fn poisoned(m: usize, n: usize) -> Buffer<f32> {
+pub fn poisoned(m: usize, n: usize) -> Buffer<f32> {
     Buffer::from_slice(&device(), m, n, &vec![f32::NAN; m * n]).unwrap()
 }
 
-fn values(y: &Buffer<f32>) -> Vec<f64> {
+pub fn values(y: &Buffer<f32>) -> Vec<f64> {
     y.to_vec().unwrap().into_iter().map(f64::from).collect()
 }
 

@@ -190,7 +190,7 @@ fn check_meaning(layer: &checkpoint::Layer<'_>, spec: &gemm_dsl::Spec) -> PyResu
     let a = spec.precision.a;
     let problem = if spec.is_gated() && layer.lacks_pairs() {
         format!(
-            "{UNPAIRED}, which `layer.tensors()` gives. If the file has them interleaved, state that \
+            "{UNPAIRED}. Interleave the rows that `layer.tensors()` gives. If the file has them interleaved, state that \
              with `interleaved=True`"
         )
     } else if spec.scaling[0] == Scale::NONE && layer.calibrates(a, Scale::NONE) {

@@ -123,12 +123,21 @@ impl Integers {
         }
     }
 
+    /// Its `[N,K]` weights.
+    pub fn values(&self) -> Vec<f64> {
+        let (groups, source) = (self.groups(), self.source());
+        table([self.n, self.k], |row, k| {
+            f64::from(self.code(row, k) - self.zero(row, groups[k])) * source.scale(row, groups[k])
+        })
+    }
+
+    pub fn bias(&self) -> Vec<f64> {
+        self.source().bias()
+    }
+
     /// `x · wᵀ`.
     pub fn product(&self) -> Vec<f64> {
-        let (x, groups, source) = (self.x().values(), self.groups(), self.source());
-        let weights = table([self.n, self.k], |row, k| {
-            f64::from(self.code(row, k) - self.zero(row, groups[k])) * source.scale(row, groups[k])
-        });
+        let (x, weights) = (self.x().values(), self.values());
         table([3, self.n], |m, n| {
             (0..self.k)
                 .map(|k| x[m * self.k + k] * weights[n * self.k + k])
@@ -138,7 +147,7 @@ impl Integers {
 
     /// The same, with the bias.
     pub fn y(&self) -> Vec<f64> {
-        let bias = self.source().bias();
+        let bias = self.bias();
         let sums = self.product().into_iter().zip(bias.iter().cycle());
         sums.map(|(sum, bias)| sum + bias).collect()
     }

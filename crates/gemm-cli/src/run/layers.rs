@@ -158,7 +158,7 @@ pub fn check_pairs(
     match tensor {
         Some(tensor) if checkpoint.lacks_pairs(&tensor)? => {
             bail!(
-                "`{}` {UNPAIRED}. If they are interleaved already, give --interleaved",
+                "`{}` {UNPAIRED}. Multiply without the pair. If they are interleaved already, give --interleaved",
                 tensor.name
             )
         }

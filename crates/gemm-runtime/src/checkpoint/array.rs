@@ -1,5 +1,7 @@
 //! A tensor as an argument: its values in the type, size and order that a kernel takes.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 use gemm_dsl::DType;
 
@@ -7,6 +9,7 @@ use super::any_buffer::{AnyBuffer, host_zeros};
 use super::error::Result;
 use super::fields::{Fields, TILE_ROWS, Words, ZeroPoints};
 use super::files::tensor::Tensor;
+use super::joins::assembly::Assembly;
 use super::parallel::for_each_chunk;
 use super::stack::Stack;
 use crate::Device;
@@ -29,6 +32,8 @@ pub struct Array<'a> {
     /// The rows, and the values in each.
     pub size: [u32; 2],
     pub(super) order: Order,
+    /// The arrays that it is made of, if it belongs to a layer that was joined or cut.
+    pub(super) assembly: Option<Arc<Assembly<'a>>>,
 }
 
 /// How a file's values differ from the rows that are uploaded.
@@ -85,6 +90,7 @@ impl<'a> Array<'a> {
             dtype,
             size,
             order: Order::Rows,
+            assembly: None,
         }
     }
 
@@ -123,6 +129,11 @@ impl<'a> Array<'a> {
 
     /// Fills `bytes`, which are as many as its elements take, and aligned for them.
     pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        if let Some(assembly) = &self.assembly {
+            let len = bytes.len() / self.stack.batches.max(1) as usize;
+            let mut batches = bytes.chunks_mut(len.max(1)).enumerate();
+            return batches.try_for_each(|(index, out)| assembly.read(index, self.dtype, out));
+        }
         let cols = self.shape()[2];
         match (self.order, self.dtype.bytes()) {
             (Order::Codes { fields, flips }, _) => {

@@ -71,6 +71,16 @@ pub enum CheckpointError {
     #[non_exhaustive]
     Packing { layer: String, problem: String },
 
+    /// Layers cannot be stacked or paired.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Join { problem: String },
+
+    /// A layer cannot be cut where it was asked to be.
+    #[error("the layer {layer} cannot be cut {problem}")]
+    #[non_exhaustive]
+    Shard { layer: String, problem: String },
+
     /// A tensor is in two files, or holds a value that cannot be used.
     #[error("{problem}")]
     #[non_exhaustive]

@@ -38,7 +38,7 @@ impl Guards {
             description: layer.to_string(),
             bias: bias.map(|it| it.upload(device)).transpose()?,
             needs_bias: bias.is_some(),
-            lacks_pairs: layer.lacks_pairs,
+            lacks_pairs: layer.lacks_pairs(),
             scale_layout: None,
             input_scale,
             calibrated: (DType::all().filter(|&a| layer.calibrates(a, Scale::NONE))).collect(),
@@ -122,7 +122,8 @@ impl Origin for Guards {
     fn supply<'a>(&'a self, spec: &Spec, given: &mut Binding<'_, 'a>) -> Result<()> {
         if spec.is_gated() && self.lacks_pairs {
             return Err(self.refusal(format!(
-                "{UNPAIRED}, or state that with `Layer::interleaved()`"
+                "{UNPAIRED}. Join them with `Layer::pair` or `Layer::pair_halves`. If they alternate already, \
+                 state that with `Layer::interleaved()`"
             )));
         }
         if let Some(layout) = self.scale_layout.filter(|&it| it != spec.scale_layout[1]) {
@@ -142,5 +143,4 @@ impl Origin for Guards {
 
 /// Why a layer does not suit a gated epilogue, after its name.
 pub const UNPAIRED: &str = "does not interleave a gate and an up projection, as a gated epilogue \
-    needs: all models but gpt-oss store them apart, or as two halves with the gate first. Multiply \
-    without the pair, or interleave its rows";
+    needs: all models but gpt-oss store them apart, or as two halves with the gate first";

@@ -19,26 +19,34 @@ use crate::{Device, Element, Error, Spec};
 /// The `[N,K]` weights of a linear layer, with their scales. The weights have not been read yet.
 #[derive(Clone)]
 pub struct Layer<'a> {
-    name: String,
+    pub(super) name: String,
     pub(super) parts: Parts<'a>,
-    /// Whether a gated epilogue would pair rows that do not belong together.
-    pub(super) lacks_pairs: bool,
+    pub(super) pairs: Pairs,
+}
+
+/// Where a layer has the rows of a gate and of its up projection, if it has both.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pairs {
+    /// They are known to alternate.
+    Adjacent,
+    /// Nothing says that they do not.
+    Unstated,
+    /// All of the gate is first.
+    Halves,
+    /// A gated epilogue would pair rows that do not belong together.
+    Apart,
 }
 
 impl<'a> Layer<'a> {
-    pub(super) fn new(name: &str, parts: Parts<'a>, lacks_pairs: bool) -> Self {
+    pub(super) fn new(name: &str, parts: Parts<'a>, pairs: Pairs) -> Self {
         let name = name.to_owned();
-        Self {
-            name,
-            parts,
-            lacks_pairs,
-        }
+        Self { name, parts, pairs }
     }
 
     /// Experts that are stored as layers of their own, as in DeepSeek-V3 and Qwen3, as one layer.
     pub(super) fn of_experts(name: &str, experts: Vec<Self>) -> Result<Self> {
         let first = &experts[0];
-        let mut all = Self::new(name, first.parts.clone(), first.lacks_pairs);
+        let mut all = Self::new(name, first.parts.clone(), first.pairs);
         if first.experts().is_some() {
             return Err(all.expert_error(format!("has experts already, in {first}")));
         }
@@ -123,7 +131,7 @@ impl<'a> Layer<'a> {
     /// takes them. Only gpt-oss is known to store them so.
     #[must_use]
     pub fn interleaved(mut self) -> Self {
-        self.lacks_pairs = false;
+        self.pairs = Pairs::Adjacent;
         self
     }
 
@@ -145,7 +153,7 @@ impl<'a> Layer<'a> {
         let mut parts = self.parts.clone();
         parts.experts = None;
         for array in parts.arrays_mut().into_iter().flatten() {
-            array.stack = array.stack.batch(index).into();
+            *array = array.batch(index);
         }
         let scale = parts
             .input_scales
@@ -155,7 +163,7 @@ impl<'a> Layer<'a> {
         Ok(Self::new(
             &format!("{}[{index}]", self.name),
             parts,
-            self.lacks_pairs,
+            self.pairs,
         ))
     }
 
@@ -164,13 +172,8 @@ impl<'a> Layer<'a> {
     pub fn bias(&self) -> Result<Option<Vec<f32>>> {
         self.check_single()?;
         let read = |bias: &Array<'_>| {
-            Ok(bias
-                .stack
-                .first
-                .doubles()?
-                .into_iter()
-                .map(|it| it as f32)
-                .collect())
+            let values = bias.clone().read_as(DType::F64).values::<f64>()?;
+            Ok(values.into_iter().map(|it| it as f32).collect())
         };
         self.parts.bias.as_ref().map(read).transpose()
     }
@@ -290,7 +293,11 @@ impl<'a> LayerExt<'a> for Layer<'a> {
     }
 
     fn lacks_pairs(&self) -> bool {
-        self.lacks_pairs
+        matches!(self.pairs, Pairs::Halves | Pairs::Apart)
+    }
+
+    fn has_halves(&self) -> bool {
+        self.pairs == Pairs::Halves
     }
 
     fn calibrates(&self, a: DType, scale: Scale) -> bool {

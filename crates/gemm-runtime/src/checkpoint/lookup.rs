@@ -4,7 +4,8 @@ use gemm_dsl::{DType, Key, Side};
 
 use super::declaration::{self, fitting_b};
 use super::error::{CheckpointError, Result};
-use super::layer::Layer;
+use super::layer::{Layer, Pairs};
+use super::recognise::model::Model;
 use super::recognise::names::{self, Part};
 use super::recognise::parts::Parts;
 use super::recognise::{Members, Stated};
@@ -98,7 +99,7 @@ impl Checkpoint {
             && let Ok(unstated) = members.readings(self, Stated::default())
             && (fits(&unstated) || readings.as_ref().is_ok_and(Vec::is_empty))
         {
-            let layer = Layer::new(members.name(), unstated[0].clone(), false);
+            let layer = Layer::new(members.name(), unstated[0].clone(), Pairs::Unstated);
             return Err(declaration::contradiction(&layer, purpose));
         }
         if let Ok(readings) = &mut readings
@@ -108,9 +109,9 @@ impl Checkpoint {
         }
         match &readings?[..] {
             [parts] => {
-                let lacks_pairs = self.lacks_pairs(&parts.elements.stack.first)?;
+                let pairs = self.pairs(parts)?;
                 let parts = declaration::as_stated(parts.clone(), stated);
-                let layer = Layer::new(members.name(), parts, lacks_pairs);
+                let layer = Layer::new(members.name(), parts, pairs);
                 match purpose.side {
                     Side::A if layer.parts.needs_packing() => {
                         Err(layer.packing_error("is multiplied packed, and so can only be `b`"))
@@ -124,6 +125,19 @@ impl Checkpoint {
                 choices: declaration::choices(several, purpose),
             }),
         }
+    }
+
+    fn pairs(&self, parts: &Parts<'_>) -> Result<Pairs> {
+        let elements = &parts.elements.stack.first;
+        let (model, name) = (Model(elements.shard.config.read()?), elements.name);
+        Ok(
+            match (self.lacks_pairs(elements)?, Model::is_gate_up(name)) {
+                (false, true) => Pairs::Adjacent,
+                (false, false) => Pairs::Unstated,
+                (true, true) if !model.may_interleave(parts) => Pairs::Halves,
+                (true, _) => Pairs::Apart,
+            },
+        )
     }
 
     fn layer_members(&self, name: &str) -> Result<Members<'_>> {

@@ -24,6 +24,7 @@ mod error;
 mod fields;
 mod files;
 mod guards;
+mod joins;
 mod layer;
 mod lookup;
 mod packed;

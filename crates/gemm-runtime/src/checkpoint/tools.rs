@@ -73,6 +73,9 @@ pub trait LayerExt<'a> {
     /// Whether a gated epilogue would pair rows of it that do not belong together.
     fn lacks_pairs(&self) -> bool;
 
+    /// Whether it is known to hold all of a gate, and then all of its up projection.
+    fn has_halves(&self) -> bool;
+
     /// Whether its input scale belongs to activations of this type and recipe, if they lack one.
     fn calibrates(&self, a: DType, scale: Scale) -> bool;
 

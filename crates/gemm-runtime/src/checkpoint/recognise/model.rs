@@ -37,6 +37,8 @@ const FUSED_LAYERS: [&str; 13] = [
     "merged_linear",
     "Wi",
 ];
+/// Those of them whose names say so. The others may have no gate, or have it second.
+const GATE_UP_LAYERS: [&str; 4] = ["gate_up_proj", "gate_and_up_projs", "gate_up", "w13"];
 
 // Each of these is how a `model_type` starts.
 #[rustfmt::skip]
@@ -102,6 +104,17 @@ impl<'a> Model<'a> {
             true => !self.is_among(&INTERLEAVED_MODELS),
             false => is_fused && !tensor.ends_with("blocks"),
         }
+    }
+
+    /// Whether a tensor's name says that it holds a gate and its up projection.
+    pub fn is_gate_up(tensor: &str) -> bool {
+        GATE_UP_LAYERS.contains(&names::last(names::owner(tensor)).1)
+    }
+
+    /// Whether a layer could hold gpt-oss's experts, without the json file that would say so.
+    pub fn may_interleave(self, parts: &Parts<'_>) -> bool {
+        let name = parts.elements.stack.first.name;
+        !self.is_known() && (parts.experts.is_some() || name.contains("experts"))
     }
 
     /// What tells the way round of a layer that [may be transposed](Self::may_transpose), the

@@ -306,7 +306,8 @@ impl<'a> Parts<'a> {
         if self.major() == Major::Row {
             (self.elements.size, self.elements.order) = (self.size, Order::grid(true, [1, 1]));
         }
-        if let Some(scales) = self.scales.as_mut().filter(|_| self.is_swizzled) {
+        let is_swizzled = self.scale_layout() == ScaleLayout::Swizzled;
+        if let Some(scales) = self.scales.as_mut().filter(|_| is_swizzled) {
             (scales.size, scales.order) =
                 (self.scale.grid(self.size[0], self.size[1]), Order::Swizzled);
         }
@@ -315,7 +316,7 @@ impl<'a> Parts<'a> {
 
     /// The layout of `b` that the uploaded elements have.
     pub fn major(&self) -> Major {
-        match self.is_transposed && self.elements.order == Order::Rows {
+        match self.is_transposed && self.elements.is_as_stored() {
             true => Major::Row,
             false => Major::Col,
         }
@@ -324,9 +325,7 @@ impl<'a> Parts<'a> {
     /// The layout that the uploaded scales have.
     pub fn scale_layout(&self) -> ScaleLayout {
         match &self.scales {
-            Some(scales) if self.is_swizzled && scales.order == Order::Rows => {
-                ScaleLayout::Swizzled
-            }
+            Some(scales) if self.is_swizzled && scales.is_as_stored() => ScaleLayout::Swizzled,
             _ => ScaleLayout::Strided,
         }
     }
