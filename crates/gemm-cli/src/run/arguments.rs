@@ -1,6 +1,6 @@
 //! Finds a tensor for each argument of the signature, and holds it to that argument.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Role, Storage};
 use gemm_dsl::{ScaleLayout, Shape, Side};
 use gemm_runtime::checkpoint::Checkpoint;
@@ -13,11 +13,14 @@ use super::forms::{Form, Rows, convertible_types, converts};
 use super::sources::Sources;
 
 /// Where an argument comes from.
+#[derive(Clone)]
 pub enum Source<'a> {
     /// Tensors that have yet to be checked.
     Tensors(Stack<'a>),
     /// Part of a layer, which the declaration is known to fit.
     Layer(&'a Array<'a>),
+    /// The bias of layers that were joined, which has yet to be checked.
+    JoinedBias(Array<'a>),
 }
 
 impl<'a> Source<'a> {
@@ -25,6 +28,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Tensors(stack) => stack,
             Self::Layer(array) => &array.stack,
+            Self::JoinedBias(array) => &array.stack,
         }
     }
 }
@@ -88,7 +92,7 @@ fn source<'a>(
         }
         Role::ZeroPoints | Role::GroupIndex => return of_operand(Side::B),
         Role::Input(_) => match &declared.bias {
-            Some(bias) if name == BIAS => return Ok(Some(Source::Tensors(bias.clone()))),
+            Some(bias) if name == BIAS => return Ok(Some(bias.clone())),
             _ => required("the epilogue reads")?,
         },
         Role::GroupEnds => required("`batch: grouped` needs")?,
@@ -120,6 +124,16 @@ pub fn number(arg: &Arg, stack: &Stack<'_>) -> Result<f64> {
 pub fn array<'a>(arg: &Arg, source: &Source<'a>, shape: Shape, rows: &Rows) -> Result<Array<'a>> {
     let stack = match source {
         Source::Layer(array) => return Ok((*array).clone()),
+        Source::JoinedBias(bias) => {
+            ensure!(
+                arg.dims == [Dim::Blocks(Axis::N, 1), Dim::One],
+                "the joined layer has {} biases, so `{BIAS}` must be `per_col`, and a pair under a \
+                 gated epilogue, as in `{BIAS} @ [first, second]: per_col<{}>`",
+                shape.n,
+                bias.dtype
+            );
+            return Ok(bias.clone().read_as(arg.dtype).turned());
+        }
         Source::Tensors(stack) => stack,
     };
     let grid = arg.size(shape, 1);

@@ -4,10 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use gemm_dsl::{DType, Key, Side};
 use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::Checkpoint;
-use gemm_runtime::checkpoint::tools::{CheckpointExt, LayerExt, Part, Stack, bias_epilogue};
+use gemm_runtime::checkpoint::tools::{CheckpointExt, LayerExt, Part, bias_epilogue};
 use gemm_runtime::tools::SpecExt;
 
-use super::layers::Layers;
+use super::arguments::Source;
+use super::layers::{Layers, joined};
 use super::sources::{Sources, epilogue_inputs};
 
 /// The input that takes it.
@@ -16,7 +17,7 @@ pub const BIAS: &str = "bias";
 pub struct Bias<'a> {
     /// The operand whose rows it follows.
     pub side: Side,
-    pub stack: Stack<'a>,
+    pub source: Source<'a>,
     /// Its type, if the declaration needs an epilogue to add it.
     pub added: Option<DType>,
 }
@@ -40,6 +41,21 @@ impl<'a> Bias<'a> {
             );
             return Ok(None);
         }
+        // By itself, such a tensor is not in the order of the joined layer's rows.
+        let is_part = |name: &&str| {
+            let bias = joined(layers).and_then(|it| it.parts().bias.as_ref());
+            bias.is_some_and(|it| it.reads(name))
+        };
+        let names = inputs
+            .iter()
+            .filter(|it| it.name != BIAS)
+            .map(|it| sources.name(&it.name));
+        if let Some(name) = names.chain(sources.renamed(BIAS)).find(is_part) {
+            bail!(
+                "`{name}` is joined with its layer, so --tensor cannot name it: an input `{BIAS}` takes \
+                 the joined bias by itself"
+            );
+        }
         let mut stored = stored(sources, checkpoint, layers, is_taken)?;
         // The user may add it under another name.
         let is_read = |tensor| {
@@ -47,31 +63,36 @@ impl<'a> Bias<'a> {
                 .iter()
                 .any(|it| it.name != BIAS && sources.name(&it.name) == tensor)
         };
-        stored.retain(|(_, it)| sources.renamed(BIAS).is_some() || !is_read(it.first.name));
+        stored.retain(|(_, it)| sources.renamed(BIAS).is_some() || !is_read(it.stack().first.name));
         if let [(_, first), (_, second), ..] = &stored[..] {
             bail!(
                 "both `{}` and `{}` may be the bias: choose with --tensor {BIAS}=NAME, or leave them \
                  out with --no-bias",
-                first.first.name,
-                second.first.name
+                first.stack().first.name,
+                second.stack().first.name
             );
         }
-        let Some((side, stack)) = stored.pop() else {
+        let Some((side, source)) = stored.pop() else {
             return Ok(None);
         };
         if is_taken {
             return Ok(Some(Self {
                 side,
-                stack,
+                source,
                 added: None,
             }));
         }
+        let stack = source.stack();
         ensure!(
             spec.is_none_or(|it| it.builds().spec.precision.out != DType::I32),
             "the bias is {stack}, and an i32 output is the exact sum, with nothing added: use \
              `precision: i8 -> f32`, or give --no-bias"
         );
-        let dtype = stack.first.float_or_double_type().with_context(|| {
+        let dtype = match &source {
+            Source::JoinedBias(bias) => Some(bias.dtype),
+            _ => stack.first.float_or_double_type(),
+        };
+        let dtype = dtype.with_context(|| {
             format!("the bias is {stack}, and needs to be F64, F32, BF16 or F16, or left out with --no-bias")
         })?;
         let has_epilogue = spec.is_some_and(|it| it.builds().stated.contains(&Key::Epilogue));
@@ -85,7 +106,7 @@ impl<'a> Bias<'a> {
             ),
             (false, _) => Ok(Some(Self {
                 side,
-                stack,
+                source,
                 added: Some(dtype),
             })),
         }
@@ -98,28 +119,36 @@ fn stored<'a>(
     checkpoint: &'a Checkpoint,
     layers: &Layers<'a>,
     is_taken: bool,
-) -> Result<Vec<(Side, Stack<'a>)>> {
+) -> Result<Vec<(Side, Source<'a>)>> {
     if sources.renamed(BIAS).is_some() {
         return Ok(vec![(
             Side::B,
-            sources.required(checkpoint, BIAS, "--tensor names")?.into(),
+            Source::Tensors(sources.required(checkpoint, BIAS, "--tensor names")?.into()),
         )]);
     }
     let mut found = Vec::new();
     for (side, layer) in Side::BOTH.into_iter().zip(layers) {
         match layer {
             Some(layer) => {
-                found.extend(layer.parts().bias.iter().map(|it| (side, it.stack.clone())))
+                found.extend(layer.parts().bias.iter().map(|it| match it.is_assembled() {
+                    true => (side, Source::JoinedBias(it.clone())),
+                    false => (side, Source::Tensors(it.stack.clone())),
+                }))
             }
             None => {
                 for (role, name) in checkpoint.companions(sources.name(side.name())) {
                     let tensor = (role == Part::Bias).then(|| checkpoint.tensor(name));
-                    found.extend(tensor.transpose()?.flatten().map(|it| (side, it.into())));
+                    found.extend(
+                        tensor
+                            .transpose()?
+                            .flatten()
+                            .map(|it| (side, Source::Tensors(it.into()))),
+                    );
                 }
             }
         }
     }
-    let is_new = found.iter().all(|(_, it)| it.first.name != BIAS);
+    let is_new = found.iter().all(|(_, it)| it.stack().first.name != BIAS);
     if let Some(tensor) = checkpoint.tensor(BIAS)?.filter(|_| is_new) {
         let b = sources.layer("b").unwrap_or(sources.name("b"));
         let owner = ["b", "weight"]
@@ -130,7 +159,7 @@ fn stored<'a>(
             "`{BIAS}` may belong to a tensor that `b` is not taken from: choose with --tensor \
              {BIAS}=NAME, or give --no-bias"
         );
-        found.push((Side::B, tensor.into()));
+        found.push((Side::B, Source::Tensors(tensor.into())));
     }
     Ok(found)
 }

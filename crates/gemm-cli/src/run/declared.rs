@@ -1,13 +1,14 @@
 //! The declaration that runs.
 
 use anyhow::Result;
-use gemm_dsl::DType;
 use gemm_dsl::signature::{Arg, Role, Signature};
+use gemm_dsl::{DType, Major, ScaleLayout};
 use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::Checkpoint;
-use gemm_runtime::checkpoint::tools::{Stack, bias_epilogue, check_fit};
+use gemm_runtime::checkpoint::tools::{bias_epilogue, check_fit};
 use gemm_runtime::tools::SpecExt;
 
+use super::arguments::Source;
 use super::bias::Bias;
 use super::infer::infer;
 use super::input_scale::InputScale;
@@ -20,7 +21,7 @@ pub struct Declared<'a> {
     /// What `b` is packed from, if it is.
     packing: Signature,
     pub layers: Layers<'a>,
-    pub bias: Option<Stack<'a>>,
+    pub bias: Option<Source<'a>>,
     pub input_scale: Option<InputScale>,
     /// The type of `a` in its file, which is narrower than declared if it is widened.
     pub stored_a: DType,
@@ -35,8 +36,14 @@ impl<'a> Declared<'a> {
         let mut layers = layers::find(sources, checkpoint, stated)?;
         let (mut spec, stored_a) = match stated.map(|it| &it.builds().spec) {
             Some(spec) => {
-                check_fit(spec, &mut layers)?;
-                (spec.clone(), spec.precision.a)
+                let mut spec = spec.clone();
+                // The stated layouts were those of its parts' files.
+                if layers::joined(&layers).is_some() {
+                    (spec.layout.b, spec.scale_layout[1]) = (Major::Col, ScaleLayout::Strided);
+                }
+                check_fit(&spec, &mut layers)?;
+                let stored_a = spec.precision.a;
+                (spec, stored_a)
             }
             None => infer(sources, checkpoint, &layers)?,
         };
@@ -54,7 +61,7 @@ impl<'a> Declared<'a> {
             packing: spec.declared().pack_signature(),
             spec,
             layers,
-            bias: bias.map(|it| it.stack),
+            bias: bias.map(|it| it.source),
             input_scale,
             stored_a,
         })

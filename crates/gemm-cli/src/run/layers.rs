@@ -46,7 +46,55 @@ pub fn find<'a>(
             _ => {}
         }
     }
+    let needs_pairs = |it: &&mut Layer<'_>| it.has_halves() && needs_pairs(sources, spec);
+    if let Some(layer) = layers[1].as_mut().filter(needs_pairs) {
+        *layer = layer.pair_halves()?;
+    }
     Ok(layers)
+}
+
+/// Whether the epilogue takes a pair, and the user has not said that the rows alternate already.
+fn needs_pairs(sources: &Sources, spec: Option<&Spec>) -> bool {
+    !sources.interleaved && spec.is_some_and(|it| it.declared().is_gated())
+}
+
+/// The layer of this name, or else those that it lists, joined.
+fn named<'a>(
+    sources: &Sources,
+    checkpoint: &'a Checkpoint,
+    names: &str,
+    purpose: Purpose<'_>,
+) -> Result<Layer<'a>> {
+    match checkpoint.find_layer(names, purpose) {
+        Err(CheckpointError::UnknownLayer { .. }) if names.contains(',') => {}
+        layer => return Ok(layer?),
+    }
+    ensure!(
+        purpose.side == Side::B,
+        "only `b` can be joined from several layers"
+    );
+    // An empty name would find the tensors that have no prefix.
+    ensure!(
+        names.split(',').all(|it| !it.trim().is_empty()),
+        "--layer b={names} lists an empty name"
+    );
+    let layers = names
+        .split(',')
+        .map(|it| checkpoint.find_layer(it, purpose));
+    Ok(match &layers.collect::<Result<Vec<_>, _>>()?[..] {
+        layers if !needs_pairs(sources, purpose.spec) => Layer::stack(layers)?,
+        [gate, up] => Layer::pair(gate, up)?,
+        layers => bail!(
+            "a gated epilogue pairs two layers, as in --layer b=GATE,UP, and {} are named",
+            layers.len()
+        ),
+    })
+}
+
+/// The layer of `b`, if it was stacked or paired.
+pub fn joined<'l, 'a>(layers: &'l Layers<'a>) -> Option<&'l Layer<'a>> {
+    let layer = layers[1].as_ref();
+    layer.filter(|it| it.parts().elements.is_assembled())
 }
 
 /// The type and the K of the tensor `a`, if it is there. Anything amiss is reported later.
@@ -88,7 +136,7 @@ fn layer<'a>(
             sources.renamed(operand).is_none() && named_scales.is_empty(),
             "--layer gives `{operand}` and its scales, so --tensor cannot name them too"
         );
-        return Ok(Some(checkpoint.find_layer(name, purpose)?));
+        return named(sources, checkpoint, name, purpose).map(Some);
     }
     let tensor = sources.renamed(operand).map(|name| checkpoint.tensor(name));
     let Some(tensor) = tensor.transpose()?.flatten() else {
@@ -151,14 +199,15 @@ pub fn check_pairs(
     );
     let tensor = match (&layers[1], sources.renamed("b")) {
         _ if !spec.is_gated() || sources.interleaved => None,
-        (Some(layer), _) => Some(layer.parts().elements.stack.first),
+        (Some(layer), _) => (layer.lacks_pairs()).then(|| layer.parts().elements.stack.first),
         (None, Some(name)) => checkpoint.tensor(name)?,
         (None, None) => None,
     };
     match tensor {
         Some(tensor) if checkpoint.lacks_pairs(&tensor)? => {
             bail!(
-                "`{}` {UNPAIRED}. Multiply without the pair. If they are interleaved already, give --interleaved",
+                "`{}` {UNPAIRED}. --layer b=GATE,UP pairs two layers, and --layer b=NAME the halves of a \
+                 `gate_up_proj`. If the rows are interleaved already, give --interleaved",
                 tensor.name
             )
         }

@@ -71,7 +71,7 @@ impl<'a> Reading<'a> {
             Source::Layer(array) => {
                 return Ok(vec![reading((*array).clone(), &[array.size[0] as usize])]);
             }
-            Source::Tensors(stack) => stack,
+            other => other.stack(),
         };
         let refuse = |leading| {
             let most = Shape::MAX_DIMENSION;

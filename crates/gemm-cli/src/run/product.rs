@@ -10,7 +10,7 @@ use gemm_runtime::checkpoint::tools::{AnyBuffer, Array, LayerExt, pack};
 use gemm_runtime::tools::{SpecExt, Value};
 use gemm_runtime::{Buffer, Device, Kernel};
 
-use super::arguments::{self, Found};
+use super::arguments::{self, Found, Source};
 use super::declared::Declared;
 use super::destination::Destination;
 use super::sources::Sources;
@@ -61,7 +61,9 @@ impl<'a> Product<'a> {
                     ends.insert(batches::group_ends(source.stack().first, shape.m)?)
                         .clone(),
                 ),
-                (_, Storage::ByValue) => Input::Number(arguments::number(arg, source.stack())?),
+                (_, Storage::ByValue) if matches!(source, Source::Tensors(_)) => {
+                    Input::Number(arguments::number(arg, source.stack())?)
+                }
                 _ => Input::Array(arguments::array(arg, source, shape, &rows)?),
             };
             inputs.push((arg, input));

@@ -15,7 +15,7 @@ pub struct Sources {
     /// Take an argument from a tensor of another name, as in b=lm_head.weight; may repeat
     #[arg(long = "tensor", value_name = "OPERAND=NAME", value_parser = Choice::tensor)]
     tensors: Vec<Choice>,
-    /// Take an operand and its scales from a checkpoint's layer, as in b=model.layers.0.mlp.up_proj
+    /// Take an operand and its scales from a checkpoint's layer, as in b=model.layers.0.mlp.up_proj. b=NAME,NAME stacks layers, or pairs two for a gated epilogue
     #[arg(long = "layer", value_name = "OPERAND=NAME", value_parser = Choice::layer)]
     layers: Vec<Choice>,
     /// The expert to take from a layer that has several, counted from 0

@@ -342,11 +342,14 @@ fn two_halves_are_not_taken_for_pairs() {
         ],
     ));
     let spec = "precision: bf16, epilogue: |[gate, up]| gate * up";
-    for choice in [
+    let [layer, tensor] = [
         "--layer=mlp.gate_up_proj",
         "--tensor=b=mlp.gate_up_proj.weight",
-    ] {
-        sandbox.fails(&args(spec, &[choice]), &["two halves", "--interleaved"]);
+    ];
+    sandbox.fails(&args(spec, &[tensor]), &["two halves", "--interleaved"]);
+    sandbox.succeeds(&args(spec, &[layer]));
+    assert_eq!(output(&sandbox).1, [3.0, 8.0]);
+    for choice in [layer, tensor] {
         sandbox.succeeds(&args(spec, &[choice, "--interleaved"]));
         assert_eq!(output(&sandbox).1, [2.0, 12.0]);
     }

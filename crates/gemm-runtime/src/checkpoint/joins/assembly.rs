@@ -38,6 +38,14 @@ impl<'a> Array<'a> {
         self.assembly.is_some()
     }
 
+    /// Whether any of its values come from this tensor, or from experts of which that is the first.
+    pub fn reads(&self, tensor: &str) -> bool {
+        match &self.assembly {
+            Some(assembly) => assembly.sources.iter().any(|it| it.reads(tensor)),
+            None => self.stack.first.name == tensor,
+        }
+    }
+
     /// A row as a column, or the reverse. They have the same bytes.
     #[must_use]
     pub fn turned(mut self) -> Self {
