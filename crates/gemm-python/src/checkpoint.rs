@@ -1,5 +1,6 @@
 //! Layers from a model's files, as tensors on the host.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::slice;
 
@@ -24,7 +25,21 @@ pub struct Checkpoint(checkpoint::Checkpoint);
 
 /// How to find a layer. The runtime's borrows its checkpoint, so each method finds that anew.
 #[pyclass(frozen, module = "gemm_kernel._native")]
-pub struct Layer {
+pub struct Layer(Origin);
+
+enum Origin {
+    Stored(Box<Stored>),
+    Stack(Vec<Py<Layer>>),
+    Pair(Py<Layer>, Py<Layer>),
+    PairHalves(Py<Layer>),
+    SliceN(Py<Layer>, Range<usize>),
+    SliceK(Py<Layer>, Range<usize>),
+    /// With a rank, and the number of ranks.
+    ShardN(Py<Layer>, usize, usize),
+    ShardK(Py<Layer>, usize, usize),
+}
+
+struct Stored {
     checkpoint: Py<Checkpoint>,
     name: String,
     spec: Option<Spec>,
@@ -67,14 +82,45 @@ impl Layer {
             .map(str::parse::<Spec>)
             .transpose()
             .map_err(exception)?;
-        Ok(Self {
+        let stored = Stored {
             checkpoint,
             name,
             spec,
             expert,
             keeps_bias,
             is_interleaved,
-        })
+        };
+        Ok(Self(Origin::Stored(Box::new(stored))))
+    }
+
+    #[staticmethod]
+    fn stack(layers: Vec<Py<Self>>) -> Self {
+        Self(Origin::Stack(layers))
+    }
+
+    #[staticmethod]
+    fn pair(gate: Py<Self>, up: Py<Self>) -> Self {
+        Self(Origin::Pair(gate, up))
+    }
+
+    fn pair_halves(this: Py<Self>) -> Self {
+        Self(Origin::PairHalves(this))
+    }
+
+    fn slice_n(this: Py<Self>, start: usize, stop: usize) -> Self {
+        Self(Origin::SliceN(this, start..stop))
+    }
+
+    fn slice_k(this: Py<Self>, start: usize, stop: usize) -> Self {
+        Self(Origin::SliceK(this, start..stop))
+    }
+
+    fn shard_n(this: Py<Self>, rank: usize, world: usize) -> Self {
+        Self(Origin::ShardN(this, rank, world))
+    }
+
+    fn shard_k(this: Py<Self>, rank: usize, world: usize) -> Self {
+        Self(Origin::ShardK(this, rank, world))
     }
 
     /// N, K, and the number of experts.
@@ -143,7 +189,7 @@ impl Layer {
     }
 }
 
-impl Layer {
+impl Stored {
     fn find(&self) -> Result<checkpoint::Layer<'_>, CheckpointError> {
         let checkpoint = &self.checkpoint.get().0;
         let mut layer = match &self.spec {
@@ -161,6 +207,26 @@ impl Layer {
         } else {
             layer.without_bias()
         })
+    }
+}
+
+impl Layer {
+    fn find(&self) -> Result<checkpoint::Layer<'_>, CheckpointError> {
+        match &self.0 {
+            Origin::Stored(stored) => stored.find(),
+            Origin::Stack(layers) => {
+                let layers = layers.iter().map(|it| it.get().find());
+                checkpoint::Layer::stack(&layers.collect::<Result<Vec<_>, _>>()?)
+            }
+            Origin::Pair(gate, up) => {
+                checkpoint::Layer::pair(&gate.get().find()?, &up.get().find()?)
+            }
+            Origin::PairHalves(it) => it.get().find()?.pair_halves(),
+            Origin::SliceN(it, range) => it.get().find()?.slice_n(range.clone()),
+            Origin::SliceK(it, range) => it.get().find()?.slice_k(range.clone()),
+            Origin::ShardN(it, rank, world) => it.get().find()?.shard_n(*rank, *world),
+            Origin::ShardK(it, rank, world) => it.get().find()?.shard_k(*rank, *world),
+        }
     }
 
     fn with<'a, T>(
@@ -190,8 +256,8 @@ fn check_meaning(layer: &checkpoint::Layer<'_>, spec: &gemm_dsl::Spec) -> PyResu
     let a = spec.precision.a;
     let problem = if spec.is_gated() && layer.lacks_pairs() {
         format!(
-            "{UNPAIRED}. Interleave the rows that `layer.tensors()` gives. If the file has them interleaved, state that \
-             with `interleaved=True`"
+            "{UNPAIRED}. Join them with `Layer.pair` or `layer.pair_halves`. If the file has them \
+             interleaved, state that with `interleaved=True`"
         )
     } else if spec.scaling[0] == Scale::NONE && layer.calibrates(a, Scale::NONE) {
         format!(

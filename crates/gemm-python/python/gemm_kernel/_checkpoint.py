@@ -17,6 +17,13 @@ from ._kernel import Kernel
 from ._numpy import NUMPY
 
 
+def _check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        check_type(name, count, int, np.integer)
+        if count < 0:
+            raise ValueError(refusal(name, count, "counted from 0"))
+
+
 class Checkpoint:
     """The headers of safetensors or GGUF files, of the shards that an index names, or of a model's folder.
 
@@ -45,9 +52,8 @@ class Checkpoint:
         """
         check_type("name", name, str)
         check_type("spec", spec, str, NoneType)
-        check_type("expert", expert, int, np.integer, NoneType)
-        if expert is not None and expert < 0:
-            raise ValueError(refusal("expert", expert, "counted from 0"))
+        if expert is not None:
+            _check_counts(expert=expert)
         return Layer(_native.Layer(self._native, name, spec, expert, bool(bias), bool(interleaved)))
 
     def __repr__(self) -> str:
@@ -60,6 +66,49 @@ class Layer:
     def __init__(self, native: _native.Layer) -> None:
         self._native = native
         self.n, self.k, self.experts = native.size()
+
+    @staticmethod
+    def stack(layers: Iterable[Layer]) -> Layer:
+        """One layer whose outputs are those of `layers`, one after another, as for q, k and v.
+
+        Scales that cannot stay as they are take a finer recipe, which is exact. Parts that no one launch could
+        multiply raise `ValueError`.
+        """
+        parts = list(layers)
+        for part in parts:
+            check_type("layers", part, Layer)
+        return Layer(_native.Layer.stack([part._native for part in parts]))
+
+    @staticmethod
+    def pair(gate: Layer, up: Layer) -> Layer:
+        """As `stack`, with rows that alternate between `gate` and `up`, as a gated epilogue takes them."""
+        check_type("gate", gate, Layer)
+        check_type("up", up, Layer)
+        return Layer(_native.Layer.pair(gate._native, up._native))
+
+    def pair_halves(self) -> Layer:
+        """Pairs its first half, as the gate, with its second. Most models store a `gate_up_proj` so."""
+        return Layer(self._native.pair_halves())
+
+    def slice_n(self, start: int, stop: int) -> Layer:
+        """Its outputs from `start` up to `stop`, as a layer."""
+        _check_counts(start=start, stop=stop)
+        return Layer(self._native.slice_n(start, stop))
+
+    def slice_k(self, start: int, stop: int) -> Layer:
+        """Its inputs from `start` up to `stop`, as a layer. Unless `start` is 0, any bias becomes zeros."""
+        _check_counts(start=start, stop=stop)
+        return Layer(self._native.slice_k(start, stop))
+
+    def shard_n(self, rank: int, world: int) -> Layer:
+        """The outputs of one of `world` ranks, which all have the same size and the same declaration."""
+        _check_counts(rank=rank, world=world)
+        return Layer(self._native.shard_n(rank, world))
+
+    def shard_k(self, rank: int, world: int) -> Layer:
+        """As `shard_n`, for its inputs. Rank 0 has any bias, and the others have zeros."""
+        _check_counts(rank=rank, world=world)
+        return Layer(self._native.shard_k(rank, world))
 
     @property
     def input_scale(self) -> float | None:
@@ -87,7 +136,7 @@ class Layer:
         return {"b": packed, **tensors}
 
     def tensors(self, device: Any = None) -> dict[str, Tensor]:
-        """Reads the layer for you to shard or reorder, so nothing checks that a kernel suits the result.
+        """Reads the layer for you to rearrange, so nothing checks that a kernel suits the result.
 
         The tensors are as a call takes them, or as `Kernel.pack` does if the weights can only be multiplied packed.
         """

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gemm_kernel import Checkpoint, Kernel, Packed
+from gemm_kernel import Checkpoint, Kernel, Layer, Packed
 from models import EXPERT_BIASES, EXPERT_WEIGHTS, EXPERTS, LAYERS, K, N, gptq, write, write_gguf, write_gptq
 from reference import BF16, E4M3, check_exact, doubles, integers
 
@@ -107,8 +107,27 @@ def test_a_gated_epilogue_needs_rows_that_alternate(tmp_path: Path) -> None:
         halves.load()
     b = halves.tensors()["b"].reshape(K, 2, N // 2).swapaxes(1, 2).reshape(K, N)
     check_exact(kernel(X, b), y[:, : N // 2] - y[:, N // 2 :])
+    check_exact(kernel(X, **halves.pair_halves().load(kernel)), y[:, : N // 2] - y[:, N // 2 :])
+    swapped = Layer.pair(halves.shard_n(1, 2), halves.slice_n(0, N // 2))
+    check_exact(kernel(X, **swapped.load(kernel)), y[:, N // 2 :] - y[:, : N // 2])
     pairs = checkpoint.layer("gate_up_proj", interleaved=True)
     check_exact(kernel(X, **pairs.load(kernel)), y[:, ::2] - y[:, 1::2])
+
+
+def test_layers_stack_and_shard(tmp_path: Path) -> None:
+    (q, q_weights), (k, k_weights) = gptq(1, "q", False), gptq(2, "k", False)
+    checkpoint = Checkpoint(write_gptq(tmp_path, q | k))
+    layer = Layer.stack([checkpoint.layer("q", bias=False), checkpoint.layer("k")])
+    weights, bias = np.concatenate([q_weights, k_weights]), np.concatenate([np.zeros(N), doubles(k["k.bias"])])
+    for shard, start, stop in [(layer.slice_k(0, 192), 0, 192), (layer.shard_k(3, 4), 192, K)]:
+        kernel, x = Kernel(shard.spec(BF16)), X[:, start:stop]
+        check_exact(kernel(x, **shard.load(kernel)), doubles(x) @ weights[:, start:stop].T + bias * (start == 0))
+    with pytest.raises(ValueError, match="multiple of 16"):
+        layer.slice_k(8, K)
+    with pytest.raises(ValueError, match="counted from 0"):
+        layer.shard_n(-1, 2)
+    with pytest.raises(TypeError, match="layers"):
+        Layer.stack(["q", "k"])
 
 
 def test_nothing_is_left_out_silently(checkpoint: Checkpoint) -> None:
