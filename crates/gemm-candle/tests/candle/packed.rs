@@ -4,7 +4,7 @@ use candle_core::DType::{BF16, F8E4M3, F16, F32};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Module, Result, Tensor};
 use gemm_candle::{Format, Linear};
-use gemm_runtime::checkpoint::Checkpoint;
+use gemm_runtime::checkpoint::{Checkpoint, Layer};
 use gemm_test_support::gguf::{self, Type};
 use gemm_test_support::integers;
 use gemm_test_support::stored::{Operand, routed};
@@ -38,6 +38,21 @@ fn each_writers_integers_give_their_whole_result() -> Result<()> {
         check_exact(&layer, weights.x(), weights.y(), BF16)?;
     }
     Ok(())
+}
+
+#[test]
+fn a_joined_layer_gives_its_whole_result() -> Result<()> {
+    let gate = integers::Integers::new(integers::Writer::Awq);
+    let (up, folder) = (gate.seeded(2), TempDir::new()?);
+    gate.write(
+        folder.path(),
+        &[gate.tensors("gate."), up.tensors("up.")].concat(),
+    );
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    let parts = ["gate", "up"].map(|name| checkpoint.layer(name).unwrap());
+    let layer = Linear::from_layer(&Layer::pair(&parts[0], &parts[1]).unwrap(), BF16, device())?;
+    let y = gate.y().into_iter().zip(up.y()).flat_map(<[f64; 2]>::from);
+    check_exact(&layer, gate.x(), y.collect(), BF16)
 }
 
 #[test]
