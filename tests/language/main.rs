@@ -16,6 +16,16 @@ mod weights;
 use gemm_runtime::{Spec, SpecError, gemm_kernel};
 use proptest::prelude::*;
 
+/// Each text follows `precision:`, and the first of each list is the canonical form of all of it.
+fn assert_each_spells_its_first(spellings: &[&[&str]]) {
+    for texts in spellings {
+        for text in *texts {
+            let canonical = canonical(&format!("precision: {text}"));
+            assert_eq!(canonical, format!("precision: {}", texts[0]), "{text}");
+        }
+    }
+}
+
 #[track_caller]
 fn canonical(text: &str) -> String {
     text.parse::<Spec>().unwrap().to_string()

@@ -4,7 +4,7 @@ use gemm_runtime::Spec;
 use gemm_test_support::declarations;
 use proptest::prelude::*;
 
-use crate::{assert_mends, canonical};
+use crate::{assert_each_spells_its_first, assert_mends};
 
 #[test]
 fn narrow_types_and_recipes_have_their_usual_spellings() {
@@ -85,12 +85,7 @@ fn narrow_types_and_recipes_have_their_usual_spellings() {
             "e4m3, accumulate: Fast, scaling: none",
         ],
     ];
-    for texts in spellings {
-        for text in texts {
-            let canonical = canonical(&format!("precision: {text}"));
-            assert_eq!(canonical, format!("precision: {}", texts[0]), "{text}");
-        }
-    }
+    assert_each_spells_its_first(&spellings);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use gemm_dsl::Shape;
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
-use crate::{assert_mends, canonical, refusal};
+use crate::{assert_each_spells_its_first, assert_mends, canonical, refusal};
 
 #[test]
 fn weights_have_their_usual_spellings_and_an_implied_layout() {
@@ -26,12 +26,7 @@ fn weights_have_their_usual_spellings_and_an_implied_layout() {
         ],
         &["e4m3, layout: row * packed", "FP8, layout: Row x Packed"],
     ];
-    for texts in spellings {
-        for text in texts {
-            let canonical = canonical(&format!("precision: {text}"));
-            assert_eq!(canonical, format!("precision: {}", texts[0]), "{text}");
-        }
-    }
+    assert_each_spells_its_first(&spellings);
 }
 
 #[test]
