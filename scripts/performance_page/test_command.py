@@ -54,7 +54,7 @@ class Command(unittest.TestCase):
         self.assertEqual(self.measure("large", [{**ROW, "floor": 1.5}])[0], 0)
         self.assertEqual(self.measure("fp8", [{**ROW, "floor": 2.5}])[0], 0)
         cells = "| `bf16` | 1000×1000×500 | 10.00 | 100.0 | 20.00 | 2.000 | 1.500 |"
-        for phrase in (f"{cells} 1.50 |", f"{cells} 2.50 **missed** |", "meets 1 of 2 floors", "limit of 300 W"):
+        for phrase in (f"{cells} 1.50 |", f"{cells} 2.50 **missed** |", "meet 1 of 2 floors", "limit of 300 W"):
             self.assertIn(phrase, self.page())
         self.assertTrue(self.readme().startswith("Kept"))
 
