@@ -121,8 +121,8 @@ impl EpilogueInputs {
         self.inputs.iter().flat_map(move |input| {
             let (row, col) = match input.declared.kind {
                 InputKind::Scalar | InputKind::DeviceScalar => (0, 0),
-                InputKind::PerRow => (at.row, 0),
-                InputKind::PerCol => (0, at.col),
+                InputKind::PerRow | InputKind::RowIndex => (at.row, 0),
+                InputKind::PerCol | InputKind::ColIndex => (0, at.col),
                 InputKind::Matrix | InputKind::Out => (at.row, at.col),
             };
             let (frame, width) = (

@@ -75,7 +75,7 @@ impl Inputs {
                     (&input.memory, place)
                 }),
                 Role::ZeroPoints => self.b.zero_points.as_ref().map(placed),
-                Role::Out | Role::GroupIndex => None,
+                Role::Out | Role::ScaleOut | Role::Output(_) | Role::GroupIndex => None,
             };
             if let Some((memory, place)) = found {
                 let (arg, memory) = (arg.clone(), memory.upload(device)?);

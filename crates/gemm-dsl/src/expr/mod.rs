@@ -8,6 +8,7 @@ mod evaluate;
 mod expression;
 pub(crate) mod host;
 mod operations;
+mod outputs;
 pub mod stack;
 mod width;
 
@@ -19,6 +20,7 @@ pub use estimate::Estimate;
 pub use expression::{Expression, Value};
 pub(crate) use expression::{Leaf, single_constant};
 pub use operations::Operation;
+pub use outputs::{BlockFold, Fold, Output, OutputKind, Reducer};
 pub use width::Width;
 
 use crate::format::DType;
@@ -26,13 +28,20 @@ use crate::format::DType;
 /// The value of `epilogue`.
 ///
 /// Its *operands* are the accumulator, or the two of a gated pair, and then the value of each input
-/// in turn, or its two if it is split.
+/// in turn, or its two if it is split, and then the value of each of its folds. Its *results* are
+/// those for `out`, and then those for each further output in turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Epilogue {
-    /// Whether columns 2j and 2j + 1 of the product make column j of the output.
+    /// Whether one evaluation takes a pair of the product's columns.
     pub is_gated: bool,
-    /// The parameters after the first.
+    /// The parameters after the first that it reads, and then the indices that it reads.
     pub inputs: Vec<Input>,
+    /// The parameters that it assigns.
+    pub outputs: Vec<Output>,
+    /// Its calls of `block_sum` and `block_max`.
+    pub folds: Vec<BlockFold>,
+    /// How many results go to `out`: 1, 2 for a pair, or 0 if there is no `out`.
+    pub out_results: u32,
     /// The name of each operand. No two are alike, and all are ASCII words.
     pub operand_names: Vec<String>,
     /// What it computes.
@@ -44,7 +53,7 @@ pub struct Epilogue {
 /// What an epilogue computes from its operands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
-    /// An expression with one result.
+    /// An expression with all of the results.
     Expression(Expression),
     /// One of this many programs, which are supplied at run time.
     Injected(u32),
@@ -79,6 +88,10 @@ pub enum InputKind {
     Matrix,
     /// The element's own old value.
     Out,
+    /// The row's own number, which is no argument.
+    RowIndex,
+    /// Likewise the column's, or the pair's.
+    ColIndex,
 }
 
 impl Input {
@@ -111,6 +124,8 @@ impl InputKind {
 impl Epilogue {
     /// The most inputs.
     pub const MAX_INPUTS: usize = 32;
+    /// The most further outputs.
+    pub const MAX_OUTPUTS: usize = 8;
     /// The most programs that `injected` can ask for.
     pub const MAX_SITES: u32 = 4096;
 

@@ -53,6 +53,10 @@ pub struct Spec {
     pub layout: Layout,
     /// What becomes of each sum before it is rounded.
     pub epilogue: Option<Epilogue>,
+    /// The columns from the first of a pair to the second.
+    pub pair_distance: u32,
+    /// The scales that a launch gives `out`, if it quantises that.
+    pub out_scaling: Scale,
     /// How many products a launch computes.
     pub batch: Batch,
     /// The targets, in order and with no repeats.
@@ -77,6 +81,8 @@ impl Spec {
                 ..Layout::default()
             },
             epilogue: None,
+            pair_distance: 1,
+            out_scaling: Scale::NONE,
             batch: Batch::Single,
             arch: None,
         }

@@ -48,6 +48,10 @@ pub enum Role {
     Input(u8),
     /// The result.
     Out,
+    /// The scales of a result that is quantised.
+    ScaleOut,
+    /// The further output with this index in [`Epilogue::outputs`].
+    Output(u8),
     /// The zero points of weights that are being packed, one for each of their scales.
     ZeroPoints,
     /// The group of each k of such weights, where act-order has scattered those.
@@ -265,6 +269,7 @@ impl Arg {
             Role::GroupIndex if spec.allows_act_order() => {
                 arg(DType::I32, [k, Dim::One], Storage::Vector, Side::B)
             }
+            Role::ScaleOut | Role::Output(_) => return None,
             Role::GlobalScale(_) | Role::GroupEnds | Role::ZeroPoints | Role::GroupIndex => {
                 return None;
             }
@@ -277,7 +282,7 @@ impl Arg {
                     InputKind::PerRow => ([m, Dim::One], Storage::Vector, Side::A),
                     InputKind::PerCol => ([columns, Dim::One], Storage::Vector, Side::B),
                     InputKind::Matrix => ([m, columns], row_major, Side::A),
-                    InputKind::Out => return None,
+                    InputKind::Out | InputKind::RowIndex | InputKind::ColIndex => return None,
                 };
                 let arg = arg(input.dtype, dims, storage, side);
                 Self {

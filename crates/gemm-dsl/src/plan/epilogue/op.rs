@@ -58,7 +58,10 @@ impl OutputPlan {
             };
             match input.kind {
                 InputKind::Scalar | InputKind::DeviceScalar => OpPlan::Scalar(plan),
-                InputKind::PerRow | InputKind::PerCol => OpPlan::Vector(plan),
+                InputKind::PerRow
+                | InputKind::PerCol
+                | InputKind::RowIndex
+                | InputKind::ColIndex => OpPlan::Vector(plan),
                 InputKind::Matrix | InputKind::Out => OpPlan::Matrix(plan),
             }
         };
@@ -117,7 +120,7 @@ impl InputParam {
 
     pub fn of(kind: InputKind, batch: Batch) -> impl Iterator<Item = Self> {
         let has_batches = match kind {
-            InputKind::Scalar => false,
+            InputKind::Scalar | InputKind::RowIndex | InputKind::ColIndex => false,
             InputKind::DeviceScalar | InputKind::PerCol => batch.repeats(Side::B),
             InputKind::PerRow | InputKind::Matrix | InputKind::Out => batch.repeats(Side::A),
         };
