@@ -104,7 +104,7 @@ fn source<'a>(
             required("is there")?
         }
         Role::Out if sources.renamed(name).is_some() => required("--tensor names")?,
-        Role::Out => return Ok(None),
+        Role::Out | Role::ScaleOut | Role::Output(_) => return Ok(None),
     };
     Ok(Some(Source::Tensors(tensor.into())))
 }
