@@ -7,7 +7,7 @@ use std::slice;
 use gemm_dsl::{DType, Major, Scale};
 use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::tools::{
-    Array, LayerExt, UNPAIRED, act_order, fitting_b, for_activations, packable,
+    Array, LayerExt, act_order, fitting_b, for_activations, packable,
 };
 use gemm_runtime::checkpoint::{self, CheckpointError};
 use gemm_runtime::tools::SpecExt;
@@ -30,8 +30,9 @@ pub struct Layer(Origin);
 enum Origin {
     Stored(Box<Stored>),
     Stack(Vec<Py<Layer>>),
-    Pair(Py<Layer>, Py<Layer>),
-    PairHalves(Py<Layer>),
+    /// With the distance within a pair.
+    Pair(Py<Layer>, Py<Layer>, u32),
+    PairHalves(Py<Layer>, u32),
     SliceN(Py<Layer>, Range<usize>),
     SliceK(Py<Layer>, Range<usize>),
     /// With a rank, and the number of ranks.
@@ -99,12 +100,12 @@ impl Layer {
     }
 
     #[staticmethod]
-    fn pair(gate: Py<Self>, up: Py<Self>) -> Self {
-        Self(Origin::Pair(gate, up))
+    fn pair(gate: Py<Self>, up: Py<Self>, distance: u32) -> Self {
+        Self(Origin::Pair(gate, up, distance))
     }
 
-    fn pair_halves(this: Py<Self>) -> Self {
-        Self(Origin::PairHalves(this))
+    fn pair_halves(this: Py<Self>, distance: u32) -> Self {
+        Self(Origin::PairHalves(this, distance))
     }
 
     fn slice_n(this: Py<Self>, start: usize, stop: usize) -> Self {
@@ -218,10 +219,10 @@ impl Layer {
                 let layers = layers.iter().map(|it| it.get().find());
                 checkpoint::Layer::stack(&layers.collect::<Result<Vec<_>, _>>()?)
             }
-            Origin::Pair(gate, up) => {
-                checkpoint::Layer::pair(&gate.get().find()?, &up.get().find()?)
+            Origin::Pair(gate, up, distance) => {
+                checkpoint::Layer::pair(&gate.get().find()?, &up.get().find()?, *distance)
             }
-            Origin::PairHalves(it) => it.get().find()?.pair_halves(),
+            Origin::PairHalves(it, distance) => it.get().find()?.pair_halves(*distance),
             Origin::SliceN(it, range) => it.get().find()?.slice_n(range.clone()),
             Origin::SliceK(it, range) => it.get().find()?.slice_k(range.clone()),
             Origin::ShardN(it, rank, world) => it.get().find()?.shard_n(*rank, *world),
@@ -254,11 +255,10 @@ fn fitted<'a>(
 /// Refuses a declaration that takes the layer's tensors, and would compute something else with them.
 fn check_meaning(layer: &checkpoint::Layer<'_>, spec: &gemm_dsl::Spec) -> PyResult<()> {
     let a = spec.precision.a;
-    let problem = if spec.is_gated() && layer.lacks_pairs() {
-        format!(
-            "{UNPAIRED}. Join them with `Layer.pair` or `layer.pair_halves`. If the file has them \
-             interleaved, state that with `interleaved=True`"
-        )
+    let fix = "Join them with `Layer.pair` or `layer.pair_halves`. If the file has them interleaved, state \
+               that with `interleaved=True`";
+    let problem = if let Some(problem) = layer.pairing_problem(spec, fix) {
+        problem
     } else if spec.scaling[0] == Scale::NONE && layer.calibrates(a, Scale::NONE) {
         format!(
             "has an input scale for {a} activations, and the declaration would leave it out: use \

@@ -4,9 +4,12 @@ mod reference;
 mod refusals;
 
 use gemm_runtime::checkpoint::{Checkpoint, Layer};
+use gemm_runtime::{F8E4M3, Fp8, bf16};
 use gemm_test_support::gguf::{self, Type};
 use gemm_test_support::integers::{self, Integers, Writer};
-use gemm_test_support::stored::{ALL, Named, Operand, Tensor, experts, named, numbered_experts};
+use gemm_test_support::stored::{
+    ALL, Named, Operand, Tensor, experts, named, numbered_experts, table,
+};
 use gemm_test_support::writers::{self, nvfp4};
 use safetensors::Dtype::{self, BF16, F8_E4M3, F16, F32};
 use tempfile::TempDir;
@@ -19,12 +22,12 @@ use reference::{Dense, Route};
 /// Pairs, slices and stacks a layer, and multiplies both sides of a cut along K, if one is given.
 fn check_every_step(layer: &Layer<'_>, dense: &Dense, cut: Option<usize>) {
     let (n, k, half) = (layer.n(), layer.k(), layer.n() / 2);
-    let paired = layer.slice_n(0..2 * half).unwrap().pair_halves().unwrap();
+    let paired = layer.slice_n(0..2 * half).unwrap().pair_halves(1).unwrap();
     let tail = layer.slice_n(half + 1..n).unwrap().without_bias();
     let layer = Layer::stack(&[tail, paired]).unwrap();
     let paired = dense
         .outputs(0..half)
-        .paired(&dense.outputs(half..2 * half));
+        .paired(&dense.outputs(half..2 * half), 1);
     let dense = dense.outputs(half + 1..n).without_bias().then(&paired);
     let Some(cut) = cut else {
         return dense.check(&layer, Route::Packed);
@@ -118,8 +121,8 @@ fn an_expert_can_be_picked_after_a_join() {
         Dense::of(&experts([128, 128])),
     );
     let (layer, dense) = (
-        layer.pair_halves().unwrap(),
-        dense.outputs(0..68).paired(&dense.outputs(68..136)),
+        layer.pair_halves(1).unwrap(),
+        dense.outputs(0..68).paired(&dense.outputs(68..136), 1),
     );
     dense.check(&layer, Route::Packed);
     dense
@@ -162,7 +165,7 @@ fn a_gated_epilogue_takes_a_pair_and_no_stack() {
          epilogue: |[gate, up], bias @ [bg, bu]: per_col<f32>| gate + bg - 2.0 * (up + bu)",
     );
     let (device, x, mut y) = (device(), gate.1.x(), poisoned(3, 128));
-    let shard = Layer::pair(&parts[0], &parts[1])
+    let shard = Layer::pair(&parts[0], &parts[1], 1)
         .unwrap()
         .shard_n(1, 2)
         .unwrap();
@@ -183,7 +186,74 @@ fn a_gated_epilogue_takes_a_pair_and_no_stack() {
         &["`Layer::pair`"],
     );
     refused(shard.slice_n(1..4), &["start at a multiple of 2"]);
-    refused(shard.pair_halves(), &["alternate already"]);
+    refused(shard.pair_halves(1), &["alternate already"]);
+}
+
+#[test]
+fn pairs_at_a_distance_keep_whole_blocks_where_they_can() {
+    let [gate, up] = ["gate", "up"].map(|name| fp8(name, 256, [128, 128], F32));
+    let (checkpoint, _folder) = checkpoint(&[gate.0, up.0].concat());
+    let parts = ["gate", "up"].map(|it| checkpoint.layer(it).unwrap());
+    for (distance, scaling) in [(32, "block_1x128"), (128, "block_128x128")] {
+        let layer = Layer::pair(&parts[0], &parts[1], distance).unwrap();
+        let (shard, dense) = (
+            layer.shard_n(1, 2).unwrap(),
+            gate.1.paired(&up.1, distance as usize),
+        );
+        assert_eq!(shard.scaling(), scaling);
+        dense.outputs(256..512).check(&shard, Route::AsStored);
+        refused(
+            layer.slice_n(2..512),
+            &[&format!("multiple of {}", 2 * distance)],
+        );
+
+        let kernel = load(&format!(
+            "precision: bf16 * e4m3 -> f32, scaling: none * {scaling}, epilogue: |[g, u]| g * u"
+        ));
+        let (device, x, mut y) = (device(), gate.1.x(), poisoned(3, 256));
+        let twice = Layer::stack(&[shard.clone(), shard]).unwrap();
+        let w = twice.without_bias().upload(&device).unwrap();
+        refused(
+            kernel.launch(&device, w.args(x.view(), y.view_mut())),
+            &[&format!("`pair_distance: {distance}`")],
+        );
+    }
+}
+
+#[test]
+fn narrow_activations_take_joined_layers_with_their_input_scale() {
+    let scale = |name| named(name, [(".input_scale", writers::one(0.25))]);
+    for block in [[ALL, ALL], [1, ALL], [128, 128]] {
+        let [q, k] = [("q", 24), ("k", 40)].map(|(name, n)| fp8(name, n, block, F32));
+        let (checkpoint, _folder) = checkpoint(&[q.0, k.0, scale("q"), scale("k")].concat());
+        let layer = Layer::stack(&["q", "k"].map(|it| checkpoint.layer(it).unwrap())).unwrap();
+        let layer = layer.pair_halves(32).unwrap().slice_k(128..288).unwrap();
+        let dense = q.1.then(&k.1);
+        let dense = dense.outputs(0..32).paired(&dense.outputs(32..64), 32);
+        let narrow = |it: f64| F8E4M3::nearest(4.0 * it as f32);
+        dense.inputs(128..288).check_narrow(&layer, narrow);
+    }
+
+    let parts = [("q", 1), ("k", 2)].map(|(name, seed)| {
+        let it = Operand {
+            seed,
+            ..writers::weights([24, 288], Some([ALL, ALL]))
+        };
+        let codes = table([it.rows, it.k], |row, k| 2.0 * it.element(row, k));
+        let codes = Vec::from_iter(codes.into_iter().map(|it| it as i8 as u8));
+        let tensors = [
+            (".weight", Tensor::raw(Dtype::I8, &[it.rows, it.k], codes)),
+            (".weight_scale", writers::one(it.scale(0, 0) / 2.0)),
+        ];
+        (
+            [named(name, tensors), scale(name)].concat(),
+            Dense::of(&[it]).without_bias(),
+        )
+    });
+    let (checkpoint, _folder) = checkpoint(&[&parts[0].0[..], &parts[1].0].concat());
+    let layer = Layer::stack(&["q", "k"].map(|it| checkpoint.layer(it).unwrap())).unwrap();
+    let dense = parts[0].1.then(&parts[1].1).inputs(100..288);
+    dense.check_narrow(&layer.slice_k(100..288).unwrap(), |it| (4.0 * it) as i8);
 }
 
 #[test]
@@ -250,6 +320,14 @@ fn a_layer_that_was_found_for_another_layout_is_cut_in_the_default() {
         let (checkpoint, _folder) = open(|folder| written.write(folder));
         let layer = checkpoint.layer_for("fc", &spec.parse().unwrap()).unwrap();
         let dense = Dense::of(&written.weights).without_bias();
-        check_every_step(&layer.without_bias(), &dense, Some(16));
+        let layer = layer.without_bias();
+        check_every_step(&layer, &dense, Some(16));
+        let specs = [
+            layer.shard_n(0, 2),
+            layer.shard_n(0, 1),
+            Layer::stack(&[layer]),
+        ];
+        let [half, whole, alone] = specs.map(|it| it.unwrap().spec::<bf16>().unwrap().to_string());
+        assert_eq!([&whole, &alone], [&half; 2]);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use gemm_runtime::checkpoint::{Convention, Layer};
-use gemm_runtime::{Buffer, bf16};
+use gemm_runtime::{Buffer, Element, bf16};
 use gemm_test_support::integers::Integers;
 use gemm_test_support::stored::{Operand, table};
 use gemm_test_support::writers::{ENDS, weights};
@@ -59,13 +59,9 @@ impl Dense {
         Self([&self.0[..], &next.0].concat())
     }
 
-    pub fn paired(&self, up: &Self) -> Self {
-        let pairs = self.0.iter().zip(&up.0);
-        Self(
-            pairs
-                .flat_map(|(gate, up)| [gate.clone(), up.clone()])
-                .collect(),
-        )
+    pub fn paired(&self, up: &Self, distance: usize) -> Self {
+        let runs = self.0.chunks(distance).zip(up.0.chunks(distance));
+        Self(runs.flat_map(|(gate, up)| [gate, up].concat()).collect())
     }
 
     pub fn outputs(&self, range: Range<usize>) -> Self {
@@ -103,6 +99,22 @@ impl Dense {
             let terms = w.iter().zip(&x[m * w.len()..]).map(|(w, x)| w * x);
             terms.sum::<f64>() + bias
         })
+    }
+
+    /// As [`check`](Self::check), for activations that `narrow` divides by the layer's input scale.
+    #[track_caller]
+    pub fn check_narrow<A: Element>(&self, layer: &Layer<'_>, narrow: impl Fn(f64) -> A) {
+        let (device, x, mut y) = (device(), self.activations(), poisoned(3, layer.n()));
+        let codes = Vec::from_iter(x.values().into_iter().map(narrow));
+        let x = Buffer::from_slice(&device, x.rows, x.k, &codes).unwrap();
+        let declared = layer.spec::<A>().unwrap().to_string();
+        let (_, rest) = declared.split_once(',').unwrap();
+        let kernel = load(&format!("precision: {} -> f32, {rest}", layer.precision()));
+        let w = layer.upload(&device).unwrap();
+        kernel
+            .launch(&device, w.args(x.view(), y.view_mut()))
+            .unwrap();
+        assert_eq!(values(&y), self.y(), "{layer}");
     }
 
     /// Holds every output of a launch of the layer's own declaration to its own.

@@ -40,11 +40,36 @@ fn parts_that_differ_are_refused_by_name() {
     }
     refused(Layer::stack(&[expert, layer("fc")]), &["in scaling"]);
     refused(
-        Layer::pair(&layer("plain.bf16"), &layer("odd")),
+        Layer::pair(&layer("plain.bf16"), &layer("odd"), 1),
         &["`odd`", "in N"],
     );
-    refused(layer("odd").pair_halves(), &["must be even"]);
+    refused(layer("odd").pair_halves(1), &["must be even"]);
+    for distance in [0, 2, 32] {
+        refused(
+            Layer::pair(&layer("odd"), &layer("odd"), distance),
+            &["`odd`", "one of [1]"],
+        );
+    }
     refused(Layer::stack(&[]), &["no layers"]);
+}
+
+#[test]
+fn a_shard_of_two_halves_has_no_halves_to_pair() {
+    let (checkpoint, _folder) = checkpoint(&fp8("gate_up_proj", 256, [128, 128], F32).0);
+    let halves = checkpoint.layer("gate_up_proj").unwrap();
+    refused(
+        halves.shard_n(0, 2).unwrap().pair_halves(1),
+        &["Pair the halves first"],
+    );
+    assert_eq!(
+        halves
+            .shard_k(0, 1)
+            .unwrap()
+            .pair_halves(128)
+            .unwrap()
+            .scaling(),
+        "block_128x128"
+    );
 }
 
 #[test]
@@ -54,7 +79,10 @@ fn act_order_must_be_shared_and_is_not_cut_along_k() {
     let (checkpoint, _folder) = of_integers(&[("q", q), ("k", q.seeded(2)), ("v", ordered)]);
     let layer = |name| checkpoint.layer(name).unwrap();
     for other in ["k", "v"] {
-        refused(Layer::pair(&layer("q"), &layer(other)), &["`q`", "`g_idx`"]);
+        refused(
+            Layer::pair(&layer("q"), &layer(other), 1),
+            &["`q`", "`g_idx`"],
+        );
     }
     refused(layer("q").shard_k(0, 2), &["act-order", "along N"]);
     assert_eq!(layer("q").shard_k(0, 1).unwrap().k(), 256);

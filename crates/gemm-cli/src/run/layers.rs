@@ -3,7 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use gemm_dsl::{Batch, DType, Key, Side};
 use gemm_runtime::Spec;
-use gemm_runtime::checkpoint::tools::{CheckpointExt, LayerExt, Part, Purpose, UNPAIRED};
+use gemm_runtime::checkpoint::tools::{
+    CheckpointExt, LayerExt, Part, Purpose, UNPAIRED, merges_pairs,
+};
 use gemm_runtime::checkpoint::{Checkpoint, CheckpointError, Layer};
 use gemm_runtime::tools::SpecExt;
 
@@ -46,16 +48,13 @@ pub fn find<'a>(
             _ => {}
         }
     }
-    let needs_pairs = |it: &&mut Layer<'_>| it.has_halves() && needs_pairs(sources, spec);
-    if let Some(layer) = layers[1].as_mut().filter(needs_pairs) {
-        *layer = layer.pair_halves()?;
+    if let Some(layer) = layers[1].as_mut().filter(|it| it.has_halves())
+        && let Some(spec) = spec.map(SpecExt::declared).filter(|it| it.is_gated())
+        && !sources.interleaved
+    {
+        *layer = layer.pair_halves(spec.pair_distance)?;
     }
     Ok(layers)
-}
-
-/// Whether the epilogue takes a pair, and the user has not said that the rows alternate already.
-fn needs_pairs(sources: &Sources, spec: Option<&Spec>) -> bool {
-    !sources.interleaved && spec.is_some_and(|it| it.declared().is_gated())
 }
 
 /// The layer of this name, or else those that it lists, joined.
@@ -81,14 +80,18 @@ fn named<'a>(
     let layers = names
         .split(',')
         .map(|it| checkpoint.find_layer(it, purpose));
-    Ok(match &layers.collect::<Result<Vec<_>, _>>()?[..] {
-        layers if !needs_pairs(sources, purpose.spec) => Layer::stack(layers)?,
-        [gate, up] => Layer::pair(gate, up)?,
-        layers => bail!(
-            "a gated epilogue pairs two layers, as in --layer b=GATE,UP, and {} are named",
-            layers.len()
-        ),
-    })
+    let pairing = purpose.spec.map(SpecExt::declared);
+    let pairing = pairing.filter(|it| merges_pairs(it) && !sources.interleaved);
+    Ok(
+        match (&layers.collect::<Result<Vec<_>, _>>()?[..], pairing) {
+            (layers, None) => Layer::stack(layers)?,
+            ([gate, up], Some(spec)) => Layer::pair(gate, up, spec.pair_distance)?,
+            (layers, Some(_)) => bail!(
+                "a gated epilogue pairs two layers, as in --layer b=GATE,UP, and {} are named",
+                layers.len()
+            ),
+        },
+    )
 }
 
 /// The layer of `b`, if it was stacked or paired.
@@ -197,20 +200,24 @@ pub fn check_pairs(
         spec.is_gated() || !sources.interleaved,
         "--interleaved needs a gated epilogue, such as `|[gate, up]| silu(gate) * up`"
     );
-    let tensor = match (&layers[1], sources.renamed("b")) {
-        _ if !spec.is_gated() || sources.interleaved => None,
-        (Some(layer), _) => (layer.lacks_pairs()).then(|| layer.parts().elements.stack.first),
-        (None, Some(name)) => checkpoint.tensor(name)?,
-        (None, None) => None,
-    };
-    match tensor {
-        Some(tensor) if checkpoint.lacks_pairs(&tensor)? => {
-            bail!(
-                "`{}` {UNPAIRED}. --layer b=GATE,UP pairs two layers, and --layer b=NAME the halves of a \
-                 `gate_up_proj`. If the rows are interleaved already, give --interleaved",
-                tensor.name
-            )
+    let fix = "--layer b=GATE,UP pairs two layers, and --layer b=NAME the halves of a `gate_up_proj`. If \
+               the rows are interleaved already, give --interleaved";
+    match (&layers[1], sources.renamed("b")) {
+        _ if sources.interleaved => {}
+        (Some(layer), _) => {
+            if let Some(problem) = layer.pairing_problem(spec, fix) {
+                bail!("the layer {layer} {problem}");
+            }
         }
-        _ => Ok(()),
+        (None, Some(name)) if merges_pairs(spec) => {
+            if let Some(tensor) = checkpoint.tensor(name)? {
+                ensure!(
+                    !checkpoint.lacks_pairs(&tensor)?,
+                    "`{name}` {UNPAIRED}. {fix}"
+                );
+            }
+        }
+        (None, _) => {}
     }
+    Ok(())
 }

@@ -24,7 +24,7 @@ pub struct Sources {
     /// Leave out a stored bias
     #[arg(long)]
     pub no_bias: bool,
-    /// State that the even rows of `b` are a gate and the odd ones its up projection
+    /// State that the rows of `b` alternate between a gate and its up projection, as the epilogue takes them
     #[arg(long)]
     pub interleaved: bool,
 }

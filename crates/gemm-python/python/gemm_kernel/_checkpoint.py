@@ -80,15 +80,17 @@ class Layer:
         return Layer(_native.Layer.stack([part._native for part in parts]))
 
     @staticmethod
-    def pair(gate: Layer, up: Layer) -> Layer:
-        """As `stack`, with rows that alternate between `gate` and `up`, as a gated epilogue takes them."""
+    def pair(gate: Layer, up: Layer, distance: int = 1) -> Layer:
+        """As `stack`, for a gated epilogue of that `pair_distance`: so many rows of `gate`, then of `up`, in turn."""
         check_type("gate", gate, Layer)
         check_type("up", up, Layer)
-        return Layer(_native.Layer.pair(gate._native, up._native))
+        _check_counts(distance=distance)
+        return Layer(_native.Layer.pair(gate._native, up._native, distance))
 
-    def pair_halves(self) -> Layer:
+    def pair_halves(self, distance: int = 1) -> Layer:
         """Pairs its first half, as the gate, with its second. Most models store a `gate_up_proj` so."""
-        return Layer(self._native.pair_halves())
+        _check_counts(distance=distance)
+        return Layer(self._native.pair_halves(distance))
 
     def slice_n(self, start: int, stop: int) -> Layer:
         """Its outputs from `start` up to `stop`, as a layer."""

@@ -5,6 +5,7 @@ use gemm_dsl::{DType, Major, Scale, ScaleLayout, Spec};
 
 use super::any_buffer::AnyBuffer;
 use super::error;
+use super::joins::pairs::Pairs;
 use super::layer::Layer;
 use super::recognise::names::BIAS;
 use super::tools::LayerExt;
@@ -17,7 +18,7 @@ pub struct Guards {
     description: String,
     bias: Option<AnyBuffer>,
     pub needs_bias: bool,
-    lacks_pairs: bool,
+    pairs: Pairs,
     /// That of the scales on the device, if a launch takes those and the file's are known to be swizzled.
     pub scale_layout: Option<ScaleLayout>,
     /// Only narrow activations need it, so only they are told why it could not be loaded.
@@ -38,7 +39,7 @@ impl Guards {
             description: layer.to_string(),
             bias: bias.map(|it| it.upload(device)).transpose()?,
             needs_bias: bias.is_some(),
-            lacks_pairs: layer.lacks_pairs(),
+            pairs: layer.pairs,
             scale_layout: None,
             input_scale,
             calibrated: (DType::all().filter(|&a| layer.calibrates(a, Scale::NONE))).collect(),
@@ -120,11 +121,10 @@ impl Guards {
 
 impl Origin for Guards {
     fn supply<'a>(&'a self, spec: &Spec, given: &mut Binding<'_, 'a>) -> Result<()> {
-        if spec.is_gated() && self.lacks_pairs {
-            return Err(self.refusal(format!(
-                "{UNPAIRED}. Join them with `Layer::pair` or `Layer::pair_halves`. If they alternate already, \
-                 state that with `Layer::interleaved()`"
-            )));
+        let fix = "Join them with `Layer::pair` or `Layer::pair_halves`. If they alternate already, \
+                   state that with `Layer::interleaved()`";
+        if let Some(problem) = self.pairs.problem(spec, fix) {
+            return Err(self.refusal(problem));
         }
         if let Some(layout) = self.scale_layout.filter(|&it| it != spec.scale_layout[1]) {
             // One name alone would change the layout of `a`'s scales too.
@@ -140,7 +140,3 @@ impl Origin for Guards {
         self.supply_bias(given)
     }
 }
-
-/// Why a layer does not suit a gated epilogue, after its name.
-pub const UNPAIRED: &str = "does not interleave a gate and an up projection, as a gated epilogue \
-    needs: all models but gpt-oss store them apart, or as two halves with the gate first";

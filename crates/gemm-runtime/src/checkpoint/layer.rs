@@ -7,6 +7,7 @@ use gemm_dsl::{DType, Scale, Side};
 use super::array::Array;
 use super::declaration::{bias_epilogue, for_activations};
 use super::error::{CheckpointError, Result};
+use super::joins::pairs::Pairs;
 use super::packed::{AsKernel, PackedWeights};
 use super::recognise::convention::Convention;
 use super::recognise::parts::Parts;
@@ -22,19 +23,6 @@ pub struct Layer<'a> {
     pub(super) name: String,
     pub(super) parts: Parts<'a>,
     pub(super) pairs: Pairs,
-}
-
-/// Where a layer has the rows of a gate and of its up projection, if it has both.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Pairs {
-    /// They are known to alternate.
-    Adjacent,
-    /// Nothing says that they do not.
-    Unstated,
-    /// All of the gate is first.
-    Halves,
-    /// A gated epilogue would pair rows that do not belong together.
-    Apart,
 }
 
 impl<'a> Layer<'a> {
@@ -128,10 +116,10 @@ impl<'a> Layer<'a> {
     }
 
     /// States that its even rows are a gate and its odd ones an up projection, as a gated epilogue
-    /// takes them. Only gpt-oss is known to store them so.
+    /// takes them at the default `pair_distance`. Only gpt-oss is known to store them so.
     #[must_use]
     pub fn interleaved(mut self) -> Self {
-        self.pairs = Pairs::Adjacent;
+        self.pairs = Pairs::At(1);
         self
     }
 
@@ -284,16 +272,14 @@ impl<'a> LayerExt<'a> for Layer<'a> {
     }
 
     fn packed_spec_for(&self, a: DType) -> Result<Spec> {
-        let mut layer = self.clone();
-        layer.parts = layer.parts.in_default_layout();
-        let mut spec = layer.spec_for(a)?.declared().clone();
+        let mut spec = self.in_default_layout().spec_for(a)?.declared().clone();
         self.check_packs_for(a)?;
         spec.layout.is_packed = true;
         Ok(spec.to_string().parse().map_err(Error::from)?)
     }
 
-    fn lacks_pairs(&self) -> bool {
-        matches!(self.pairs, Pairs::Halves | Pairs::Apart)
+    fn pairing_problem(&self, spec: &gemm_dsl::Spec, fix: &str) -> Option<String> {
+        self.pairs.problem(spec, fix)
     }
 
     fn has_halves(&self) -> bool {

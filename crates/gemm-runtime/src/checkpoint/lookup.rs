@@ -4,7 +4,8 @@ use gemm_dsl::{DType, Key, Side};
 
 use super::declaration::{self, fitting_b};
 use super::error::{CheckpointError, Result};
-use super::layer::{Layer, Pairs};
+use super::joins::pairs::Pairs;
+use super::layer::Layer;
 use super::recognise::model::Model;
 use super::recognise::names::{self, Part};
 use super::recognise::parts::Parts;
@@ -132,7 +133,7 @@ impl Checkpoint {
         let (model, name) = (Model(elements.shard.config.read()?), elements.name);
         Ok(
             match (self.lacks_pairs(elements)?, Model::is_gate_up(name)) {
-                (false, true) => Pairs::Adjacent,
+                (false, true) => Pairs::At(1),
                 (false, false) => Pairs::Unstated,
                 (true, true) if !model.may_interleave(parts) => Pairs::Halves,
                 (true, _) => Pairs::Apart,

@@ -1,6 +1,7 @@
 //! Layers that are made of others: stacked, paired or sharded.
 
 pub mod assembly;
+pub mod pairs;
 mod recipes;
 mod shards;
 
@@ -8,12 +9,12 @@ use gemm_dsl::{DType, Scale, Shape};
 
 use super::array::Array;
 use super::error::{CheckpointError, Result};
-use super::layer::{Layer, Pairs};
+use super::layer::Layer;
 use super::recognise::parts::Parts;
 use super::tools::LayerExt;
+use pairs::Pairs;
 
-/// The rows of a gate that a gated epilogue takes before as many of the up projection.
-const PAIR_RUN: u32 = 1;
+const PAIR_DISTANCES: [u32; 4] = [1, 32, 64, 128];
 
 impl<'a> Layer<'a> {
     /// One layer whose outputs are those of `layers`, one after another, as for q, k and v.
@@ -26,41 +27,68 @@ impl<'a> Layer<'a> {
             [] => Err(CheckpointError::Join {
                 problem: "there are no layers to stack".to_owned(),
             }),
-            [only] => Ok(only.clone()),
-            _ => {
+            [only] => Ok(only.in_default_layout()),
+            [first, ..] => {
+                let keeps_pairs = |it: &Self| {
+                    it.pairs == first.pairs && it.parts.size[0].is_multiple_of(it.pairs.step())
+                };
+                let pairs = match first.pairs {
+                    Pairs::At(_) if layers.iter().all(keeps_pairs) => first.pairs,
+                    _ => Pairs::Apart,
+                };
                 let names = Vec::from_iter(layers.iter().map(|it| it.name.as_str()));
                 let parts = join(layers, None)?;
-                Ok(Self::new(&names.join(" + "), parts, Pairs::Apart))
+                Ok(Self::new(&names.join(" + "), parts, pairs))
             }
         }
     }
 
-    /// One layer whose rows alternate between `gate` and `up`, as a gated epilogue takes them. The
-    /// two must have the same N, and are otherwise joined as by [`stack`](Self::stack).
-    pub fn pair(gate: &Self, up: &Self) -> Result<Self> {
+    /// One layer for a gated epilogue whose `pair_distance` is `distance`: that many rows of `gate`,
+    /// as many of `up`, and so on. A declaration that states none has a distance of 1.
+    ///
+    /// The two must have the same N, which is a multiple of `distance`. They are otherwise joined as
+    /// by [`stack`](Self::stack), and at a distance of 128, `block_128x128` scales stay as they are.
+    pub fn pair(gate: &Self, up: &Self, distance: u32) -> Result<Self> {
         if gate.n() != up.n() {
             return Err(difference(gate, up, "N, so their rows make no pairs"));
         }
+        let fits = PAIR_DISTANCES.into_iter();
+        let fits = Vec::from_iter(fits.filter(|&it| gate.parts.size[0].is_multiple_of(it)));
+        if !fits.contains(&distance) {
+            let problem = format!(
+                "the layers {gate} and {up} cannot be paired at a distance of {distance}: for their \
+                 N, `pair_distance` may be one of {fits:?}"
+            );
+            return Err(CheckpointError::Join { problem });
+        }
         let name = format!("{} paired with {}", gate.name, up.name);
-        let parts = join(&[gate.clone(), up.clone()], Some(PAIR_RUN))?;
-        Ok(Self::new(&name, parts, Pairs::Adjacent))
+        let parts = join(&[gate.clone(), up.clone()], Some(distance))?;
+        Ok(Self::new(&name, parts, Pairs::At(distance)))
     }
 
     /// [Pairs](Self::pair) its first half, as the gate, with its second. Most models store a
     /// `gate_up_proj` so.
-    pub fn pair_halves(&self) -> Result<Self> {
+    pub fn pair_halves(&self, distance: u32) -> Result<Self> {
         let (n, half) = (self.n(), self.n() / 2);
         let problem = match self.pairs {
-            Pairs::Adjacent => "its gate and up rows alternate already",
+            Pairs::At(_) => "its gate and up rows alternate already",
+            Pairs::OfHalves => "it was cut from them. Pair the halves first, and cut the result",
             _ if half == 0 || n % 2 == 1 => "its N must be even, and not 0",
             _ => {
-                let mut paired = Self::pair(&self.slice_n(0..half)?, &self.slice_n(half..n)?)?;
+                let (gate, up) = (self.slice_n(0..half)?, self.slice_n(half..n)?);
+                let mut paired = Self::pair(&gate, &up, distance)?;
                 paired.name = format!("{}, its halves paired", self.name);
                 return Ok(paired);
             }
         };
         let problem = format!("the layer {self} has no halves to pair: {problem}");
         Err(CheckpointError::Join { problem })
+    }
+
+    /// A join or a cut that changes nothing still has the layout that any other has.
+    pub(super) fn in_default_layout(&self) -> Self {
+        let parts = self.parts.clone().in_default_layout();
+        Self::new(&self.name, parts, self.pairs)
     }
 
     /// Reads its `g_idx`, unless that leaves every k in its usual group.

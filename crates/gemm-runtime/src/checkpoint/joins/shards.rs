@@ -5,9 +5,9 @@ use std::slice;
 
 use gemm_dsl::Scale;
 
-use super::{PAIR_RUN, recipes};
+use super::recipes;
 use crate::checkpoint::error::{CheckpointError, Result};
-use crate::checkpoint::layer::{Layer, Pairs};
+use crate::checkpoint::layer::Layer;
 
 /// The most numbers of ranks that an error suggests.
 const SUGGESTED: usize = 12;
@@ -88,10 +88,9 @@ impl Layer<'_> {
 
     /// What both ends of a slice must be multiples of, and what its start must be, for its scales.
     fn steps(&self, axis: Axis) -> [usize; 2] {
-        let stored = match (axis, self.pairs) {
-            (Axis::N, Pairs::Adjacent) => 2 * PAIR_RUN,
-            (Axis::N, _) => 1,
-            (Axis::K, _) => self.parts.elements.dtype.run()[0],
+        let stored = match axis {
+            Axis::N => self.pairs.step(),
+            Axis::K => self.parts.elements.dtype.run()[0],
         };
         let finest = self.recipes().map(|it| side(it, axis)).min();
         // Both are powers of two.
@@ -105,7 +104,7 @@ impl Layer<'_> {
     /// In the coarsest recipe whose blocks divide `alignment`, which divides the start of the range.
     fn cut(&self, axis: Axis, range: Range<usize>, alignment: usize) -> Result<Self> {
         if range.len() == self.len(axis) {
-            return Ok(self.clone());
+            return Ok(self.in_default_layout());
         }
         let is_whole = |it: &Scale| alignment.is_multiple_of(side(*it, axis));
         let scale = self.recipes().find(is_whole).expect("the finest one fits");
@@ -117,8 +116,7 @@ impl Layer<'_> {
         let (name, pairs) = match axis {
             Axis::N => {
                 parts.bias = bias.map(|it| it.window([0, start[0]], [1, size[0]], [1, 1]));
-                let is_split = self.pairs == Pairs::Halves || start[0] % (2 * PAIR_RUN) != 0;
-                let pairs = if is_split { Pairs::Apart } else { self.pairs };
+                let pairs = self.pairs.sliced(&range);
                 (format!("{}[{range:?}, ..]", self.name), pairs)
             }
             Axis::K if self.act_order()?.is_some() => {
