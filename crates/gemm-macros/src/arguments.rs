@@ -28,6 +28,10 @@ impl Arguments {
             fields.push(quote!(#[doc = #doc] pub #name: #rust_type));
             values.push(value(&variant, quote!(args.#name)));
             borrowed.push(match arg.is_output() {
+                true if arg.role == Role::ScaleOut => value(
+                    &quote!(Strided),
+                    quote!(#runtime::ScalesMut::as_scales(&args.#name)),
+                ),
                 true => value(
                     &quote!(Read),
                     quote!(#runtime::ViewMut::as_view(&args.#name)),
@@ -53,6 +57,10 @@ fn field_type(runtime: &TokenStream, arg: &Arg) -> (TokenStream, TokenStream) {
     match arg.role {
         _ if arg.storage == Storage::ByValue => (quote!(Scalar), element),
         _ if arg.storage == Storage::Packed => (quote!(Read), quote!(#runtime::PackedView<'a>)),
+        Role::ScaleOut => (
+            quote!(WriteStrided),
+            quote!(#runtime::ScalesMut<'a, #element>),
+        ),
         _ if arg.is_output() => (
             quote!(Write),
             quote!(#runtime::ViewMut<'a, #element, #layout>),

@@ -90,6 +90,15 @@ pub enum Error {
         needed: String,
     },
 
+    /// A further output of the epilogue is missing or unknown, or has the wrong type, shape or device.
+    #[error("the epilogue's output `{name}` is {got}, and needs to be {needed}")]
+    #[non_exhaustive]
+    Output {
+        name: String,
+        got: String,
+        needed: String,
+    },
+
     /// A launch would not mean what the checkpoint's layer that it multiplies by does.
     #[error("the layer {layer} {problem}")]
     #[non_exhaustive]

@@ -69,8 +69,8 @@ pub use packed::{PackArgs, Packed, PackedView};
 pub use simulator::Simulator;
 pub use spec::{Module, Spec};
 pub use view::{
-    AnyScales, AnyView, AnyViewMut, ColMajor, GroupEnds, Layout, Memory, MemoryMut, RowMajor,
-    Scales, View, ViewMut,
+    AnyScales, AnyScalesMut, AnyView, AnyViewMut, ColMajor, GroupEnds, Layout, Memory, MemoryMut,
+    RowMajor, Scales, ScalesMut, View, ViewMut,
 };
 
 /// Declares kernels, each computing `out[M,N] = epilogue(a[M,K] · b[K,N])`.

@@ -223,7 +223,10 @@ pub fn regions(signature: &Signature, problem: &Problem, workspace: Range<u64>) 
         .iter()
         .zip(problem.args)
         .filter_map(|(arg, (_, value))| {
-            let name = arg.role.name().unwrap_or("an input of the epilogue");
+            let name = arg.role.name().unwrap_or(match arg.is_output() {
+                true => "an output of the epilogue",
+                false => "an input of the epilogue",
+            });
             match *value {
                 ArgValue::Scalar(_) => None,
                 ArgValue::Matrix(matrix) => Some(region(name, matrix, arg.is_output())),

@@ -40,7 +40,7 @@ pub use crate::quantise::args::AnyQuantiseArgs;
 pub use crate::quantise::quantiser::AnyQuantiser;
 pub use crate::spec::join_ptx;
 pub use crate::view::RawMemory;
-use crate::{AnyScales, AnyView, AnyViewMut, Args, Device, MemoryMut, Result};
+use crate::{AnyScales, AnyScalesMut, AnyView, AnyViewMut, Args, Device, MemoryMut, Result};
 
 /// What the compiler made of a [`Spec`](crate::Spec).
 pub trait SpecExt {
@@ -109,4 +109,13 @@ pub trait BufferExt {
         size: [usize; 3],
         strides: [usize; 3],
     ) -> Result<AnyScales<'_>>;
+
+    /// As [`ScalesMut::strided_batches`](crate::ScalesMut::strided_batches).
+    fn scales_mut_as(
+        &mut self,
+        dtype: DType,
+        offset: usize,
+        size: [usize; 3],
+        strides: [usize; 3],
+    ) -> Result<AnyScalesMut<'_>>;
 }

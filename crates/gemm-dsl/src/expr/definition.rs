@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Operation, Width};
 
 /// The type of a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// An f32 or an f64, as the expression's [`Width`] says.
     Number,

@@ -13,13 +13,13 @@ pub struct Expression {
 }
 
 /// An operand, a constant, or the result of an operation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub(super) source: Source,
     pub(super) kind: Kind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Source {
     Operand(usize),
     /// The bits of its value as an f64, whatever its type. A truth is 0 or 1.
@@ -137,6 +137,16 @@ impl Expression {
         arguments
             .chain(&self.results)
             .any(|value| value.source == Source::Operand(index))
+    }
+
+    /// Has it read the operand at `place(index)` wherever it read the one at `index`.
+    pub(crate) fn renumber(&mut self, place: impl Fn(usize) -> usize) {
+        let arguments = self.nodes.iter_mut().flat_map(|node| &mut node.arguments);
+        for value in arguments.chain(&mut self.results) {
+            if let Source::Operand(index) = &mut value.source {
+                *index = place(*index);
+            }
+        }
     }
 
     /// About how many machine instructions one evaluation takes.

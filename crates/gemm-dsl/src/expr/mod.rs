@@ -66,10 +66,11 @@ pub struct Input {
     pub name: String,
     /// Which of its values an element of the output takes.
     pub kind: InputKind,
-    /// The type in memory: f64, f32, bf16, f16, e4m3 or e5m2. A `scalar` has the accumulators' type.
+    /// The type in memory: f64, f32, bf16, f16, e4m3, e5m2, or i32 for a vector or an index. A
+    /// `scalar` has the accumulators' type.
     pub dtype: DType,
     /// Whether it has the product's columns, and gives a gated pair, or has the output's. Only
-    /// `per_col` and `matrix` can be split.
+    /// `per_col`, `matrix` and an `out` that takes a pair can be split.
     pub is_split: bool,
 }
 
@@ -116,6 +117,11 @@ impl InputKind {
         self.has_rows() || self.has_columns()
     }
 
+    /// Whether it is `row_index` or `col_index`.
+    pub fn is_index(self) -> bool {
+        matches!(self, Self::RowIndex | Self::ColIndex)
+    }
+
     pub(crate) fn is_matrix(self) -> bool {
         matches!(self, Self::Matrix | Self::Out)
     }
@@ -126,8 +132,17 @@ impl Epilogue {
     pub const MAX_INPUTS: usize = 32;
     /// The most further outputs.
     pub const MAX_OUTPUTS: usize = 8;
+    /// The most folds.
+    pub const MAX_FOLDS: usize = 8;
     /// The most programs that `injected` can ask for.
     pub const MAX_SITES: u32 = 4096;
+
+    /// The name of each parameter that is an argument of a launch, or is `out`.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let inputs = self.inputs.iter().filter(|it| !it.kind.is_index());
+        let outputs = self.outputs.iter().map(|it| &*it.name);
+        inputs.map(|it| &*it.name).chain(outputs)
+    }
 
     /// What the PTX calls the site of an injected program.
     pub fn site_name(index: usize) -> String {

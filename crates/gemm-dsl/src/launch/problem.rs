@@ -4,7 +4,7 @@ use super::{Batches, Matrix, PackedMatrix};
 use crate::format::{DType, OperandFormat, ScaleLayout};
 use crate::plan::{ScaleField, Size};
 use crate::spec::signature::Role;
-use crate::spec::{Shape, Side};
+use crate::spec::{Batch, Shape, Side, Spec};
 
 /// One multiplication, whose arguments have been checked against the declaration's
 /// [`Signature`](crate::signature::Signature).
@@ -16,6 +16,7 @@ pub struct Problem<'a> {
     pub batches: u32,
     pub a: Matrix,
     pub b: Matrix,
+    /// If the declaration has none, one at address 0 with a column for each evaluation of a row.
     pub out: Matrix,
     /// The arguments as the caller gave them. `a` and `b` above may be copies in the workspace.
     pub args: &'a [(Role, ArgValue)],
@@ -50,8 +51,8 @@ pub struct StridedMatrix {
 }
 
 impl<'a> Problem<'a> {
-    /// `args` must have a [`Matrix`] for each of `a`, `b` and `out`.
-    pub fn new(Size { shape, batches }: Size, args: &'a [(Role, ArgValue)]) -> Self {
+    /// `args` must have a [`Matrix`] for each of `a`, `b` and any `out`.
+    pub fn new(spec: &Spec, Size { shape, batches }: Size, args: &'a [(Role, ArgValue)]) -> Self {
         let matrix = |role| match find(args, role) {
             Some(&ArgValue::Matrix(matrix)) => matrix,
             Some(ArgValue::Packed(packed)) => packed.tiles(),
@@ -62,7 +63,10 @@ impl<'a> Problem<'a> {
             batches,
             a: matrix(Role::Operand(Side::A)),
             b: matrix(Role::Operand(Side::B)),
-            out: matrix(Role::Out),
+            out: match spec.has_out() {
+                true => matrix(Role::Out),
+                false => absent_out(spec, shape, batches),
+            },
             args,
         }
     }
@@ -111,6 +115,23 @@ impl<'a> Problem<'a> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.out.is_empty() || self.batches == 0
+    }
+}
+
+/// A dense `out` at address 0, which says only which evaluations there are.
+fn absent_out(spec: &Spec, shape: Shape, batches: u32) -> Matrix {
+    let (dtype, columns) = (spec.precision.out, spec.output_columns(shape.n));
+    let pitch_bytes = u64::from(columns) * u64::from(dtype.bytes());
+    Matrix {
+        dtype,
+        address: 0,
+        lines: shape.m,
+        line_length: columns,
+        pitch_bytes,
+        batches: match spec.batch {
+            Batch::Strided => Batches::new(batches, pitch_bytes.saturating_mul(shape.m.into())),
+            _ => Batches::ONE,
+        },
     }
 }
 

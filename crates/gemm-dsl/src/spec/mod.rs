@@ -8,6 +8,7 @@ mod lex;
 mod names;
 mod parse;
 mod phrase;
+mod results;
 mod scaling;
 pub mod signature;
 mod values;
@@ -133,16 +134,6 @@ impl Spec {
         self.determinism == Some(Determinism::BatchInvariant) && !self.precision.sums_integers()
     }
 
-    /// Whether two columns of the product make one of the output.
-    pub fn is_gated(&self) -> bool {
-        self.epilogue.as_ref().is_some_and(|it| it.is_gated)
-    }
-
-    /// The output's columns, for `n` of the product.
-    pub fn output_columns(&self, n: u32) -> u32 {
-        if self.is_gated() { n / 2 } else { n }
-    }
-
     /// Why no matrices can have this shape, if none can.
     pub fn shape_fault(&self, shape: Shape) -> Option<String> {
         let unpacked = Side::BOTH.into_iter().find_map(|side| {
@@ -157,16 +148,10 @@ impl Spec {
                 format!("{} has blocks of {block} values, so K must be a multiple of that, and it is {}", self.precision.b, shape.k)
             })
         };
-        let unpaired = || {
-            format!(
-                "the epilogue takes columns in pairs, so N must be even, and it is {}",
-                shape.n
-            )
-        };
         unpacked
             .or_else(in_blocks)
             .or_else(|| self.depth_fault(shape.k))
-            .or_else(|| (self.is_gated() && !shape.n.is_multiple_of(2)).then(unpaired))
+            .or_else(|| self.epilogue_fault(shape))
     }
 
     /// The value of a key as a user would write it, unless it is the default.
@@ -188,12 +173,14 @@ impl Spec {
                     format!("[{}]", names.join(", "))
                 }
             }),
-            Key::Scaling => (self.scaling != [Scale::NONE; 2]).then(|| self.scaling_name()),
+            Key::Scaling => (self.scaling != [Scale::NONE; 2] || self.out_scaling != Scale::NONE)
+                .then(|| self.scaling_name()),
             Key::ScaleLayout => self
                 .scale_layout
                 .contains(&ScaleLayout::Swizzled)
                 .then(|| self.scale_layout_name()),
             Key::Accumulate => (self.accumulate == Accumulate::Fast).then(|| "fast".to_owned()),
+            Key::PairDistance => (self.pair_distance != 1).then(|| self.pair_distance.to_string()),
             Key::Epilogue => self.epilogue.as_ref().map(Epilogue::to_string),
             Key::Batch => (self.batch != Batch::Single).then(|| self.batch.to_string()),
         }

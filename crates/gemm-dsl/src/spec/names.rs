@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::phrase::Phrase;
 use super::{Accumulate, Batch, Determinism, Diagnostic, Major, Reduction};
-use crate::expr::{InputKind, Operation};
+use crate::expr::{Fold, InputKind, Operation, OutputKind, Reducer};
 use crate::format::{DType, Elements, SCALE_TYPES, Scale, ScaleLayout, ScaleType};
 use crate::target::Arch;
 use crate::text::{canonical, choices, typo_of};
@@ -104,6 +104,7 @@ pub enum Key {
     Layout,
     Accumulate,
     Determinism,
+    PairDistance,
     Epilogue,
     Batch,
     Arch,
@@ -142,6 +143,7 @@ pub const KEYS: Vocabulary<Key> = Vocabulary {
         (Key::Layout, "layout"),
         (Key::Accumulate, "accumulate"),
         (Key::Determinism, "determinism"),
+        (Key::PairDistance, "pair_distance"),
         (Key::Epilogue, "epilogue"),
         (Key::Batch, "batch"),
         (Key::Arch, "arch"),
@@ -266,6 +268,24 @@ pub const INPUT_KINDS: Vocabulary<InputKind> = Vocabulary {
         (InputKind::PerCol, "per_col per_column"),
         (InputKind::Matrix, "matrix"),
     ],
+};
+
+pub const OUTPUT_KINDS: Vocabulary<OutputKind> = Vocabulary {
+    noun: "kind of output",
+    known: &[
+        (OutputKind::Matrix, "matrix"),
+        (OutputKind::Reduced(Reducer::RowSum), "row_sum"),
+        (OutputKind::Reduced(Reducer::RowMax), "row_max"),
+        (OutputKind::Reduced(Reducer::RowLogSumExp), "row_logsumexp"),
+        (OutputKind::Reduced(Reducer::RowArgmax), "row_argmax"),
+        (OutputKind::Reduced(Reducer::ColSum), "col_sum column_sum"),
+        (OutputKind::Reduced(Reducer::MaxAbs), "max_abs abs_max"),
+    ],
+};
+
+pub const FOLDS: Vocabulary<Fold> = Vocabulary {
+    noun: "function",
+    known: &[(Fold::Sum, "block_sum"), (Fold::Max, "block_max")],
 };
 
 pub const FUNCTIONS: Vocabulary<Operation> = Vocabulary {

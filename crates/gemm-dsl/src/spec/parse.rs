@@ -9,7 +9,7 @@ use super::names::{Key, Vocabulary};
 use super::phrase::Phrase;
 use super::{
     Cluster, Diagnostic, Layout, Major, Precision, Reduction, Shape, Spec, ValueError, closure,
-    integers, names, scaling, weights,
+    integers, names, results, scaling, weights,
 };
 use crate::expr::{InputKind, Width};
 use crate::format::{DType, Elements};
@@ -101,7 +101,9 @@ impl Declaration {
         };
         let has_types = self.has_types();
         let has_scaling = is_settled(Key::Scaling);
+        let has_epilogue = is_settled(Key::Epilogue);
         let mut conflicts = scaling::reconcile(&mut self.spec, self.elements);
+        conflicts.extend(results::reconcile(&mut self.spec, has_epilogue));
         conflicts.extend(integers::reconcile(&mut self.spec));
         conflicts.extend(weights::reconcile(&mut self.spec));
         for (key, message, help) in conflicts {
@@ -151,12 +153,18 @@ fn set(
         Key::Arch => spec.arch = unless_auto(value, archs)?,
         Key::Reduction => spec.reduction = reduction(value)?,
         Key::Scaling => {
-            let named = scaling::scaling(value)?;
+            let (operands, out) = around_arrow(value);
+            let named = scaling::scaling(operands)?;
+            spec.out_scaling = out
+                .map(results::out_scaling)
+                .transpose()?
+                .unwrap_or_default();
             (spec.scaling, *elements) = (named.map(|it| it.0), named.map(|it| it.1));
         }
         Key::ScaleLayout => spec.scale_layout = per_operand(&names::SCALE_LAYOUTS, value)?.into(),
         Key::Accumulate => spec.accumulate = names::ACCUMULATIONS.parse(value)?,
         Key::Determinism => spec.determinism = Some(names::DETERMINISMS.parse(value)?),
+        Key::PairDistance => spec.pair_distance = results::pair_distance(value)?,
         Key::Epilogue => spec.epilogue = closure::epilogue(value, width)?,
         Key::Batch => spec.batch = names::BATCHES.parse(value)?,
     }
@@ -185,11 +193,16 @@ fn per_operand<T: Copy + PartialEq>(
     }
 }
 
-fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
-    let (inputs, output) = match value.unwrapped().split(&["->", "→"])[..] {
+/// What is said of the operands, and what of the output.
+fn around_arrow(value: Phrase) -> (Phrase, Option<Phrase>) {
+    match value.unwrapped().split(&["->", "→"])[..] {
         [inputs, output] => (inputs, Some(output)),
         _ => (value, None),
-    };
+    }
+}
+
+fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
+    let (inputs, output) = around_arrow(value);
     let (a, b) = per_operand(&names::TYPES, inputs)
         .map_err(|error| scaling::mistaken_for_type(inputs).unwrap_or(error))?;
     let out = output

@@ -97,6 +97,14 @@ impl<'a> Phrase<'a> {
         parts
     }
 
+    /// What stands before the first `mark`, and what after it.
+    pub fn split_once(&self, mark: &str) -> (Self, Option<Self>) {
+        match self.tokens.iter().position(|token| token.text == mark) {
+            Some(at) => (self.part(0..at), Some(self.part(at + 1..self.tokens.len()))),
+            None => (*self, None),
+        }
+    }
+
     /// The name in lower case, without its quotes, path (`half::`, `torch.`), `_` and `-`.
     pub fn name(&self) -> Option<String> {
         let tokens = self.unwrapped().tokens;

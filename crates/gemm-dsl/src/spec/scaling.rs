@@ -220,7 +220,7 @@ fn accumulate_conflict(spec: &mut Spec) -> Option<Conflict> {
 }
 
 impl Spec {
-    /// The recipe by its own name, if it has one, and else as a pair.
+    /// The recipe by its own name, if it has one, and else as a pair. Any scales of `out` follow.
     pub(super) fn scaling_name(&self) -> String {
         let is_recipe = |types: [ScaleType; 2]| {
             Side::BOTH.into_iter().all(|side| {
@@ -229,9 +229,13 @@ impl Spec {
             })
         };
         let [a, b] = self.scaling;
-        match names::RECIPES.iter().find(|recipe| is_recipe(recipe.0)) {
+        let operands = match names::RECIPES.iter().find(|recipe| is_recipe(recipe.0)) {
             Some((_, spellings)) => canonical(spellings).to_owned(),
             None => format!("{a} * {b}"),
+        };
+        match self.out_scaling {
+            Scale::NONE => operands,
+            out => format!("{operands} -> {out}"),
         }
     }
 

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::{Batch, Major, Shape, Side, Spec};
-use crate::expr::{Epilogue, Input, InputKind};
+use crate::expr::{Epilogue, Input, InputKind, Output, OutputKind, Reducer};
 use crate::format::{DType, ScaleLayout};
 
 /// Every argument that a launch of a declaration takes, in the order of the macro's fields.
@@ -59,7 +59,7 @@ pub enum Role {
 }
 
 /// The name and the description of each role that the declaration does not name.
-const BUILT_IN: [(Role, &str, &str); 8] = [
+const BUILT_IN: [(Role, &str, &str); 9] = [
     (Role::Operand(Side::A), "a", "The left operand"),
     (Role::Operand(Side::B), "b", "The right operand"),
     (Role::Scale(Side::A), "scale_a", "The scales of `a`"),
@@ -80,6 +80,11 @@ const BUILT_IN: [(Role, &str, &str); 8] = [
         "The row of `a` before which each group ends",
     ),
     (Role::Out, "out", "The result"),
+    (
+        Role::ScaleOut,
+        "scale_out",
+        "The scales that the launch gives `out`",
+    ),
 ];
 
 /// The same for the roles that only packing has, whose names a launch is free to use.
@@ -155,7 +160,12 @@ impl Spec {
     /// The arguments that a launch takes. This allocates, so keep the result.
     pub fn signature(&self) -> Signature {
         let inputs = (0..inputs(self).len() as u8).map(Role::Input);
-        let roles = BUILT_IN.iter().map(|entry| entry.0).chain(inputs);
+        let outputs = (0..outputs(self).len() as u8).map(Role::Output);
+        let roles = BUILT_IN
+            .iter()
+            .map(|entry| entry.0)
+            .chain(inputs)
+            .chain(outputs);
         let mut args: Vec<_> = roles.filter_map(|role| Arg::of(self, role)).collect();
         if self.layout.is_packed {
             args.retain(|arg| {
@@ -188,11 +198,15 @@ fn inputs(spec: &Spec) -> &[Input] {
     spec.epilogue.as_ref().map_or(&[], |it| &it.inputs)
 }
 
+fn outputs(spec: &Spec) -> &[Output] {
+    spec.epilogue.as_ref().map_or(&[], |it| &it.outputs)
+}
+
 impl Signature {
     /// The most arguments that are not the epilogue's.
     pub const MAX_BUILT_IN: usize = BUILT_IN.len();
     /// The most arguments.
-    pub const MAX_ARGS: usize = Self::MAX_BUILT_IN + Epilogue::MAX_INPUTS;
+    pub const MAX_ARGS: usize = Self::MAX_BUILT_IN + Epilogue::MAX_INPUTS + Epilogue::MAX_OUTPUTS;
 
     /// The argument with this role, if the declaration has one.
     pub fn with_role(&self, role: Role) -> Option<&Arg> {
@@ -217,7 +231,7 @@ impl Arg {
     /// The argument that a declaration has in a role, if it has one.
     fn of(spec: &Spec, role: Role) -> Option<Self> {
         let [m, n, k] = [Axis::M, Axis::N, Axis::K].map(|axis| Dim::Blocks(axis, 1));
-        let out_columns = Dim::Blocks(Axis::N, if spec.is_gated() { 2 } else { 1 });
+        let evaluations = Dim::Blocks(Axis::N, if spec.is_gated() { 2 } else { 1 });
         let row_major = Storage::Matrix(Major::Row);
         // `side` is the operand whose batching the argument shares.
         let arg = |dtype, dims, storage, side| Self {
@@ -269,13 +283,37 @@ impl Arg {
             Role::GroupIndex if spec.allows_act_order() => {
                 arg(DType::I32, [k, Dim::One], Storage::Vector, Side::B)
             }
-            Role::ScaleOut | Role::Output(_) => return None,
+            Role::ScaleOut => {
+                let scale = spec.out_scaling;
+                let blocks = Dim::Blocks(Axis::N, scale.block_depth()? * spec.columns_per_output());
+                Self {
+                    access: Access::Write,
+                    ..arg(scale.dtype()?, [m, blocks], Storage::Strided, Side::A)
+                }
+            }
+            Role::Output(index) => {
+                let output = &outputs(spec)[usize::from(index)];
+                let vector = |len, side| ([len, Dim::One], Storage::Vector, side);
+                let (dims, storage, side) = match output.kind {
+                    OutputKind::Matrix if output.results == 2 => ([m, n], row_major, Side::A),
+                    OutputKind::Matrix => ([m, evaluations], row_major, Side::A),
+                    OutputKind::Reduced(Reducer::ColSum) => vector(evaluations, Side::B),
+                    OutputKind::Reduced(Reducer::MaxAbs) => vector(Dim::One, Side::B),
+                    OutputKind::Reduced(_) => vector(m, Side::A),
+                };
+                Self {
+                    name: output.name.clone(),
+                    access: Access::Write,
+                    ..arg(output.dtype, dims, storage, side)
+                }
+            }
+            Role::Out if !spec.has_out() => return None,
             Role::GlobalScale(_) | Role::GroupEnds | Role::ZeroPoints | Role::GroupIndex => {
                 return None;
             }
             Role::Input(index) => {
                 let input = &inputs(spec)[usize::from(index)];
-                let columns = if input.is_split { n } else { out_columns };
+                let columns = if input.is_split { n } else { evaluations };
                 let (dims, storage, side) = match input.kind {
                     InputKind::Scalar => ([Dim::One; 2], Storage::ByValue, Side::B),
                     InputKind::DeviceScalar => ([Dim::One; 2], Storage::Vector, Side::B),
@@ -299,7 +337,12 @@ impl Arg {
                     true => Access::ReadWrite,
                     false => Access::Write,
                 },
-                ..arg(spec.precision.out, [m, out_columns], row_major, Side::A)
+                ..arg(
+                    spec.precision.out,
+                    [m, Dim::Blocks(Axis::N, spec.columns_per_output())],
+                    row_major,
+                    Side::A,
+                )
             },
         })
     }
@@ -321,10 +364,13 @@ impl Arg {
 }
 
 impl Role {
-    /// The role of a built-in argument. No input of an epilogue may have such a name.
+    /// The role of a built-in argument whose name no parameter of an epilogue may have. `scale_out`
+    /// is taken only where a declaration has it.
     pub fn named(name: &str) -> Option<Self> {
         let entry = BUILT_IN.iter().find(|entry| entry.1 == name);
-        entry.map(|entry| entry.0)
+        entry
+            .map(|entry| entry.0)
+            .filter(|&it| it != Self::ScaleOut)
     }
 
     /// The name of its argument, unless the declaration chooses that.
@@ -358,7 +404,11 @@ impl Batching {
 /// A sentence that documents the argument.
 impl fmt::Display for Arg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = (self.role.built_in()).map_or("An input of the epilogue", |entry| entry.2);
+        let what = match self.role.built_in() {
+            Some(entry) => entry.2,
+            None if self.is_output() => "An output of the epilogue",
+            None => "An input of the epilogue",
+        };
         let size = match (self.dims, self.storage) {
             ([Dim::One, Dim::One], _) => "one value".to_owned(),
             ([Dim::Experts, _], _) => "one value for each expert".to_owned(),

@@ -67,9 +67,9 @@ fn layout_conflict(spec: &mut Spec) -> Option<Conflict> {
 
 /// `gemm run` reads the arguments of packing and those of a launch from the same files.
 fn name_conflict(spec: &Spec) -> Option<Conflict> {
-    let (packing, inputs) = (spec.pack_signature(), &spec.epilogue.as_ref()?.inputs);
+    let (packing, epilogue) = (spec.pack_signature(), spec.epilogue.as_ref()?);
     let is_taken = |name: &str| packing.named(name).is_some() && Role::named(name).is_none();
-    let name = &inputs.iter().find(|input| is_taken(&input.name))?.name;
+    let name = epilogue.names().find(|name| is_taken(name))?;
     Some((
         Key::Epilogue,
         format!("`{name}` is the name of a part of these weights"),

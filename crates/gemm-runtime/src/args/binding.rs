@@ -5,7 +5,7 @@ use cudarc::driver::CudaStream;
 use gemm_dsl::Side;
 use gemm_dsl::signature::{Arg, Role, Signature, Storage};
 
-use super::check::{Checked, input_refusal, refusal};
+use super::check::{Checked, parameter_refusal, refusal};
 use super::{Args, Value};
 use crate::error::mismatch;
 use crate::tools::SpecExt;
@@ -44,17 +44,14 @@ impl<'a> Args<'a> {
             values[place.ok_or_else(|| undeclared(spec.declared(), *role))?] =
                 Some(value.duplicate());
         }
-        for (name, value) in &self.inputs {
-            let place = (signature.iter()).position(|arg| is_input(arg) && arg.name == *name);
-            values[place.ok_or_else(|| undeclared_input(signature, name))?] =
+        for (name, value) in &self.named {
+            let place =
+                (signature.iter()).position(|arg| arg.name == *name && Role::named(name).is_none());
+            values[place.ok_or_else(|| undeclared_parameter(signature, name, value))?] =
                 Some(value.duplicate());
         }
         then(&mut values)
     }
-}
-
-fn is_input(arg: &Arg) -> bool {
-    matches!(arg.role, Role::Input(_))
 }
 
 /// The error for a built-in argument that a declaration does not take.
@@ -73,21 +70,25 @@ pub fn undeclared(spec: &gemm_dsl::Spec, role: Role) -> Error {
             format!("the scaling of `{operand}` is `{recipe}`")
         }
         Role::GroupEnds => format!("`batch` is `{}`", spec.batch),
+        Role::Out => "the epilogue has no final value".to_owned(),
+        Role::ScaleOut => "`scaling` does not end in `-> block_1x128`".to_owned(),
         _ => "the declaration does not take it".to_owned(),
     };
     let name = role.name().unwrap_or_default();
     mismatch(name, "given", format!("left out, since {reason}"))
 }
 
-fn undeclared_input(signature: &Signature, name: &str) -> Error {
-    let inputs = signature.iter().filter(|arg| is_input(arg));
-    let names: Vec<_> = inputs.map(|arg| format!("`{}`", arg.name)).collect();
+fn undeclared_parameter(signature: &Signature, name: &str, value: &Value<'_>) -> Error {
+    let is_output = value.sink().is_some();
+    let alike =
+        (signature.iter()).filter(|arg| arg.role.name().is_none() && arg.is_output() == is_output);
+    let names: Vec<_> = alike.map(|arg| format!("`{}`", arg.name)).collect();
     let takes = match names.is_empty() {
         true => "none".to_owned(),
         false => format!("only {}", names.join(", ")),
     };
     let needed = format!("left out, since the declaration takes {takes}");
-    input_refusal(name, "given", needed)
+    parameter_refusal(name, is_output, "given", needed)
 }
 
 impl<'s, 'a> Binding<'s, 'a> {
@@ -131,7 +132,7 @@ impl<'s, 'a> Binding<'s, 'a> {
     /// Refuses memory that a launch on `device` could not use as the signature says.
     pub fn check_memory(&self, device: &Device) -> Result<()> {
         for (arg, value) in self.iter() {
-            if arg.is_output() && !matches!(value, Some(Value::Write(_))) {
+            if arg.is_output() && value.and_then(Value::sink).is_none() {
                 return Err(refusal(arg, "a `View`", "a `ViewMut`"));
             }
             let Some(source) = value.and_then(Value::source) else {

@@ -60,7 +60,9 @@ impl Wanted<'_> {
             (_, Some(extent), Storage::Matrix(major)) if extent.major != major => {
                 return Err(self.refuse(describe(extent.major)));
             }
-            (Value::Strided(_), _, Storage::Matrix(_)) => return Err(self.refuse("`Scales`")),
+            (Value::Strided(_) | Value::WriteStrided(_), _, Storage::Matrix(_)) => {
+                return Err(self.refuse("`Scales`"));
+            }
             _ => {}
         }
         let given = value.strided().ok_or_else(|| self.refuse("a scalar"))?;
@@ -95,19 +97,27 @@ impl Wanted<'_> {
     }
 
     fn check_batches(&self, Batches { count, .. }: Batches) -> Result<()> {
-        if count == 1 || Some(count) == self.batches() {
+        let is_output = self.arg.is_output();
+        if count == self.batches().unwrap_or(1) || count == 1 && !is_output {
             return Ok(());
         }
         let batches = self.size.batches;
         let needed = match self.arg.batching {
             Batching::Single => "one matrix, since the declaration has no `batch`".to_owned(),
+            Batching::PerBatch | Batching::PerExpert if is_output => {
+                format!("{batches}, since an output cannot be broadcast")
+            }
+            Batching::PerBatch if !self.spec.has_out() => {
+                format!("{batches}, as the outputs are, or 1 to broadcast")
+            }
             Batching::PerBatch => format!("{batches}, as `out` is, or 1 to broadcast"),
             Batching::PerExpert => {
                 format!("{batches}, one for each of `group_ends`, or 1 to broadcast")
             }
             Batching::GroupedRows => "one matrix, with the rows of every group".to_owned(),
         };
-        Err(refusal(self.arg, format!("{count} batches"), needed))
+        let plural = if count == 1 { "" } else { "es" };
+        Err(refusal(self.arg, format!("{count} batch{plural}"), needed))
     }
 
     #[cold]
@@ -152,14 +162,20 @@ impl Wanted<'_> {
 pub fn refusal(arg: &Arg, got: impl ToString, needed: impl ToString) -> Error {
     match arg.role.name() {
         Some(name) => mismatch(name, got, needed),
-        None => input_refusal(&arg.name, got, needed),
+        None => parameter_refusal(&arg.name, arg.is_output(), got, needed),
     }
 }
 
-pub fn input_refusal(name: &str, got: impl ToString, needed: impl ToString) -> Error {
-    Error::Input {
-        name: name.to_owned(),
-        got: got.to_string(),
-        needed: needed.to_string(),
+/// The same for an input or a further output of the epilogue.
+pub fn parameter_refusal(
+    name: &str,
+    is_output: bool,
+    got: impl ToString,
+    needed: impl ToString,
+) -> Error {
+    let (name, got, needed) = (name.to_owned(), got.to_string(), needed.to_string());
+    match is_output {
+        true => Error::Output { name, got, needed },
+        false => Error::Input { name, got, needed },
     }
 }

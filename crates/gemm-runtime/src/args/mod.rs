@@ -12,15 +12,16 @@ pub use binding::{Binding, Leases, Origin, undeclared};
 pub use check::{Checked, Wanted, refusal};
 pub use value::Value;
 
-use crate::{AnyScales, AnyView, AnyViewMut, GroupEnds};
+use crate::{AnyScales, AnyScalesMut, AnyView, AnyViewMut, GroupEnds};
 
 /// The arguments of [`Kernel::launch`](crate::Kernel::launch). They must have exactly the scales,
-/// inputs and group ends that the declaration calls for.
+/// inputs, outputs and group ends that the declaration calls for.
 #[derive(Debug)]
 pub struct Args<'a> {
     /// An `ArrayVec` has a destructor, and would hold the caller's borrows to the end of the scope.
     built_in: [Option<(Role, Value<'a>)>; Signature::MAX_BUILT_IN],
-    inputs: Vec<(&'a str, Value<'a>)>,
+    /// The parameters of the epilogue.
+    named: Vec<(&'a str, Value<'a>)>,
 }
 
 impl<'a> Args<'a> {
@@ -30,10 +31,16 @@ impl<'a> Args<'a> {
         b: impl Into<AnyView<'a>>,
         out: impl Into<AnyViewMut<'a>>,
     ) -> Self {
+        let mut args = Self::without_out(a, b);
+        args.built_in[2] = Some((Role::Out, Value::Write(out.into())));
+        args
+    }
+
+    /// For an epilogue with no final value, which writes only its [further outputs](Self::output).
+    pub fn without_out(a: impl Into<AnyView<'a>>, b: impl Into<AnyView<'a>>) -> Self {
         let mut args = Self::empty();
         args.built_in[0] = Some((Role::Operand(Side::A), Value::Read(a.into())));
         args.built_in[1] = Some((Role::Operand(Side::B), Value::Read(b.into())));
-        args.built_in[2] = Some((Role::Out, Value::Write(out.into())));
         args
     }
 
@@ -61,6 +68,12 @@ impl<'a> Args<'a> {
         self.with(Role::GlobalScale(Side::B), Value::Strided(scale.into()))
     }
 
+    /// Adds the [scales](crate::ScalesMut) that the launch gives a quantised `out`.
+    #[must_use]
+    pub fn scale_out(self, scales: impl Into<AnyScalesMut<'a>>) -> Self {
+        self.with(Role::ScaleOut, Value::WriteStrided(scales.into()))
+    }
+
     /// Adds the ends of the experts' groups, for `batch: grouped`.
     #[must_use]
     pub fn group_ends(self, ends: GroupEnds<'a>) -> Self {
@@ -71,13 +84,19 @@ impl<'a> Args<'a> {
     /// or `matrix`.
     #[must_use]
     pub fn input(self, name: &'a str, view: impl Into<AnyView<'a>>) -> Self {
-        self.with_input(name, Value::Read(view.into()))
+        self.with_named(name, Value::Read(view.into()))
     }
 
     /// Adds a `scalar` input of the epilogue. A CUDA graph keeps the value that it captured.
     #[must_use]
     pub fn scalar(self, name: &'a str, value: impl Into<f64>) -> Self {
-        self.with_input(name, Value::Scalar(value.into()))
+        self.with_named(name, Value::Scalar(value.into()))
+    }
+
+    /// Adds a further output of the epilogue: a `matrix`, or a reduction such as `row_sum`.
+    #[must_use]
+    pub fn output(self, name: &'a str, view: impl Into<AnyViewMut<'a>>) -> Self {
+        self.with_named(name, Value::Write(view.into()))
     }
 
     pub(crate) fn get(&self, role: Role) -> Option<&Value<'a>> {
@@ -86,7 +105,7 @@ impl<'a> Args<'a> {
     }
 
     pub(crate) fn get_input(&self, name: &str) -> Option<&Value<'a>> {
-        self.inputs.iter().find(|it| it.0 == name).map(|it| &it.1)
+        self.named.iter().find(|it| it.0 == name).map(|it| &it.1)
     }
 
     /// Second handles to the values, for `outᵀ = bᵀ · aᵀ`. Scales and inputs keep their shapes.
@@ -105,17 +124,17 @@ impl<'a> Args<'a> {
             };
             (role, value)
         };
-        let inputs = self.inputs.iter();
+        let named = self.named.iter();
         Self {
             built_in: (self.built_in.each_ref()).map(|it| it.as_ref().map(transpose)),
-            inputs: inputs.map(|(name, it)| (*name, it.duplicate())).collect(),
+            named: named.map(|(name, it)| (*name, it.duplicate())).collect(),
         }
     }
 
     fn empty() -> Self {
         Self {
             built_in: [const { None }; _],
-            inputs: Vec::new(),
+            named: Vec::new(),
         }
     }
 
@@ -127,9 +146,9 @@ impl<'a> Args<'a> {
         self
     }
 
-    fn with_input(mut self, name: &'a str, value: Value<'a>) -> Self {
-        self.inputs.retain(|it| it.0 != name);
-        self.inputs.push((name, value));
+    fn with_named(mut self, name: &'a str, value: Value<'a>) -> Self {
+        self.named.retain(|it| it.0 != name);
+        self.named.push((name, value));
         self
     }
 }
@@ -140,7 +159,7 @@ impl<'a> FromIterator<(&'a str, Value<'a>)> for Args<'a> {
     fn from_iter<I: IntoIterator<Item = (&'a str, Value<'a>)>>(values: I) -> Self {
         let bind = |args: Self, (name, value)| match Role::named(name) {
             Some(role) => args.with(role, value),
-            None => args.with_input(name, value),
+            None => args.with_named(name, value),
         };
         values.into_iter().fold(Self::empty(), bind)
     }

@@ -1,14 +1,14 @@
-//! Finds a launch's size from the arguments that decide it: `a`, `b`, `out` and `group_ends`.
+//! Finds a launch's size from the arguments that decide it: `a`, `b`, an output and `group_ends`.
 
 use gemm_dsl::signature::{Role, Storage};
 use gemm_dsl::{Batch, Shape, Side, Size};
 
 use super::check::refusal;
 use super::{Binding, Value};
-use crate::Result;
 use crate::error::mismatch;
 use crate::tools::SpecExt;
 use crate::view::{Extent, describe};
+use crate::{Error, Result};
 
 const MAX: usize = Shape::MAX_DIMENSION as usize;
 
@@ -18,7 +18,7 @@ impl Binding<'_, '_> {
         let spec = self.spec.declared();
         let a = self.matrix(Role::Operand(Side::A))?;
         let b = self.matrix(Role::Operand(Side::B))?;
-        let out = self.matrix(Role::Out)?;
+        let out = spec.has_out().then(|| self.matrix(Role::Out)).transpose()?;
         let ((m, k), (b_rows, n)) = (a.values(), b.values());
         if b_rows != k {
             let needed = format!("{k}xN, since `a` is {}", size(a));
@@ -29,34 +29,68 @@ impl Binding<'_, '_> {
             let needed = format!("at most {most} columns wide, or its sums could overflow i32");
             return Err(mismatch("a", size(a), needed));
         }
-        if spec.is_gated() && !n.is_multiple_of(2) {
-            let needed = "of an even number of columns, which the epilogue takes in pairs";
+        let multiple = spec.column_multiple();
+        if !n.is_multiple_of(multiple as usize) {
+            let needed = match spec.pair_distance {
+                1 => "of an even number of columns, which the epilogue takes in pairs".to_owned(),
+                distance => format!(
+                    "of a multiple of {multiple} columns, since the epilogue pairs those that are {distance} apart"
+                ),
+            };
             return Err(mismatch("b", size(b), needed));
         }
+        if let Some(most) = spec.index_limit().filter(|&most| m.max(n) > most as usize) {
+            let (name, operand, sides) = if m >= n {
+                ("a", a, "rows")
+            } else {
+                ("b", b, "columns")
+            };
+            let needed = format!(
+                "of at most {most} {sides}, past which the epilogue's index would be rounded"
+            );
+            return Err(mismatch(name, size(operand), needed));
+        }
         let columns = spec.output_columns(n as u32) as usize;
-        if (out.rows, out.cols) != (m, columns) {
+        if let Some(out) = out.filter(|out| (out.rows, out.cols) != (m, columns)) {
             let mut needed = format!(
                 "{m}x{columns}, since `a` is {} and `b` is {}",
                 size(a),
                 size(b)
             );
-            if spec.is_gated() {
+            if spec.columns_per_output() > 1 {
                 needed += ", whose columns the epilogue takes in pairs";
             }
             return Err(mismatch("out", size(out), needed));
         }
-        let (name, batches) = match spec.batch {
-            Batch::Single => ("out", 1),
-            Batch::Strided => ("out", out.batches.count),
-            Batch::Grouped => ("group_ends", self.experts()?),
-        };
-        if batches > MAX {
-            let got = format!("{batches} batches");
-            return Err(mismatch(name, got, format!("at most {MAX}")));
-        }
-        let [m, n, k, batches] = [m, n, k, batches].map(|count| count as u32);
+        let [m, n, k] = [m, n, k].map(|count| count as u32);
         let shape = Shape { m, n, k };
+        let batches = match spec.batch {
+            Batch::Single => 1,
+            Batch::Strided => self.batches(shape)?,
+            Batch::Grouped => within_limit(self.experts()?, |got, needed| {
+                mismatch("group_ends", got, needed)
+            })?,
+        };
         Ok(Size { shape, batches })
+    }
+
+    /// How many batches the first output has. That is `out`, if there is one.
+    fn batches(&self, shape: Shape) -> Result<u32> {
+        let (arg, value) =
+            (self.iter().find(|(arg, _)| arg.is_output())).expect("a launch writes something");
+        let given = value.and_then(Value::strided);
+        let given = given
+            .ok_or_else(|| refusal(arg, value.map_or("missing", |_| "a scalar"), "a `ViewMut`"))?;
+        let count = match (arg.storage, given.size) {
+            // A lone matrix may have a vector for each batch.
+            (Storage::Vector, [rows, cols]) if given.batches.count == 1 => {
+                let len = arg.size(shape, 1)[0] as usize;
+                let fits = |&count: &usize| given.as_vectors(len, Some(count)).is_some();
+                [1, rows, cols].into_iter().find(fits).unwrap_or(1)
+            }
+            _ => given.batches.count,
+        };
+        within_limit(count, |got, needed| refusal(arg, got, needed))
     }
 
     fn experts(&self) -> Result<usize> {
@@ -71,8 +105,7 @@ impl Binding<'_, '_> {
     }
 
     fn matrix(&self, role: Role) -> Result<&Extent> {
-        let (arg, value) =
-            (self.with_role(role)).expect("every declaration has `a`, `b` and `out`");
+        let (arg, value) = (self.with_role(role)).expect("the declaration has this matrix");
         let Some(extent) = value.and_then(Value::extent) else {
             let got = value.map_or("missing", |_| "not a view");
             return Err(refusal(arg, got, format!("a view of {}", arg.dtype)));
@@ -100,6 +133,16 @@ impl Binding<'_, '_> {
             }
             _ => Ok(extent),
         }
+    }
+}
+
+fn within_limit(batches: usize, refuse: impl FnOnce(String, String) -> Error) -> Result<u32> {
+    match batches {
+        0..=MAX => Ok(batches as u32),
+        _ => Err(refuse(
+            format!("{batches} batches"),
+            format!("at most {MAX}"),
+        )),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use cudarc::driver::CudaStream;
 
-use crate::view::{Extent, Lease, Source};
-use crate::{AnyScales, AnyView, AnyViewMut, GroupEnds};
+use crate::view::{Extent, Lease, Sink, Source};
+use crate::{AnyScales, AnyScalesMut, AnyView, AnyViewMut, GroupEnds};
 
 /// The value of any argument. A launch checks that it suits the argument that it is bound to.
 // A variant named for its type would make rustc spell out that type's path in users' errors.
@@ -18,6 +18,8 @@ pub enum Value<'a> {
     Write(AnyViewMut<'a>),
     /// Scales at any strides.
     Strided(AnyScales<'a>),
+    /// An output at any strides.
+    WriteStrided(AnyScalesMut<'a>),
     /// The ends of the experts' groups.
     Groups(GroupEnds<'a>),
 }
@@ -30,6 +32,7 @@ impl<'a> Value<'a> {
             Self::Read(view) => Self::Read(*view),
             Self::Write(view) => Self::Write(view.duplicate()),
             Self::Strided(scales) => Self::Strided(*scales),
+            Self::WriteStrided(scales) => Self::WriteStrided(scales.duplicate()),
             Self::Groups(ends) => Self::Groups(*ends),
         }
     }
@@ -61,7 +64,17 @@ impl<'a> Value<'a> {
             Self::Read(view) => Some((*view).into()),
             Self::Write(view) => Some(view.as_view().into()),
             Self::Strided(scales) => Some(*scales),
+            Self::WriteStrided(scales) => Some(scales.as_scales()),
             Self::Groups(ends) => Some(ends.0),
+        }
+    }
+
+    /// Its memory, if a launch may write that.
+    pub(crate) fn sink(&self) -> Option<&Sink<'a>> {
+        match self {
+            Self::Write(AnyViewMut { sink, .. })
+            | Self::WriteStrided(AnyScalesMut { sink, .. }) => Some(sink),
+            _ => None,
         }
     }
 
@@ -70,16 +83,16 @@ impl<'a> Value<'a> {
         match self {
             Self::Scalar(_) => None,
             Self::Read(view) => Some(view.source),
-            Self::Write(view) => Some(view.sink.source()),
+            Self::Write(_) | Self::WriteStrided(_) => self.sink().map(Sink::source),
             Self::Strided(scales) | Self::Groups(GroupEnds(scales)) => Some(scales.source),
         }
     }
 
     /// Orders `stream` after the earlier uses of its memory that a launch would conflict with.
     pub(crate) fn lease<'s>(&'s self, stream: Option<&'s CudaStream>) -> Option<Lease<'s>> {
-        match self {
-            Self::Write(view) => Some(view.sink.duplicate().lease(stream)),
-            _ => Some(self.source()?.lease(stream)),
+        match self.sink() {
+            Some(sink) => Some(sink.duplicate().lease(stream)),
+            None => Some(self.source()?.lease(stream)),
         }
     }
 }

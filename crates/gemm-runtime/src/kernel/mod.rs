@@ -132,7 +132,7 @@ impl Kernel {
         let stream = device.stream().map(|stream| &**stream);
         let mut leases = Leases::new();
         binding.lease(stream, &mut checked, &mut leases);
-        let problem = Problem::new(size, &checked);
+        let problem = Problem::new(&plan.spec, size, &checked);
         let mut words = InputWords::new();
         plan.input_words(&problem, &mut words);
         let job = plan.job(&problem, choice, selection.machine);

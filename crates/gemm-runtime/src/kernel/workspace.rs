@@ -24,7 +24,7 @@ impl Kernel {
         let binding = Binding::new(self.spec(), values)?;
         let size = binding.check(checked)?;
         binding.locate(checked);
-        Ok(Problem::new(size, checked))
+        Ok(Problem::new(&self.plan().spec, size, checked))
     }
 
     pub(super) fn scratch<'a>(&self, device: &'a Device, bytes: usize) -> Result<Scratch<'a>> {

@@ -6,6 +6,7 @@ mod group_ends;
 mod memory;
 mod read;
 mod scales;
+mod scales_mut;
 mod untyped;
 mod write;
 
@@ -17,6 +18,7 @@ pub use group_ends::GroupEnds;
 pub use memory::{Lease, Memory, MemoryMut, Read, Sink, Source, Write};
 pub use read::{AnyView, View};
 pub use scales::{AnyScales, Scales};
+pub use scales_mut::{AnyScalesMut, ScalesMut};
 pub use untyped::RawMemory;
 pub use write::{AnyViewMut, ViewMut};
 

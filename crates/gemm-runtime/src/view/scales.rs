@@ -65,7 +65,11 @@ impl<'a, T: Element> Scales<'a, T> {
     }
 }
 
-impl<T> Scales<'_, T> {
+impl<'a, T> Scales<'a, T> {
+    pub(super) fn from_any(scales: AnyScales<'a>) -> Self {
+        Self(scales, PhantomData)
+    }
+
     /// The rows as the scales of `count` matrices, one after another.
     pub fn batched(mut self, count: usize) -> Result<Self> {
         let scales = &mut self.0;
@@ -108,8 +112,13 @@ impl<'a> AnyScales<'a> {
         size: [usize; 3],
         strides: [usize; 3],
     ) -> Result<Self> {
-        let ([count, rows, cols], [stride, strides @ ..]) = (size, strides);
-        let batches = Batches { count, stride };
+        let this = Self::from_parts(source, dtype, offset, size, strides);
+        let Self {
+            size: [rows, cols],
+            strides,
+            batches,
+            ..
+        } = this;
         let needed = batches
             .span([rows, cols], strides)
             .saturating_add(offset as u128);
@@ -119,14 +128,26 @@ impl<'a> AnyScales<'a> {
                  {needed} elements, and their memory has {len}"
             )));
         }
-        Ok(Self {
+        Ok(this)
+    }
+
+    /// Scales that are known to lie within their memory.
+    pub(super) fn from_parts(
+        source: Source<'a>,
+        dtype: DType,
+        offset: usize,
+        [count, size @ ..]: [usize; 3],
+        [stride, strides @ ..]: [usize; 3],
+    ) -> Self {
+        let batches = Batches { count, stride };
+        Self {
             source,
             dtype,
-            size: [rows, cols],
+            size,
             batches,
             offset,
             strides,
-        })
+        }
     }
 
     fn transposed(mut self) -> Self {

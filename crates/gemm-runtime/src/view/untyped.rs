@@ -5,7 +5,9 @@
 use gemm_dsl::{DType, Major};
 
 use super::memory::{Read, Write};
-use super::{AnyScales, AnyView, AnyViewMut, Extent, Memory, MemoryMut, Sink, Source};
+use super::{
+    AnyScales, AnyScalesMut, AnyView, AnyViewMut, Extent, Memory, MemoryMut, Sink, Source,
+};
 use crate::device::Home;
 use crate::tools::BufferExt;
 use crate::{Buffer, Device, Error, Result};
@@ -113,5 +115,16 @@ impl<M: Untyped> BufferExt for M {
     ) -> Result<AnyScales<'_>> {
         let len = self.len_as(dtype)?;
         AnyScales::within(self.source(), dtype.stored(), len, offset, size, strides)
+    }
+
+    fn scales_mut_as(
+        &mut self,
+        dtype: DType,
+        offset: usize,
+        size: [usize; 3],
+        strides: [usize; 3],
+    ) -> Result<AnyScalesMut<'_>> {
+        let len = self.len_as(dtype)?;
+        AnyScalesMut::within(self.sink(), dtype.stored(), len, offset, size, strides)
     }
 }

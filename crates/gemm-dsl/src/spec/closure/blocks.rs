@@ -4,6 +4,7 @@ use super::parameters::Name;
 use super::reader::{Located, Read, Reader, Term};
 use super::tokens::print;
 use crate::expr::{Kind, Operation};
+use crate::spec::phrase::Phrase;
 use crate::text::excerpt;
 
 /// What each variable in scope holds after a branch.
@@ -22,14 +23,20 @@ impl<'a> Reader<'a> {
     fn statements(&mut self) -> Read<Term> {
         let mut term = Term::Unit;
         while !self.eat("}") {
-            match (self.peek(), self.peek_at(1)) {
-                (";", _) => _ = self.take(),
-                ("let" | "const", _) => {
+            match self.peek() {
+                ";" => _ = self.take(),
+                "let" | "const" => {
                     self.binding()?;
                     term = Term::Unit;
                 }
-                (_, "=" | "+=" | "-=" | "*=" | "/=" | "%=") => {
-                    self.assignment()?;
+                _ if self.assigns_at(1) || self.is_at_output() => {
+                    match self.is_at_output() {
+                        true => self.assign_output()?,
+                        false => self.assignment()?,
+                    }
+                    if self.peek() != "}" {
+                        self.expect(";")?;
+                    }
                     term = Term::Unit;
                 }
                 _ => term = self.expression_statement()?,
@@ -38,10 +45,15 @@ impl<'a> Reader<'a> {
         Ok(term)
     }
 
+    /// Whether the token so far ahead is an operator of assignment.
+    pub fn assigns_at(&self, ahead: usize) -> bool {
+        matches!(self.peek_at(ahead), "=" | "+=" | "-=" | "*=" | "/=" | "%=")
+    }
+
     fn expression_statement(&mut self) -> Read<Term> {
         let Located { term, at } = self.expression()?;
         match (term, self.peek()) {
-            (_, "}") | (Term::Unit, _) | (Term::Unknown, ";") => Ok(term),
+            (_, "}") | (Term::Unit, _) | (Term::Unknown, ";" | "*") => Ok(term),
             (_, ";") => {
                 let message = format!(
                     "the value of `{}` is thrown away",
@@ -75,7 +87,10 @@ impl<'a> Reader<'a> {
         };
         self.expect("=")?;
         let value = self.expression()?;
-        let term = self.typed(value, kind.unwrap_or(kind_of(value.term)))?;
+        let term = match kind {
+            Some(kind) => self.typed(value, kind)?,
+            None => self.typed_as(value, value.term)?,
+        };
         self.declare(name, term);
         self.expect(";")
     }
@@ -91,7 +106,12 @@ impl<'a> Reader<'a> {
         let variable = self.find(target)?;
         let operator = self.take().tokens[0].text.trim_end_matches('=');
         let value = self.expression()?;
-        if let Some(index) = variable {
+        if let Some(index) = variable.filter(|&index| self.output(index).is_some()) {
+            let word = excerpt(target.tokens[0].text);
+            let message = format!("the output `{word}` is a reference");
+            self.variables[index].term =
+                self.note(target.error(message, format!("write `*{word} = …`")))?;
+        } else if let Some(index) = variable {
             let (name, old) = (self.variables[index].name, self.variables[index].term);
             if !name.is_mutable {
                 let message = format!("{} is not mutable", target.quoted());
@@ -100,7 +120,7 @@ impl<'a> Reader<'a> {
             }
             self.variables[index].term = match operator {
                 _ if old == Term::Unknown => old,
-                "" => self.typed(value, kind_of(old))?,
+                "" => self.typed_as(value, old)?,
                 _ => self.binary(
                     operator,
                     Located {
@@ -111,10 +131,7 @@ impl<'a> Reader<'a> {
                 )?,
             };
         }
-        match self.peek() {
-            "}" => Ok(()),
-            _ => self.expect(";"),
-        }
+        Ok(())
     }
 
     pub fn conditional(&mut self) -> Read<Term> {
@@ -130,7 +147,7 @@ impl<'a> Reader<'a> {
             "if" => self.nested(Self::conditional)?,
             _ => self.block()?,
         };
-        self.merge(condition, assigned)?;
+        self.merge(keyword, condition, assigned)?;
         match (yes, no) {
             (Term::Unit, Term::Unit | Term::Unknown) | (Term::Unknown, Term::Unit) => {
                 Ok(Term::Unit)
@@ -148,7 +165,7 @@ impl<'a> Reader<'a> {
                 self.note(keyword.error(message, "end both blocks with a value, or neither"))
             }
             _ => {
-                let no = self.typed(self.located(start, no), kind_of(yes))?;
+                let no = self.typed_as(self.located(start, no), yes)?;
                 Ok(self.choose(condition, yes, no))
             }
         }
@@ -164,33 +181,37 @@ impl<'a> Reader<'a> {
         Ok((result, Assigned(terms)))
     }
 
-    /// Has a branch's assignments take effect where `condition` holds.
-    pub fn merge(&mut self, condition: Term, Assigned(terms): Assigned) -> Read<()> {
+    /// Has a branch's assignments take effect where `condition` holds, whose `if` or operator is `at`.
+    pub fn merge(&mut self, at: Phrase, condition: Term, Assigned(terms): Assigned) -> Read<()> {
         for (index, yes) in terms.into_iter().enumerate() {
             let no = self.variables[index].term;
             if yes != no {
                 self.count()?;
-                self.variables[index].term = self.choose(condition, yes, no);
+                self.variables[index].term = match self.output(index) {
+                    Some(_) => self.merge_output(index, at, condition, [yes, no])?,
+                    None => self.choose(condition, yes, no),
+                };
             }
         }
         Ok(())
     }
 
-    /// Selects between two numbers or two bools.
+    /// Selects between two numbers, two pairs or two bools.
     pub fn choose(&mut self, condition: Term, yes: Term, no: Term) -> Term {
-        if kind_of(yes) == Kind::Number {
+        if let (Term::Pair(yes), Term::Pair(no)) = (yes, no) {
+            let half =
+                |at: usize| self.choose(condition, Term::Value(yes[at]), Term::Value(no[at]));
+            return match [0, 1].map(half) {
+                [Term::Value(first), Term::Value(second)] => Term::Pair([first, second]),
+                _ => Term::Unknown,
+            };
+        }
+        if !yes.is_truth() {
             return self.build(Operation::Select, &[condition, yes, no]);
         }
         let otherwise = self.build(Operation::Not, &[condition]);
         let yes = self.build(Operation::And, &[condition, yes]);
         let no = self.build(Operation::And, &[otherwise, no]);
         self.build(Operation::Or, &[yes, no])
-    }
-}
-
-fn kind_of(term: Term) -> Kind {
-    match term {
-        Term::Value(value) => value.kind(),
-        Term::Unit | Term::Unknown => Kind::Number,
     }
 }

@@ -4,9 +4,12 @@
 //! any other is noted, and its value then raises no further error.
 
 mod blocks;
+mod implicit;
+mod kinds;
 mod operators;
 mod parameters;
 mod reader;
+mod results;
 mod tokens;
 mod words;
 
@@ -16,6 +19,7 @@ use super::{Diagnostic, names};
 use crate::expr::{Body, Epilogue, Width};
 use crate::text::{excerpt, thousands};
 use parameters::Parameters;
+use results::Meaning;
 
 /// `width` is unknown if `precision` could not be read. The closure may then be of either.
 pub fn epilogue(value: Phrase, width: Option<Width>) -> Result<Option<Epilogue>, Vec<Diagnostic>> {
@@ -48,27 +52,43 @@ fn read(value: Phrase, width: Width) -> Result<Option<Epilogue>, Vec<Diagnostic>
             errors.push(body.error(message, help));
             None
         }
-        Some(Ok(sites)) => Some((Body::Injected(sites), format!("injected({sites})"))),
+        Some(_) if let Some((name, _)) = parameters.outputs.first() => {
+            let message = "an injected program gives only `out`, and no further output";
+            let help = "remove this parameter, or write the expression in the closure";
+            errors.push(name.at.error(message, help));
+            None
+        }
+        Some(Ok(sites)) => {
+            let meaning = Meaning {
+                body: Body::Injected(sites),
+                out_results: 1,
+                outputs: Vec::new(),
+                implicit: Default::default(),
+            };
+            Some((meaning, format!("injected({sites})")))
+        }
         Some(Err(error)) => {
             errors.push(error);
             None
         }
         None => reader::read(body, &parameters, &mut errors)
-            .map(|expression| (Body::Expression(expression), tokens::print(body.tokens))),
+            .map(|meaning| (meaning, tokens::print(body.tokens))),
     };
-    match read {
-        Some((body, text)) if errors.is_empty() => Ok(Some(Epilogue {
-            is_gated: parameters.is_gated,
-            operand_names: parameters.operand_names(),
-            text: format!("|{}| {text}", parameters.texts.join(", ")),
-            inputs: parameters.inputs.into_iter().map(|it| it.input).collect(),
-            outputs: Vec::new(),
-            folds: Vec::new(),
-            out_results: 1,
-            body,
-        })),
-        _ => Err(errors),
-    }
+    let Some((meaning, text)) = read.filter(|_| errors.is_empty()) else {
+        return Err(errors);
+    };
+    results::check_old_out(&parameters, meaning.out_results)?;
+    let declared = parameters.inputs.iter().map(|it| it.input.clone());
+    Ok(Some(Epilogue {
+        is_gated: parameters.is_gated,
+        operand_names: parameters.operand_names(&meaning.implicit.names()),
+        text: format!("|{}| {text}", parameters.texts.join(", ")),
+        inputs: declared.chain(meaning.implicit.indices).collect(),
+        outputs: meaning.outputs,
+        folds: meaning.implicit.folds,
+        out_results: meaning.out_results,
+        body: meaning.body,
+    }))
 }
 
 /// Without the quotes or the few brackets around it.

@@ -4,7 +4,7 @@ use super::reader::{Located, Read, Reader, Term};
 use super::tokens::is_number;
 use super::words;
 use crate::expr::{Kind, Operation, Value};
-use crate::spec::names::FUNCTIONS;
+use crate::spec::names::{FOLDS, FUNCTIONS};
 use crate::spec::phrase::Phrase;
 use crate::text::{excerpt, typo_of};
 
@@ -24,10 +24,6 @@ fn precedence(operator: &str) -> Option<u8> {
     })
 }
 
-fn is_truth(operand: Located) -> bool {
-    matches!(operand.term, Term::Value(value) if value.kind() == Kind::Truth)
-}
-
 impl<'a> Reader<'a> {
     pub fn expression(&mut self) -> Read<Located<'a>> {
         self.tighter_than(0)
@@ -38,12 +34,14 @@ impl<'a> Reader<'a> {
         let mut left = self.unary()?;
         // A block with no value is a statement, and a `-` after it starts the next one.
         while left.term != Term::Unit
+            && !self.is_at_output()
             && let Some(level) = precedence(self.peek()).filter(|&level| level > floor)
         {
-            let operator = self.take().tokens[0].text;
+            let sign = self.take();
+            let operator = sign.tokens[0].text;
             let term = match operator {
                 "as" => self.cast(left)?,
-                "&&" | "||" => self.short_circuit(operator, left, level)?,
+                "&&" | "||" => self.short_circuit(sign, left, level)?,
                 _ => {
                     let right = self.tighter_than(level)?;
                     self.binary(operator, left, right)?
@@ -55,7 +53,8 @@ impl<'a> Reader<'a> {
     }
 
     /// The right side runs only if the left leaves the result open, which matters if it assigns.
-    fn short_circuit(&mut self, operator: &str, left: Located<'a>, level: u8) -> Read<Term> {
+    fn short_circuit(&mut self, sign: Phrase, left: Located<'a>, level: u8) -> Read<Term> {
+        let operator = sign.tokens[0].text;
         let left = Located {
             term: self.typed(left, Kind::Truth)?,
             ..left
@@ -65,12 +64,12 @@ impl<'a> Reader<'a> {
             "&&" => left.term,
             _ => self.build(Operation::Not, &[left.term]),
         };
-        self.merge(runs, assigned)?;
+        self.merge(sign, runs, assigned)?;
         self.binary(operator, left, right)
     }
 
     pub fn binary(&mut self, operator: &str, left: Located, right: Located) -> Read<Term> {
-        let are_truths = is_truth(left) && is_truth(right);
+        let are_truths = left.term.is_truth() && right.term.is_truth();
         let operation = match operator {
             "^" => return self.differ(left, right),
             "!=" if are_truths => return self.differ(left, right),
@@ -96,7 +95,7 @@ impl<'a> Reader<'a> {
     }
 
     fn differ(&mut self, left: Located, right: Located) -> Read<Term> {
-        if !is_truth(left) && !is_truth(right) && left.term != Term::Unknown {
+        if !left.term.is_truth() && !right.term.is_truth() && left.term != Term::Unknown {
             let help = "write `x * x`, or `exp(y * ln(x))` for a positive x";
             return self.note(left.at.error("`^` takes bools, and is not a power", help));
         }
@@ -115,14 +114,14 @@ impl<'a> Reader<'a> {
         let name = target.tokens.first().map_or("", |token| token.text);
         let is_own = name == width.name();
         match name {
-            _ if is_truth(operand) && (is_own || matches!(name, "u8" | "i32" | "u32")) => {
+            _ if operand.term.is_truth() && (is_own || matches!(name, "u8" | "i32" | "u32")) => {
                 self.count()?;
                 let [one, zero] = [1.0, 0.0].map(|it| self.number(it));
                 Ok(self.choose(operand.term, one, zero))
             }
             _ if is_own || operand.term == Term::Unknown => Ok(operand.term),
             _ => {
-                let help = match is_truth(operand) {
+                let help = match operand.term.is_truth() {
                     true => format!("use `{width}`"),
                     false => "remove the cast: the result is rounded once, to the output's type"
                         .to_owned(),
@@ -178,6 +177,17 @@ impl<'a> Reader<'a> {
                 Ok(inside.term)
             }
             "{" => self.block(),
+            "[" => self.pair(),
+            "*" if self
+                .parameters
+                .outputs
+                .iter()
+                .any(|it| it.0.spelling() == self.peek_at(1)) =>
+            {
+                self.take();
+                let name = self.take();
+                self.read_output(name)
+            }
             "if" => self.conditional(),
             word @ ("true" | "false") => {
                 self.take();
@@ -221,9 +231,7 @@ impl<'a> Reader<'a> {
             return self.call(last, None);
         }
         if path.tokens.len() == 1 {
-            return Ok(self
-                .find(path)?
-                .map_or(Term::Unknown, |index| self.variables[index].term));
+            return self.variable(path);
         }
         if let Some(error) = mistyped {
             return self.note(error);
@@ -244,15 +252,36 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn variable(&mut self, name: Phrase) -> Read<Term> {
+        if let Some(index) = self.index_named(words::unraw(name.tokens[0].text)) {
+            return Ok(Term::Value(index));
+        }
+        match self.find(name)? {
+            Some(index) if self.output(index).is_some() => self.read_output(name),
+            Some(index) => Ok(self.variables[index].term),
+            None => Ok(Term::Unknown),
+        }
+    }
+
+    /// Expressions between two brackets, with commas between them.
+    pub fn list(&mut self, [open, close]: [&str; 2]) -> Read<Vec<Located<'a>>> {
+        let mut values = Vec::new();
+        self.expect(open)?;
+        while !self.eat(close) {
+            values.push(self.nested(Self::expression)?);
+            if self.peek() != close {
+                self.expect(",")?;
+            }
+        }
+        Ok(values)
+    }
+
     /// Reads the arguments, from their opening bracket.
     fn call(&mut self, name: Phrase, receiver: Option<Located<'a>>) -> Read<Term> {
         let mut arguments = Vec::from_iter(receiver);
-        self.expect("(")?;
-        while !self.eat(")") {
-            arguments.push(self.nested(Self::expression)?);
-            if self.peek() != ")" {
-                self.expect(",")?;
-            }
+        arguments.extend(self.list(["(", ")"])?);
+        if let Some(fold) = name.name().and_then(|name| FOLDS.find(&name)) {
+            return self.fold(fold, name, &arguments);
         }
         let function = match FUNCTIONS.parse(name) {
             Ok(function) => function,

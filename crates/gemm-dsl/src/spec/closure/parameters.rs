@@ -1,10 +1,11 @@
-//! What stands between a closure's bars: the accumulator, and then the inputs.
+//! What stands between a closure's bars: the accumulator, and then the inputs and outputs.
 
+use super::kinds::{input_type, is_output, output_type, usual_type};
 use super::words::identifier;
-use crate::expr::{Epilogue, Input, InputKind, Width};
+use crate::expr::{Epilogue, Input, InputKind, Output, OutputKind, Width};
 use crate::format::DType;
 use crate::spec::Diagnostic;
-use crate::spec::names::{INPUT_KINDS, TYPES};
+use crate::spec::names::{INPUT_KINDS, OUTPUT_KINDS};
 use crate::spec::phrase::Phrase;
 use crate::spec::signature::Role;
 use crate::text::excerpt;
@@ -14,6 +15,8 @@ pub struct Parameters<'a> {
     pub is_gated: bool,
     pub operands: Vec<Name<'a>>,
     pub inputs: Vec<Declared<'a>>,
+    /// Each takes one result, until the body assigns it a pair.
+    pub outputs: Vec<(Name<'a>, Output)>,
     /// Each parameter in canonical form.
     pub texts: Vec<String>,
     /// Whether some could not be read, so that names may be missing.
@@ -68,52 +71,72 @@ impl<'a> Parameters<'a> {
             is_gated: false,
             operands: Vec::new(),
             inputs: Vec::new(),
+            outputs: Vec::new(),
             texts: Vec::new(),
             is_partial: false,
         };
         let all = list.split(&[","]);
+        let writes = |it: &Phrase| it.split_once(":").1.is_some_and(is_output);
+        let outputs = all.iter().skip(1).filter(|it| writes(it)).count();
+        let limits = [
+            (
+                "inputs",
+                all.len().saturating_sub(1 + outputs),
+                Epilogue::MAX_INPUTS,
+                "write constants into the closure, or combine inputs",
+            ),
+            (
+                "further outputs",
+                outputs,
+                Epilogue::MAX_OUTPUTS,
+                "write the others in a second declaration",
+            ),
+        ];
+        let mut counts = [0; 2];
         for (index, &parameter) in all.iter().enumerate() {
-            let (pattern, kind) = split_once(parameter, ":");
-            let result = match index {
-                0 => this.accumulator(pattern, kind, errors),
-                1..=Epilogue::MAX_INPUTS => this.input(pattern, kind, errors),
-                _ => {
-                    let (count, most) = (all.len() - 1, Epilogue::MAX_INPUTS);
-                    let message =
-                        format!("the epilogue has {count} inputs, and the limit is {most}");
-                    Err(parameter.error(
-                        message,
-                        "write constants into the closure, or combine inputs",
-                    ))
-                }
+            let (pattern, kind) = parameter.split_once(":");
+            let class = usize::from(writes(&parameter));
+            counts[class] += usize::from(index > 0);
+            let (what, count, most, help) = limits[class];
+            if counts[class] > most {
+                let message = format!("the epilogue has {count} {what}, and the limit is {most}");
+                errors.push(parameter.error(message, help));
+                this.is_partial = true;
+                break;
+            }
+            let result = match kind {
+                _ if index == 0 => this.accumulator(pattern, kind, errors),
+                Some(kind) if is_output(kind) => this.output(pattern, kind, errors),
+                _ => this.input(pattern, kind, errors),
             };
             if let Err(error) = result {
                 this.is_partial = true;
                 errors.push(error);
-            }
-            if index > Epilogue::MAX_INPUTS {
-                break;
             }
         }
         this.check_repeats(errors);
         this
     }
 
-    /// A distinct ASCII word for each operand: its own name wherever that will do.
-    pub fn operand_names(&self) -> Vec<String> {
+    /// A distinct ASCII word for each operand, with `more` after the parameters': its own name
+    /// wherever that will do.
+    pub fn operand_names(&self, more: &[String]) -> Vec<String> {
         let is_taken = |word: &str| self.operands.iter().any(|it| it.name == word);
-        let word = |(index, operand): (usize, &Name)| {
-            // A site's result is called `return`.
-            if operand.name.is_ascii() && !matches!(operand.name, "_" | "return") {
-                return operand.name.to_owned();
-            }
-            let mut word = format!("operand_{index}");
+        let vacant = |mut word: String| {
             while is_taken(&word) {
                 word.push('_');
             }
             word
         };
-        self.operands.iter().enumerate().map(word).collect()
+        let word = |(index, operand): (usize, &Name)| {
+            // A site's result is called `return`.
+            match operand.name.is_ascii() && !matches!(operand.name, "_" | "return") {
+                true => operand.name.to_owned(),
+                false => vacant(format!("operand_{index}")),
+            }
+        };
+        let declared = self.operands.iter().enumerate().map(word);
+        declared.chain(more.iter().cloned().map(vacant)).collect()
     }
 
     fn accumulator(
@@ -156,16 +179,16 @@ impl<'a> Parameters<'a> {
             );
             return Err(pattern.error("a split input needs a name for its field", help));
         }
-        let (name, pair) = split_once(pattern, "@");
+        let (name, pair) = pattern.split_once("@");
         let name = Name::read(name)?;
         let first = self.operands.len();
         let mut text = match pair {
             Some(pair) => format!("{} @ {}", name.spelling(), self.pair(pair)?),
             None => self.single(name),
         };
-        let is_out = name.name == "out" && kind.is_none() && pair.is_none();
+        let is_out = name.name == "out" && kind.is_none();
         if !is_out {
-            errors.extend(check_field(name).err());
+            errors.extend(check_field(name, "input").err());
         }
         let typed = match kind {
             Some(kind) => input_type(kind, self.width),
@@ -206,6 +229,40 @@ impl<'a> Parameters<'a> {
             name,
             operands,
         });
+        Ok(())
+    }
+
+    fn output(
+        &mut self,
+        pattern: Phrase<'a>,
+        kind: Phrase,
+        errors: &mut Vec<Diagnostic>,
+    ) -> Result<(), Diagnostic> {
+        if let (name, Some(pair)) = pattern.split_once("@") {
+            let [name, pair] = [name, pair].map(|it| excerpt(&it.source[it.span()]));
+            let help = format!("write `{name}` alone, and assign it a pair: `*{name} = {pair};`");
+            return Err(pattern.error("an output cannot be split", help));
+        }
+        let name = Name::read(pattern)?;
+        errors.extend(check_field(name, "output").err());
+        let (kind, dtype) = output_type(kind, self.width).unwrap_or_else(|error| {
+            errors.push(error);
+            (OutputKind::Matrix, DType::F32)
+        });
+        let element = (usual_type(kind) != Some(dtype)).then(|| format!("<{dtype}>"));
+        self.texts.push(format!(
+            "{}: &mut {}{}",
+            name.spelling(),
+            OUTPUT_KINDS.name(kind),
+            element.unwrap_or_default()
+        ));
+        let output = Output {
+            name: name.name.to_owned(),
+            kind,
+            dtype,
+            results: 1,
+        };
+        self.outputs.push((name, output));
         Ok(())
     }
 
@@ -251,6 +308,7 @@ impl<'a> Parameters<'a> {
             .filter(|it| it.input.is_split)
             .map(|it| &it.name);
         let mut names: Vec<_> = self.operands.iter().chain(split).collect();
+        names.extend(self.outputs.iter().map(|it| &it.0));
         names.sort_by_key(|name| (name.name, name.at.span().start));
         for [earlier, later] in names.array_windows() {
             if earlier.name == later.name && later.name != "_" {
@@ -261,90 +319,21 @@ impl<'a> Parameters<'a> {
     }
 }
 
-/// What stands before the first `mark`, and what after it.
-fn split_once<'a>(phrase: Phrase<'a>, mark: &str) -> (Phrase<'a>, Option<Phrase<'a>>) {
-    match phrase.tokens.iter().position(|token| token.text == mark) {
-        Some(at) => (
-            phrase.part(0..at),
-            Some(phrase.part(at + 1..phrase.tokens.len())),
-        ),
-        None => (phrase, None),
-    }
-}
-
-fn check_field(Name { name, at, .. }: Name) -> Result<(), Diagnostic> {
-    let taken =
-        || format!("an input cannot be called `{name}`: that field of the arguments is built in");
-    match name {
-        "_" => Err(at.error(
-            "an input needs a name for its field",
-            "name it, or remove it",
-        )),
-        "out" => Err(at.error(
-            taken(),
-            "write `out` alone for the output's old value, or rename it",
-        )),
-        _ if Role::named(name).is_some() => Err(at.error(taken(), format!("use `{name}_in`"))),
-        _ => Ok(()),
-    }
-}
-
-/// `kind`, `kind<T>`, or the epilogue's own type for a scalar.
-fn input_type(phrase: Phrase, width: Width) -> Result<(InputKind, DType), Diagnostic> {
-    let phrase = phrase.unwrapped();
-    match phrase.name().as_deref() {
-        Some(name) if name == width.name() => return Ok((InputKind::Scalar, width.dtype())),
-        Some(name @ ("f32" | "f64")) => {
-            let message = format!("this epilogue runs in {width}, so a scalar cannot be {name}");
-            let help = format!("use `scalar`, or `device_scalar<{name}>`");
-            return Err(phrase.error(message, help));
+/// `noun` is `input` or `output`.
+fn check_field(Name { name, at, .. }: Name, noun: &str) -> Result<(), Diagnostic> {
+    let help = match (name, noun) {
+        ("_", _) => {
+            let message = format!("an {noun} needs a name for its field");
+            return Err(at.error(message, "name it, or remove it"));
         }
-        _ => {}
-    }
-    let (name, element) = split_once(phrase, "<");
-    let kind = INPUT_KINDS
-        .parse(name)
-        .map_err(|error| match TYPES.parse(phrase) {
-            Ok(dtype) if dtype.can_be_input() => {
-                let help = format!(
-                    "use `per_col<{dtype}>`, `per_row<{dtype}>`, `matrix<{dtype}>` or `scalar`"
-                );
-                phrase.expected("a kind of input", help)
-            }
-            _ => error,
-        })?;
-    let name = INPUT_KINDS.name(kind);
-    let help = || match kind {
-        InputKind::Scalar => "use `scalar`, or `device_scalar<bf16>`".to_owned(),
-        _ => format!(
-            "store it in a type that an epilogue reads, and name that, as in `{name}<bf16>`"
-        ),
+        ("out", "input") => "write `out` alone for the output's old value, or rename it".to_owned(),
+        ("out", _) => "end the closure with the value for `out`, or rename it".to_owned(),
+        _ if Role::named(name).is_some() => {
+            format!("use `{name}_{}`", noun.trim_end_matches("put"))
+        }
+        _ => return Ok(()),
     };
-    let element = match element.map(|it| (it, it.tokens)) {
-        None if matches!(kind, InputKind::Scalar | InputKind::DeviceScalar) => {
-            return Ok((kind, width.dtype()));
-        }
-        Some((element, [inside @ .., last])) if last.text == ">" => element.part(0..inside.len()),
-        _ => return Err(phrase.expected("a kind of input and its element type", help())),
-    };
-    let or_help = |error: Diagnostic| {
-        if error.help.starts_with("use") {
-            Diagnostic {
-                help: help(),
-                ..error
-            }
-        } else {
-            error
-        }
-    };
-    match TYPES.parse(element).map_err(or_help)? {
-        DType::Tf32 if kind != InputKind::Scalar => {
-            let message = format!("a `{name}` input cannot be tf32, which is stored as f32");
-            Err(phrase.error(message, format!("use `{name}<f32>`")))
-        }
-        dtype if !dtype.can_be_input() || kind == InputKind::Scalar && dtype != width.dtype() => {
-            Err(phrase.error(format!("a `{name}` input cannot be {dtype}"), help()))
-        }
-        dtype => Ok((kind, dtype)),
-    }
+    let message =
+        format!("an {noun} cannot be called `{name}`: that field of the arguments is built in");
+    Err(at.error(message, help))
 }

@@ -1,9 +1,13 @@
 //! The state of reading a closure's body: position, variables, types and limits.
 
+use std::collections::HashMap;
+
+use super::implicit::INDICES;
 use super::parameters::{Name, Parameters};
+use super::results::Meaning;
 use super::tokens::print;
 use super::words;
-use crate::expr::{Builder, Expression, Kind, Operation, Value, Width};
+use crate::expr::{BlockFold, Builder, Kind, Operation, Value, Width};
 use crate::spec::phrase::Phrase;
 use crate::spec::{Diagnostic, SpecError};
 use crate::text::{excerpt, nearest, thousands};
@@ -15,7 +19,9 @@ const MAX_OPERATIONS: u32 = 1024;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Term {
     Value(Value),
-    /// Nothing, as from an assignment.
+    /// Two numbers.
+    Pair([Value; 2]),
+    /// Nothing, as from an assignment. An output holds this until it is assigned.
     Unit,
     /// It has a mistake, which has been noted.
     Unknown,
@@ -31,7 +37,7 @@ pub struct Located<'a> {
 pub struct Variable<'a> {
     pub name: Name<'a>,
     pub term: Term,
-    is_read: bool,
+    pub is_read: bool,
 }
 
 /// The reading cannot go on. The reason has been noted.
@@ -41,29 +47,34 @@ pub type Read<T> = Result<T, Stop>;
 
 pub struct Reader<'a> {
     body: Phrase<'a>,
-    parameters: &'a Parameters<'a>,
+    pub parameters: &'a Parameters<'a>,
     pub position: usize,
-    /// Those in scope, innermost last. The operands come first.
+    /// Those in scope, innermost last. The operands come first, and then the outputs.
     pub variables: Vec<Variable<'a>>,
-    builder: Builder,
+    pub builder: Builder,
+    /// The result of each operation so far, so that what is written twice is computed once.
+    computed: HashMap<(Operation, Vec<Value>), Value>,
+    pub folds: Vec<BlockFold>,
     depth: u32,
     operations: u32,
-    has_unknown_names: bool,
-    errors: Vec<Diagnostic>,
+    pub has_unknown_names: bool,
+    pub errors: Vec<Diagnostic>,
 }
 
-/// The body's expression, unless it has mistakes.
+/// What the body computes, unless it has mistakes.
 pub fn read(
     body: Phrase,
     parameters: &Parameters,
     errors: &mut Vec<Diagnostic>,
-) -> Option<Expression> {
+) -> Option<Meaning> {
     let mut reader = Reader {
         body,
         parameters,
         position: 0,
         variables: Vec::new(),
         builder: Builder::new(parameters.width),
+        computed: HashMap::new(),
+        folds: Vec::new(),
         depth: 0,
         operations: 0,
         has_unknown_names: false,
@@ -72,59 +83,39 @@ pub fn read(
     for (index, &name) in parameters.operands.iter().enumerate() {
         reader.declare(name, Term::Value(Value::operand(index)));
     }
-    let expression = reader.whole(errors.is_empty()).ok().flatten();
+    for &(name, _) in &parameters.outputs {
+        reader.declare(name, Term::Unit);
+    }
+    let meaning = reader.whole(errors.is_empty()).ok().flatten();
     errors.append(&mut reader.errors);
-    expression
+    meaning
 }
 
 impl Term {
+    /// Its one or two values, if it has any.
+    pub fn values(&self) -> &[Value] {
+        match self {
+            Self::Value(value) => std::slice::from_ref(value),
+            Self::Pair(pair) => pair,
+            Self::Unit | Self::Unknown => &[],
+        }
+    }
+
+    pub fn is_truth(self) -> bool {
+        matches!(self, Self::Value(value) if value.kind() == Kind::Truth)
+    }
+
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Value(value) if value.kind() == Kind::Truth => "a bool",
+            _ if self.is_truth() => "a bool",
             Self::Value(_) | Self::Unknown => "a number",
+            Self::Pair(_) => "a pair",
             Self::Unit => "no value",
         }
     }
 }
 
 impl<'a> Reader<'a> {
-    fn whole(&mut self, are_parameters_sound: bool) -> Read<Option<Expression>> {
-        let result = self.expression()?;
-        if !self.peek().is_empty() {
-            return Err(self.unexpected("an operator or the end of the closure"));
-        }
-        let expression = match self.typed(result, Kind::Number)? {
-            Term::Value(value) if self.errors.is_empty() => Some(self.builder.finish(&[value])),
-            _ => None,
-        };
-        // A name that is misspelt or repeated may be the use that seems to be missing.
-        if are_parameters_sound && !self.has_unknown_names {
-            self.check_inputs_are_used(expression.as_ref())?;
-        }
-        Ok(expression)
-    }
-
-    fn check_inputs_are_used(&mut self, expression: Option<&Expression>) -> Read<()> {
-        for input in &self.parameters.inputs {
-            let is_read = input
-                .operands
-                .clone()
-                .any(|index| self.variables[index].is_read);
-            let counts = |it: &Expression| input.operands.clone().any(|index| it.uses(index));
-            let problem = match is_read {
-                false => "is never used",
-                true if expression.is_none_or(counts) => continue,
-                true => "has no effect on the result",
-            };
-            let at = input.name.at;
-            self.note(at.error(
-                format!("the input {} {problem}", at.quoted()),
-                "use it, or remove it",
-            ))?;
-        }
-        Ok(())
-    }
-
     pub fn width(&self) -> Width {
         self.parameters.width
     }
@@ -239,6 +230,7 @@ impl<'a> Reader<'a> {
             (Term::Unit, _) => {
                 "end each block with a value, and give each `if` an `else`".to_owned()
             }
+            (Term::Pair(_), _) => "compute with each of its two values in turn".to_owned(),
             (_, Kind::Truth) => format!("compare it: `({} != 0.0)`", text()),
             _ => format!("write `if {} {{ 1.0 }} else {{ 0.0 }}`", text()),
         };
@@ -253,6 +245,22 @@ impl<'a> Reader<'a> {
             term.describe()
         );
         self.note(at.error(message, help))
+    }
+
+    /// The term if it has the type of `model`. Otherwise that is a mistake.
+    pub fn typed_as(&mut self, value: Located, model: Term) -> Read<Term> {
+        match (model, value.term) {
+            (Term::Pair(_), Term::Pair(_) | Term::Unknown) | (Term::Unknown, Term::Pair(_)) => {
+                Ok(value.term)
+            }
+            (Term::Pair(_), other) => {
+                let text = excerpt(&print(value.at.tokens));
+                let message = format!("expected a pair, but `{text}` gives {}", other.describe());
+                self.note(value.at.error(message, "give two values, as in `[x, y]`"))
+            }
+            (Term::Value(model), _) => self.typed(value, model.kind()),
+            (Term::Unit | Term::Unknown, _) => self.typed(value, Kind::Number),
+        }
     }
 
     /// Counts an operation, and applies it to arguments whose types it checks.
@@ -273,7 +281,8 @@ impl<'a> Reader<'a> {
         };
         let values: Option<Vec<_>> = terms.iter().map(value).collect();
         values.map_or(Term::Unknown, |values| {
-            Term::Value(self.builder.apply(operation, &values))
+            let place = self.computed.entry((operation, values));
+            Term::Value(*place.or_insert_with_key(|it| self.builder.apply(operation, &it.1)))
         })
     }
 
@@ -320,6 +329,7 @@ impl<'a> Reader<'a> {
             "PI" | "NAN" | "INFINITY" => constant.eq_ignore_ascii_case(name),
             _ => constant == name && constant != "TAU" && !words::is_limit(constant),
         };
+        let variables = variables.chain(INDICES.map(|it| (it.1, it.1)));
         let constant = words::constants(self.width()).find(|it| is_meant(it.name));
         let help = match constant
             .map(|it| it.path)

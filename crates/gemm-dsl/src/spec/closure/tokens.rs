@@ -56,11 +56,11 @@ pub fn print(tokens: &[Token]) -> String {
     let (mut is_glued, mut follows_value) = (true, false);
     for (index, token) in tokens.iter().enumerate() {
         let next = tokens.get(index + 1).map_or("", |next| next.text);
-        if token.text == "," && next == ")" {
+        if token.text == "," && matches!(next, ")" | "]") {
             continue;
         }
         let clings = match token.text {
-            ")" | "," | ";" | ":" | "." => true,
+            ")" | "]" | "," | ";" | ":" | "." => true,
             "(" | "::" => follows_value,
             _ => false,
         };
@@ -75,10 +75,12 @@ pub fn print(tokens: &[Token]) -> String {
         if is_number(token.text) && token.text.ends_with('.') {
             text.push('0');
         }
-        is_glued =
-            matches!(token.text, "(" | "." | "::" | "!") || token.text == "-" && !follows_value;
+        let is_target = token.text == "*" && tokens.get(index + 2).is_some_and(|it| it.text == "=");
+        is_glued = matches!(token.text, "(" | "[" | "." | "::" | "!")
+            || is_target
+            || token.text == "-" && !follows_value;
         follows_value =
-            matches!(token.text, ")" | "}") || token.is_word() && !is_keyword(token.text);
+            matches!(token.text, ")" | "]" | "}") || token.is_word() && !is_keyword(token.text);
     }
     text
 }
