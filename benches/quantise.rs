@@ -33,6 +33,7 @@ enum Variant {
     Plain,
     Given,
     Transposed,
+    ColMajor,
 }
 
 struct Track {
@@ -40,12 +41,14 @@ struct Track {
     stream: Arc<CudaStream>,
     values: Vec<bf16>,
     inputs: Vec<Buffer<bf16>>,
+    /// Their transposes.
+    columns: Vec<Buffer<bf16>>,
 }
 
 fn main() -> Result<()> {
     use Fp8Rule::{Amax, PowerOfTwo};
     use ScaleLayout::{Strided, Swizzled};
-    use Variant::{Given, Plain, Transposed};
+    use Variant::{ColMajor, Given, Plain, Transposed};
 
     let track = Track::new()?;
     let copy = track.copy_rate()?;
@@ -61,6 +64,10 @@ fn main() -> Result<()> {
         (Recipe::Block1x128(Amax), Plain),
         (Recipe::Block1x128(PowerOfTwo), Transposed),
         (Recipe::Block128x128(Amax), Plain),
+        (Recipe::Tensor(Amax), ColMajor),
+        (Recipe::Row(Amax), ColMajor),
+        (Recipe::Block1x128(Amax), ColMajor),
+        (Recipe::Block128x128(Amax), ColMajor),
     ] {
         track.report::<F8E4M3, f32>(recipe, variant, copy)?;
     }
@@ -71,6 +78,8 @@ fn main() -> Result<()> {
         track.report::<F8E4M3, E8M0>(recipe, Plain, copy)?;
         track.report::<E2M1x2, E8M0>(recipe, Plain, copy)?;
     }
+    track.report::<F8E4M3, E8M0>(Recipe::Mx(MxRule::RoundUp, Swizzled), ColMajor, copy)?;
+    track.report::<E2M1x2, F8E4M3>(Recipe::Nvfp4(Swizzled), ColMajor, copy)?;
     for layout in [Strided, Swizzled] {
         track.report::<E2M1x2, F8E4M3>(Recipe::Nvfp4(layout), Plain, copy)?;
         track.report::<E2M1x2, F8E4M3>(Recipe::Nvfp4(layout), Given, copy)?;
@@ -87,10 +96,16 @@ impl Track {
         let normal = |_| bf16::from_f32(rng.sample(rand_distr::StandardNormal));
         let values: Vec<_> = (0..PERIOD * SIDE).map(normal).collect();
         let whole = values.repeat(SIDE / PERIOD);
-        let inputs = (0..MATRICES).map(|_| Buffer::from_slice(&device, SIDE, SIDE, &whole));
+        let column = |k| (0..SIDE).map(move |row| row % PERIOD * SIDE + k);
+        let turned = Vec::from_iter((0..SIDE).flat_map(column).map(|at| values[at]));
+        let copies = |values: &[bf16]| {
+            let copy = |_| Buffer::from_slice(&device, SIDE, SIDE, values);
+            (0..MATRICES).map(copy).collect::<Result<_, _>>()
+        };
         Ok(Self {
             stream: Arc::clone(device.stream().context("a GPU has a stream")?),
-            inputs: inputs.collect::<Result<_, _>>()?,
+            inputs: copies(&whole)?,
+            columns: copies(&turned)?,
             device,
             values,
         })
@@ -126,7 +141,8 @@ impl Track {
         );
         let is_tensor = matches!(recipe, Recipe::Tensor(_));
         let writes_scales = !(is_tensor && given.is_some());
-        let has_amax_pass = given.is_none() && (is_tensor || wanted.global_scale.is_some());
+        let has_amax_pass = given.is_none() && (is_tensor || wanted.global_scale.is_some())
+            || variant == Variant::ColMajor && matches!(recipe, Recipe::Row(_));
 
         let quantiser = Quantiser::load(&self.device, recipe)?;
         let (mut outs, mut scales) = (
@@ -135,7 +151,11 @@ impl Track {
         );
         let mut global = Buffer::from_slice(&self.device, 1, 1, &[given.unwrap_or(f32::NAN)])?;
         let graph = self.capture(|turn| {
-            let args = QuantiseArgs::new(self.inputs[turn].view(), outs[turn].view_mut());
+            let out = outs[turn].view_mut();
+            let args = match variant {
+                Variant::ColMajor => QuantiseArgs::new(self.columns[turn].view().t(), out),
+                _ => QuantiseArgs::new(self.inputs[turn].view(), out),
+            };
             let args = match variant {
                 Variant::Transposed => {
                     args.scales(ViewMut::new(&mut scales[turn], across, down)?.t())
@@ -175,7 +195,7 @@ impl Track {
         let passes = 1 + usize::from(has_amax_pass);
         let bytes = passes * INPUT_BYTES + SIDE * columns + size_of_val(&stored[..]);
         let rate = bytes as f64 / micros / 1e3;
-        let note = ["", ", given scale", ", transposed scales"][variant as usize];
+        let note = ["", ", given scale", ", transposed scales", ", column-major"][variant as usize];
         let elements = if columns == SIDE { "e4m3" } else { "e2m1" };
         let percent = 100.0 * rate / copy_rate;
         println!(

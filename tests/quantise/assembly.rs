@@ -34,7 +34,7 @@ fn assemble(step: usize) {
     .concat();
     modules.sort_by(|a, b| a.ptx().cmp(b.ptx()));
     modules.dedup();
-    assert_eq!(modules.len(), 3 * 96);
+    assert_eq!(modules.len(), 3 * 180);
     let targets = [
         ("sm_90a", "sm_90a", 1),
         ("sm_89", "sm_89", step),

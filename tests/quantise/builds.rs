@@ -81,8 +81,9 @@ fn each_build_has_its_own_names_and_the_lowest_version() {
         ("quantise_rows_sm_89", "sm_89", "8.1"),
         ("quantise_rows_sm_80", "sm_80", "7.0"),
     ];
-    assert_eq!(modules.len(), wanted.len());
-    for (module, (name, arch, version)) in modules.iter().zip(wanted) {
+    // Each build has two more kernels, for a column-major input.
+    assert_eq!(modules.len(), 3 * wanted.len());
+    for (module, (name, arch, version)) in modules.iter().step_by(3).zip(wanted) {
         assert_eq!((module.name(), module.arch()), (name, arch));
         let head = format!(".version {version}\n.target {arch}\n");
         assert!(module.ptx().contains(&head), "{name}");

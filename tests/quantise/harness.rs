@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice};
 use gemm_runtime::quantise::host::{self, Quantised};
 use gemm_runtime::quantise::{Fp8Rule, MxRule, QuantiseArgs, Quantiser, Recipe, ScaleLayout};
-use gemm_runtime::{Buffer, Device, Element, View, ViewMut};
+use gemm_runtime::{Buffer, Device, Element, Layout, View, ViewMut};
 
 use crate::data::Input;
 use crate::reference::{self, Output};
@@ -192,7 +192,8 @@ impl<In: Input> Case<'_, In> {
         }
     }
 
-    /// Compares all of the device's memory with the host's result amid poison. The input lies amid NaN.
+    /// Compares all of the device's memory with the host's result amid poison, for a row-major input
+    /// and for a column-major one. The input lies amid NaN.
     pub fn check_device<Out: Output, S: Element>(
         &self,
         device: &Device,
@@ -200,9 +201,38 @@ impl<In: Input> Case<'_, In> {
         placement: Placement,
     ) {
         let (recipe, [rows, k]) = (quantiser.recipe(), self.shape);
-        let label = format!("{}, {placement:?}", self.describe::<Out>(recipe));
-        let wanted: Quantised<Out, S> =
-            host::quantise(recipe, self.shape, self.values, self.given).unwrap();
+        let wanted = host::quantise(recipe, self.shape, self.values, self.given).unwrap();
+        let frame = placement.frame(self.shape, true);
+        let memory = frame.upload(device, self.values, 0xff);
+        let input = View::strided(&memory, frame.offset, rows, k, frame.pitch).unwrap();
+        self.check_launch::<Out, S, _>(device, quantiser, placement, input, &wanted);
+
+        let columns =
+            Vec::from_iter((0..rows * k).map(|at| self.values[at % rows * k + at / rows]));
+        let of_host: Quantised<Out, S> =
+            host::quantise_col_major(recipe, self.shape, &columns, self.given).unwrap();
+        assert_same_bytes(
+            cast_slice(&of_host.elements),
+            cast_slice(&wanted.elements),
+            &self.label,
+        );
+        let frame = placement.frame([k, rows], true);
+        let memory = frame.upload(device, &columns, 0xff);
+        let input = View::strided(&memory, frame.offset, k, rows, frame.pitch).unwrap();
+        self.check_launch(device, quantiser, placement, input.t(), &of_host);
+    }
+
+    fn check_launch<Out: Output, S: Element, L: Layout>(
+        &self,
+        device: &Device,
+        quantiser: &Quantiser<In, Out>,
+        placement: Placement,
+        input: View<'_, In, L>,
+        wanted: &Quantised<Out, S>,
+    ) {
+        let (recipe, [rows, k]) = (quantiser.recipe(), self.shape);
+        let layout = std::any::type_name::<L>();
+        let label = format!("{}, {placement:?}, {layout}", self.describe::<Out>(recipe));
 
         let [down, across] = recipe.scale_shape(rows, k);
         let is_transposed = matches!(placement, Placement::Padded) && !is_swizzled(recipe);
@@ -217,18 +247,13 @@ impl<In: Input> Case<'_, In> {
         if is_swizzled(recipe) {
             scale_frame.pitch = across;
         }
-        let (in_frame, out_frame) = (
-            placement.frame(self.shape, true),
-            placement.frame([rows, k / Out::PACKING], false),
-        );
+        let out_frame = placement.frame([rows, k / Out::PACKING], false);
         let one = placement.frame([1, 1], false);
-        let input = in_frame.upload(device, self.values, 0xff);
         let given = one.upload(device, self.given.as_slice(), 0xff);
         let mut out = out_frame.upload(device, &[], POISON);
         let mut scales = scale_frame.upload::<S>(device, &[], POISON);
         let mut global = one.upload(device, &[], POISON);
 
-        let input = View::strided(&input, in_frame.offset, rows, k, in_frame.pitch).unwrap();
         let mut args = QuantiseArgs::new(input, out_frame.view_mut(&mut out));
         let writes_scales = !matches!((recipe, self.given), (Recipe::Tensor(_), Some(_)));
         let global_scale = wanted.global_scale.filter(|_| self.given.is_none());

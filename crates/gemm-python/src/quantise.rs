@@ -121,7 +121,13 @@ impl Quantiser {
         let (rows, [wide, narrow]) = (Order::Only(Major::Row), self.types);
         let (out, scales, global_scale) = outputs;
         let args = [
-            ("input", Some(input), wide, rows, Access::Read),
+            (
+                "input",
+                Some(input),
+                wide,
+                Order::Either(Major::Row),
+                Access::Read,
+            ),
             (
                 "given_scale",
                 given_scale,

@@ -4,7 +4,8 @@ use arrayvec::ArrayVec;
 
 use super::params::Arguments;
 use super::plan::{BAND, Kernel, Plan, THREADS, TILE, UNIT, UNITS};
-use crate::format::ScaleLayout;
+use crate::Major;
+use crate::format::{Scale, ScaleLayout};
 use crate::launch::{Grid, Launch, Matrix, StridedMatrix};
 
 /// The memory of one quantisation, whose shapes and types have been checked against the plan.
@@ -12,6 +13,8 @@ use crate::launch::{Grid, Launch, Matrix, StridedMatrix};
 pub struct Problem {
     /// The wide matrix.
     pub input: Matrix,
+    /// Whether its lines are rows or columns.
+    pub major: Major,
     /// The narrow one.
     pub out: Matrix,
     /// The scales of the blocks. `tensor` has none.
@@ -37,45 +40,65 @@ impl Plan {
         let tiles = tiles.ok_or(TooLarge(rows, k))?;
 
         let mut launches = ArrayVec::new();
-        let mut push = |kernel: usize, ctas: u32, arguments: Arguments| {
+        let mut push = |kernel: Kernel, ctas: u32, arguments: Arguments| {
+            let kernel = self.kernels().iter().position(|&it| it == kernel);
             launches.extend((ctas > 0).then(|| Launch {
-                kernel,
+                kernel: kernel.expect("the plan has the kernels of either order"),
                 grid: Grid::Exactly(ctas),
                 cluster_size: 1,
                 arguments: arguments.in_order().collect(),
                 inputs: &[],
             }));
         };
-        let amax_pass = self
-            .kernels()
-            .iter()
-            .position(|&it| it == Kernel::TensorAmax);
-        if let Some(amax_pass) = amax_pass.filter(|_| !problem.is_given) {
-            // A pass over nothing replaces whatever the memory held with the least scale.
-            let nothing = Arguments {
-                rows: 0,
-                tiles_across: 1,
-                is_first: 1,
+        // An amax pass over nothing replaces whatever the memory held with the least scale.
+        let nothing = Arguments {
+            k: 0,
+            source_vector_columns: 0,
+            tiles_across: 1,
+            is_first: 1,
+            ..arguments
+        };
+        if self.has_tensor_scale() && !problem.is_given {
+            // The order of the elements makes no difference to it.
+            let as_it_lies = Arguments {
+                rows: problem.input.lines,
+                k: problem.input.line_length,
+                tiles_across: problem.input.line_length.div_ceil(TILE),
                 ..arguments
             };
-            push(amax_pass, 1, nothing);
-            push(amax_pass, tiles, arguments);
+            push(Kernel::TensorAmax, 1, nothing);
+            push(Kernel::TensorAmax, tiles, as_it_lies);
         }
-        let ctas = match self.kernels()[0] {
-            Kernel::Rows => rows.div_ceil(THREADS / arguments.sharers),
-            _ => tiles,
-        };
-        push(0, ctas, arguments);
+        match (self.scale, problem.major) {
+            (Scale::ROW, Major::Row) => {
+                let ctas = rows.div_ceil(THREADS / arguments.sharers);
+                push(Kernel::Rows, ctas, arguments);
+            }
+            (scale, major) => {
+                if scale == Scale::ROW {
+                    push(Kernel::RowAmax, rows.div_ceil(TILE), nothing);
+                    push(Kernel::RowAmax, tiles, arguments);
+                }
+                push(Kernel::Tiles(major), tiles, arguments);
+            }
+        }
         Ok(launches)
     }
 
     fn arguments(&self, problem: &Problem) -> Arguments {
         let Problem { input, out, .. } = problem;
-        let (rows, k) = (input.lines, input.line_length);
-        let vector_columns = |matrix: &Matrix, bytes: u32| {
-            let pitch = if rows > 1 { matrix.pitch_bytes } else { 0 };
+        let (rows, k) = match problem.major {
+            Major::Row => (input.lines, input.line_length),
+            Major::Col => (input.line_length, input.lines),
+        };
+        let vector_columns = |matrix: &Matrix, length: u32, bytes: u32| {
+            let pitch = if matrix.lines > 1 {
+                matrix.pitch_bytes
+            } else {
+                0
+            };
             let is_aligned = (matrix.address | pitch).is_multiple_of(bytes.into());
-            if is_aligned { k / UNIT * UNIT } else { 0 }
+            if is_aligned { length / UNIT * UNIT } else { 0 }
         };
         let address = |grid: Option<StridedMatrix>| grid.map_or(0, |grid| grid.address);
         let (size, [atom_rows, atom_columns]) = (self.scale.grid(rows, k), ScaleLayout::ATOM);
@@ -98,8 +121,8 @@ impl Plan {
             scale_columns: size[1],
             rows,
             k,
-            source_vector_columns: vector_columns(input, 16),
-            target_vector_columns: vector_columns(out, self.unit_bytes()),
+            source_vector_columns: vector_columns(input, input.line_length, 16),
+            target_vector_columns: vector_columns(out, k, self.unit_bytes()),
             tiles_across: k.div_ceil(TILE),
             sharers: k.div_ceil(UNITS * UNIT).next_power_of_two().min(THREADS),
             is_first: 0,

@@ -17,6 +17,7 @@ macro_rules! params {
         }
 
         /// ptxas drops the loads of those that a kernel does not use.
+        #[derive(Clone, Copy)]
         pub struct Params {
             $(pub $name: Reg<$rust>,)*
         }
@@ -59,6 +60,6 @@ params! {
     tiles_across: u32 as U32,
     /// The threads that share a row: a power of two.
     sharers: u32 as U32,
-    /// 1 if the tensor's scale holds nothing yet.
+    /// 1 if the scales that a pass raises hold nothing yet.
     is_first: u32 as U32,
 }

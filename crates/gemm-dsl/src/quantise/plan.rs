@@ -1,5 +1,6 @@
 //! The numbers of a quantiser.
 
+use crate::Major;
 use crate::format::{DType, Scale, ScaleLayout};
 use crate::plan::Resources;
 use crate::target::Arch;
@@ -24,6 +25,11 @@ pub(super) const TILE: u32 = 128;
 pub(super) const LANES_ACROSS: u32 = TILE / UNIT;
 /// The rows of a *band* of a tile, in which each thread has one unit.
 pub(super) const BAND: u32 = TILE / UNITS;
+/// The start of shared memory, where each thread shares one f32 with the others.
+pub(super) const AMAX_BYTES: u32 = THREADS * 4;
+/// The bytes that are left out after a unit's worth of a staged tile's columns. The lanes of a row
+/// then read from different banks.
+pub(super) const SKEW: u32 = 16;
 
 /// How a block's scale follows from *amax*, its largest magnitude.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,18 +63,22 @@ pub struct Plan {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kernel {
-    /// Quantises a tile.
-    Tiles,
-    /// Quantises whole rows.
+    /// Quantises a tile of an input in this order.
+    Tiles(Major),
+    /// Quantises whole rows of a row-major input.
     Rows,
     /// Raises the scale of the whole tensor to what a tile needs.
     TensorAmax,
+    /// Likewise the scale of each row of a column-major input.
+    RowAmax,
 }
 
 impl Kernel {
     pub fn name(self, arch: Arch) -> String {
         let name = match self {
-            Self::Tiles => "quantise_tiles",
+            Self::Tiles(Major::Row) => "quantise_tiles",
+            Self::Tiles(Major::Col) => "quantise_col_major",
+            Self::RowAmax => "quantise_row_amax",
             Self::Rows => "quantise_rows",
             Self::TensorAmax => "quantise_amax",
         };
@@ -77,23 +87,32 @@ impl Kernel {
 }
 
 impl Plan {
-    /// What every kernel takes: each thread shares one f32 with the others.
-    pub const RESOURCES: Resources = Resources {
-        threads: THREADS,
-        cluster_size: 1,
-        shared_bytes: THREADS * 4,
-    };
+    /// What each kernel takes, in the order of [`modules`](Self::modules).
+    pub fn resources(&self) -> impl Iterator<Item = Resources> {
+        let staged = TILE * TILE * self.input.bytes() + LANES_ACROSS * SKEW;
+        self.kernels().iter().map(move |kernel| Resources {
+            threads: THREADS,
+            cluster_size: 1,
+            shared_bytes: match kernel {
+                Kernel::Tiles(Major::Col) | Kernel::RowAmax => AMAX_BYTES + staged,
+                _ => AMAX_BYTES,
+            },
+        })
+    }
 
     /// Whether one f32 scales the whole tensor: that of `tensor`, or the global one of `nvfp4`.
     pub fn has_tensor_scale(&self) -> bool {
         self.scale.is_per_tensor() || self.scale.has_global()
     }
 
+    /// The kernel for a row-major input, that for a column-major one, and then any amax pass.
     pub(super) fn kernels(&self) -> &'static [Kernel] {
+        const BY_ROWS: Kernel = Kernel::Tiles(Major::Row);
+        const BY_COLUMNS: Kernel = Kernel::Tiles(Major::Col);
         match self.scale {
-            Scale::ROW => &[Kernel::Rows],
-            _ if self.has_tensor_scale() => &[Kernel::Tiles, Kernel::TensorAmax],
-            _ => &[Kernel::Tiles],
+            Scale::ROW => &[Kernel::Rows, BY_COLUMNS, Kernel::RowAmax],
+            _ if self.has_tensor_scale() => &[BY_ROWS, BY_COLUMNS, Kernel::TensorAmax],
+            _ => &[BY_ROWS, BY_COLUMNS],
         }
     }
 

@@ -8,7 +8,7 @@ use gemm_dsl::{DType, Major, StridedMatrix};
 use super::recipe::packed_columns;
 use super::{Narrow, Recipe, Wide, mismatch};
 use crate::view::{Extent, describe};
-use crate::{AnyScales, AnyView, AnyViewMut, Device, Result, Scales, View, ViewMut};
+use crate::{AnyScales, AnyView, AnyViewMut, Device, Layout, Result, Scales, View, ViewMut};
 
 /// The arguments of [`Quantiser::launch`](super::Quantiser::launch).
 ///
@@ -37,7 +37,8 @@ pub struct AnyQuantiseArgs<'a> {
 
 impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
     /// Both are `[rows, K]`, except that a view of [`E2M1x2`](crate::E2M1x2) has K / 2 columns.
-    pub fn new(input: View<'a, In>, out: ViewMut<'a, Out>) -> Self {
+    /// `input` may be column-major, as `x.view().t()` is.
+    pub fn new(input: View<'a, In, impl Layout>, out: ViewMut<'a, Out>) -> Self {
         let args = AnyQuantiseArgs {
             input: input.into(),
             out: out.into(),
@@ -75,8 +76,11 @@ impl<'a, In: Wide, Out: Narrow> QuantiseArgs<'a, In, Out> {
 impl AnyQuantiseArgs<'_> {
     /// Checks the arguments against a recipe and each other. Their addresses are still offsets.
     pub(super) fn check(&self, recipe: Recipe, plan: &Plan) -> Result<Problem> {
-        let input = rows_of("input", self.input.extent, plan.input)?;
-        let out = rows_of("out", self.out.extent, plan.output)?;
+        let input = of_type("input", self.input.extent, plan.input)?;
+        let out = of_type("out", self.out.extent, plan.output)?;
+        if out.major != Major::Row {
+            return Err(mismatch("out", describe(out.major), describe(Major::Row)));
+        }
         let (rows, k) = (input.rows, input.cols);
         let columns = packed_columns("input", [rows, k], plan.output)?;
         if (out.rows, out.cols) != (rows, columns) {
@@ -110,6 +114,7 @@ impl AnyQuantiseArgs<'_> {
         };
         Ok(Problem {
             input: input.at(0),
+            major: input.major,
             out: out.at(0),
             scales,
             tensor_scale,
@@ -138,12 +143,10 @@ impl AnyQuantiseArgs<'_> {
     }
 }
 
-/// The extent, if it is row-major and of this type.
-fn rows_of(name: &'static str, extent: Extent, dtype: DType) -> Result<Extent> {
-    match extent.major {
-        _ if extent.dtype != dtype => Err(mismatch(name, extent.dtype, dtype)),
-        Major::Row => Ok(extent),
-        major => Err(mismatch(name, describe(major), describe(Major::Row))),
+fn of_type(name: &'static str, extent: Extent, dtype: DType) -> Result<Extent> {
+    match extent.dtype == dtype {
+        true => Ok(extent),
+        false => Err(mismatch(name, extent.dtype, dtype)),
     }
 }
 

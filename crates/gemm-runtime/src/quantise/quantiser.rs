@@ -70,18 +70,21 @@ impl AnyQuantiser {
     /// As [`Quantiser::load`], from elements of type `input` to those of `output`.
     pub fn load(device: &Device, recipe: Recipe, input: DType, output: DType) -> Result<Self> {
         let plan = recipe.plan(input, output)?;
-        let shared_bytes = Plan::RESOURCES.shared_bytes;
+        let shared_bytes = plan
+            .resources()
+            .fold(0, |most, it| it.shared_bytes.max(most));
         let needs = |arch| Needs { arch, shared_bytes };
         let builds: Vec<_> = Arch::all().rev().map(needs).collect();
         let (build, modules) =
             device.choose(&builds, |build| generated(plan.modules(builds[build].arch)))?;
-        let load = |module| Function::load(device, module, Plan::RESOURCES);
+        let load = |(module, resources)| Function::load(device, module, resources);
+        let functions = modules.iter().zip(plan.resources()).map(load);
         Ok(Self {
             recipe,
             plan,
             arch: builds[build].arch,
             home: device.home(),
-            functions: modules.iter().map(load).collect::<Result<_>>()?,
+            functions: functions.collect::<Result<_>>()?,
         })
     }
 

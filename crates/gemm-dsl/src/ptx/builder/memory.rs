@@ -98,10 +98,10 @@ impl Ptx {
     }
 
     /// Loads 1, 2 or 4 bytes, zero-extended.
-    pub fn load_bytes(&self, from: Global, bytes: u32) -> Reg<u32> {
+    pub fn load_bytes<A: Address>(&self, from: A, bytes: u32) -> Reg<u32> {
         let value = self.temporary();
         let op = Op::LoadNarrow {
-            space: Space::Global,
+            space: A::SPACE,
             bytes,
             reads_ahead: false,
         };

@@ -4,6 +4,7 @@ mod elements;
 mod rows;
 mod rule;
 mod tiles;
+mod transpose;
 mod units;
 
 use super::params::Params;
@@ -33,7 +34,8 @@ impl Plan {
             thread: ptx.named("thread", ptx.special(Special::Thread)),
         };
         match kernel {
-            Kernel::Tiles => tiles::quantise(&context),
+            Kernel::Tiles(major) => tiles::quantise(&context, major),
+            Kernel::RowAmax => tiles::row_amax(&context),
             Kernel::TensorAmax => tiles::tensor_amax(&context),
             Kernel::Rows => rows::quantise(&context),
         }

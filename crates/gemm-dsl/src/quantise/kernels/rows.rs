@@ -1,4 +1,4 @@
-//! The kernel of `row` scales. A run of threads shares a row, and holds a *stretch* of it in
+//! The kernel of `row` scales for a row-major input. A run of threads shares a row, and holds a *stretch* of it in
 //! registers. Only a row that is longer than a whole CTA's stretch is read twice.
 
 use super::Context;

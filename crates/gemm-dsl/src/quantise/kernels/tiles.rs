@@ -1,7 +1,8 @@
-//! The kernels in which a CTA takes one tile: every recipe but `row`.
+//! The kernels in which a CTA takes one tile: all but that of `row` for a row-major input.
 
-use super::Context;
 use super::units::{Place, Unit};
+use super::{Context, transpose};
+use crate::Major;
 use crate::format::Scale;
 use crate::ptx::{Cmp, Global, Reg, Special};
 use crate::quantise::plan::{BAND, LANES_ACROSS, THREADS, TILE, UNIT, UNITS};
@@ -9,17 +10,22 @@ use crate::quantise::plan::{BAND, LANES_ACROSS, THREADS, TILE, UNIT, UNITS};
 /// One thread's part of a tile: a unit in each band.
 struct Part {
     tile_row: Reg<u32>,
+    /// Where the tile starts.
+    corner: Place,
     row_in_band: Reg<u32>,
     places: [Place; UNITS as usize],
 }
 
-pub fn quantise(cx: &Context) {
+pub fn quantise(cx: &Context, major: Major) {
     let (ptx, plan) = (cx.ptx, cx.plan);
     let part = Part::new(cx, ptx.special(Special::Cta));
     let units = cx.new_units();
     ptx.wait_and_launch_dependents();
     let tensor_scale = plan.has_tensor_scale().then(|| cx.load_tensor_scale());
-    cx.load(&units, &part.places);
+    match major {
+        Major::Row => cx.load(&units, &part.places),
+        Major::Col => transpose::load(cx, &units, part.corner),
+    }
 
     let store_all = |chosen| {
         for (unit, &place) in units.iter().zip(&part.places) {
@@ -28,6 +34,15 @@ pub fn quantise(cx: &Context) {
     };
     match (plan.scale, tensor_scale) {
         (Scale::TENSOR, Some(scale)) => store_all(cx.given(scale)),
+        (Scale::ROW, _) => {
+            let scales = part.places.map(|place| {
+                let (address, exists) = row_scale(cx, place);
+                ptx.load_if(exists, address, 1.0)
+            });
+            for ((unit, place), [scale]) in units.iter().zip(part.places).zip(scales) {
+                cx.store(unit, place, cx.given(scale));
+            }
+        }
         (Scale::BLOCK_128X128, _) => {
             let chosen = cx.choose(amax_of_tile(cx, &units), None);
             let (address, _) = part.first_scale(cx);
@@ -43,22 +58,53 @@ pub fn quantise(cx: &Context) {
 /// Scales rise with the amax, and so do their bits. So the largest of the tiles' scales is the
 /// tensor's, and it needs no memory but its own.
 pub fn tensor_amax(cx: &Context) {
-    let ptx = cx.ptx;
-    ptx.comment("Go backwards, so that the pass after this one starts on what is still in L2.");
-    let last = ptx.sub(ptx.special(Special::CtaCount), 1);
-    let part = Part::new(cx, ptx.sub(last, ptx.special(Special::Cta)));
-    let units = cx.new_units();
+    let (ptx, part, units) = (cx.ptx, Part::backwards(cx), cx.new_units());
     ptx.wait_and_launch_dependents();
     cx.load(&units, &part.places);
 
-    let bits = ptx.reinterpret(cx.f32_scale(amax_of_tile(cx, &units)));
-    let to = Global(cx.params.tensor_scale, 0);
+    let (amax, to) = (amax_of_tile(cx, &units), Global(cx.params.tensor_scale, 0));
+    raise_scale(cx, to, amax, ptx.test(cx.thread, Cmp::Eq, 0));
+}
+
+/// The same for each row of a column-major input, whose rows lie across many tiles.
+pub fn row_amax(cx: &Context) {
+    let (ptx, part, units) = (cx.ptx, Part::backwards(cx), cx.new_units());
+    ptx.wait_and_launch_dependents();
+    transpose::load(cx, &units, part.corner);
+
+    let is_leader = ptx.test(ptx.rem_by(cx.thread, LANES_ACROSS), Cmp::Eq, 0);
+    for (unit, place) in units.iter().zip(part.places) {
+        let (to, exists) = row_scale(cx, place);
+        let amax = amax_of_block(cx, unit, LANES_ACROSS);
+        raise_scale(cx, to, amax, ptx.and(is_leader, exists));
+    }
+}
+
+/// Where `writes`, raises a scale to what `amax` needs.
+fn raise_scale(cx: &Context, to: Global, amax: Reg<f32>, writes: Reg<bool>) {
+    let ptx = cx.ptx;
+    let bits = ptx.reinterpret(cx.f32_scale(amax));
     let is_first = ptx.test(cx.params.is_first, Cmp::Ne, 0);
     let is_later = ptx.not(is_first);
-    ptx.when(ptx.test(cx.thread, Cmp::Eq, 0), || {
+    ptx.when(writes, || {
         ptx.when(is_first, || ptx.store(to, &[bits]));
         ptx.when(is_later, || ptx.atomic_max(to, bits));
     });
+}
+
+/// The address of a row's scale, and whether there is such a row.
+fn row_scale(cx: &Context, Place { row, .. }: Place) -> (Global, Reg<bool>) {
+    let address = cx.step(cx.params.scales, row, cx.params.row_stride);
+    (
+        Global(address, 0),
+        cx.ptx.test(row, Cmp::Lt, cx.params.rows),
+    )
+}
+
+/// Of the units of so many adjacent lanes.
+fn amax_of_block(cx: &Context, unit: &Unit, lanes: u32) -> Reg<f32> {
+    let bits = (0..lanes.ilog2()).map(|bit| cx.ptx.copy(1 << bit));
+    cx.amax_of_lanes(cx.amax_of_units([unit]), bits)
 }
 
 fn amax_of_tile(cx: &Context, units: &[Unit]) -> Reg<f32> {
@@ -80,8 +126,7 @@ fn quantise_within_rows(cx: &Context, part: &Part, units: &[Unit], global: Optio
     );
     for (unit, &place) in units.iter().zip(&part.places) {
         ptx.comment("Choose and store a block's scale. The swizzle's padding gets zeros.");
-        let bits = (0..lanes.ilog2()).map(|bit| ptx.copy(1 << bit));
-        let chosen = cx.choose(cx.amax_of_lanes(cx.amax_of_units([unit]), bits), global);
+        let chosen = cx.choose(amax_of_block(cx, unit, lanes), global);
         let stored = ptx.select(cx.exists(place), chosen.bits, 0);
         ptx.when(
             ptx.and(writes, ptx.test(place.row, Cmp::Lt, params.scale_rows)),
@@ -105,18 +150,30 @@ impl Part {
         let tile_row = ptx.named("tile_row", ptx.div(tile, across));
         let tile_column = ptx.sub(tile, ptx.mul(tile_row, across));
         let in_tile = ptx.mul(ptx.rem_by(cx.thread, LANES_ACROSS), UNIT);
-        let column = ptx.named("column", ptx.mad(tile_column, TILE, in_tile));
+        let corner = Place {
+            row: ptx.mul(tile_row, TILE),
+            column: ptx.mul(tile_column, TILE),
+        };
+        let column = ptx.named("column", ptx.add(corner.column, in_tile));
         let row_in_band = ptx.div_by(cx.thread, LANES_ACROSS);
-        let first_row = ptx.named("first_row", ptx.mad(tile_row, TILE, row_in_band));
+        let first_row = ptx.named("first_row", ptx.add(corner.row, row_in_band));
         let place = |band| Place {
             row: ptx.offset(first_row, band as u32 * BAND),
             column,
         };
         Self {
             tile_row,
+            corner,
             row_in_band,
             places: std::array::from_fn(place),
         }
+    }
+
+    fn backwards(cx: &Context) -> Self {
+        let ptx = cx.ptx;
+        ptx.comment("Go backwards, so that the pass after this one starts on what is still in L2.");
+        let last = ptx.sub(ptx.special(Special::CtaCount), 1);
+        Self::new(cx, ptx.sub(last, ptx.special(Special::Cta)))
     }
 
     /// The address and the column of the first unit's scale.

@@ -14,7 +14,7 @@ pub struct Place {
 }
 
 /// The words of a unit of the input. What lies outside the matrix is zero.
-pub struct Unit(Vec<Reg<u32>>);
+pub struct Unit(pub Vec<Reg<u32>>);
 
 impl Context<'_> {
     pub fn new_units(&self) -> [Unit; UNITS as usize] {
@@ -39,21 +39,25 @@ impl Context<'_> {
         let started: Vec<_> = units.iter().zip(places).map(start).collect();
 
         ptx.comment("Load what is ragged or unaligned.");
-        for ((Unit(words), place), (address, is_loose)) in units.iter().zip(places).zip(started) {
+        for ((unit, place), (address, is_loose)) in units.iter().zip(places).zip(started) {
             ptx.if_then("loaded", Branch::Divergent, is_loose, || {
                 let remaining = ptx.sub(params.k, place.column);
-                let element = |index: u32| {
+                self.fill(unit, |index| {
                     let from = Global(address, index * dtype.bytes());
                     ptx.load_bytes_if(ptx.test(remaining, Cmp::Ge, index + 1), from, dtype.bytes())
-                };
-                for (&word, index) in words.iter().zip(0..) {
-                    let value = match dtype {
-                        DType::F32 => element(index),
-                        _ => ptx.mad(element(2 * index + 1), 1 << 16, element(2 * index)),
-                    };
-                    ptx.set(word, value);
-                }
+                });
             });
+        }
+    }
+
+    /// Sets a unit from the bits of each of its elements.
+    pub fn fill(&self, Unit(words): &Unit, element: impl Fn(u32) -> Reg<u32>) {
+        for (&word, index) in words.iter().zip(0..) {
+            let value = match self.plan.input {
+                DType::F32 => element(index),
+                _ => (self.ptx).mad(element(2 * index + 1), 1 << 16, element(2 * index)),
+            };
+            self.ptx.set(word, value);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Quantises, dequantises and swizzles on the CPU. The bytes are those that a device gives.
 //!
-//! Every matrix here is dense and row-major.
+//! Every matrix here is dense, and row-major unless a function says otherwise.
 //!
 //! ```
 //! use gemm_runtime::quantise::host::{Quantised, dequantise, quantise};
@@ -88,6 +88,19 @@ pub fn quantise<T: Narrow, S: Element>(
         scales,
         global_scale,
     })
+}
+
+/// As [`quantise`], for `values` that hold one column after another. They are thus the rows of a
+/// `[K, rows]` matrix, whose transpose this quantises. The result is row-major.
+pub fn quantise_col_major<T: Narrow, S: Element>(
+    recipe: Recipe,
+    shape @ [rows, k]: [usize; 2],
+    values: &[impl Wide],
+    given_scale: Option<f32>,
+) -> Result<Quantised<T, S>> {
+    check_length("values", values.len(), shape)?;
+    let by_rows = Vec::from_iter((0..values.len()).map(|at| values[at % k * rows + at / k]));
+    quantise(recipe, shape, &by_rows, given_scale)
 }
 
 /// The values of a quantised matrix whose `shape` is `[rows, K]`: each element times its scales,
