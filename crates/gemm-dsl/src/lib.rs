@@ -12,6 +12,7 @@ mod launch;
 mod plan;
 mod ptx;
 pub mod quantise;
+pub mod route;
 mod spec;
 pub mod target;
 mod text;

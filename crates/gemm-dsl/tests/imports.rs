@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// `text` has only the wording that messages share. `quantise` is a small compiler of its own, with a
-/// plan, kernels and launches, which borrows from the others and lends them nothing.
-const ORDER: [&str; 12] = [
+/// `text` has only the wording that messages share. `quantise` and `route` are small compilers of their
+/// own, with a plan, kernels and launches, which borrow from the others and lend them nothing.
+const ORDER: [&str; 13] = [
     "text",
     "target",
     "format",
@@ -18,6 +18,7 @@ const ORDER: [&str; 12] = [
     "launch",
     "explain",
     "quantise",
+    "route",
 ];
 
 /// The names from the crate's root to a module or an item.

@@ -1,9 +1,12 @@
 //! One compiled module, on either kind of device.
 
-use gemm_dsl::{Launch, Resources};
+use std::sync::Arc;
+
+use gemm_dsl::{Arch, Launch, Resources};
 use gemm_sim::Region;
 
 use crate::device::{Backend, Home};
+use crate::profile::Needs;
 use crate::{Device, Error, Module, Result, cuda, simulator};
 
 pub enum Function {
@@ -44,6 +47,45 @@ impl Function {
                 message: format!("a module for another kind of device reached {device}"),
             }),
         }
+    }
+}
+
+/// All the compiled kernels of a quantiser or a router, for one target. Clones share them.
+#[derive(Clone)]
+pub struct Functions {
+    pub arch: Arch,
+    pub home: Home,
+    functions: Arc<[Function]>,
+}
+
+impl Functions {
+    /// Generates the modules of the target that the device takes, and compiles them.
+    pub fn load(
+        device: &Device,
+        modules: impl Fn(Arch) -> Result<Vec<Module>>,
+        resources: &[Resources],
+    ) -> Result<Self> {
+        let shared_bytes = (resources.iter()).fold(0, |most, it| it.shared_bytes.max(most));
+        let needs = |arch| Needs { arch, shared_bytes };
+        let builds: Vec<_> = Arch::all().rev().map(needs).collect();
+        let (build, modules) = device.choose(&builds, |build| modules(builds[build].arch))?;
+        let load = |(module, &resources)| Function::load(device, module, resources);
+        Ok(Self {
+            arch: builds[build].arch,
+            home: device.home(),
+            functions: (modules.iter().zip(resources).map(load)).collect::<Result<_>>()?,
+        })
+    }
+
+    /// As [`Function::launch`], for each launch in turn.
+    pub fn launch(
+        &self,
+        device: &Device,
+        launches: &[Launch],
+        regions: impl Fn() -> Vec<Region>,
+    ) -> Result<()> {
+        let launch = |it: &Launch| self.functions[it.kernel].launch(device, it, &regions);
+        launches.iter().try_for_each(launch)
     }
 }
 

@@ -37,6 +37,7 @@ mod cuda;
 mod device;
 mod element;
 mod error;
+pub mod experts;
 mod function;
 pub mod inject;
 mod kernel;

@@ -5,7 +5,7 @@ mod formats;
 mod kernels;
 mod mainloop;
 mod scheduler;
-mod util;
+pub(crate) mod util;
 
 use crate::heuristics::Builds;
 use crate::plan::{ModulePlan, Param, Plan};

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod copy;
+mod fixed_params;
 mod inputs;
 mod job;
 mod matrix;
@@ -10,6 +11,7 @@ mod problem;
 
 use arrayvec::ArrayVec;
 
+pub(crate) use fixed_params::params;
 pub use inputs::InputWords;
 pub use job::{Job, Launches, TooLarge};
 pub use matrix::{Batches, Matrix, TensorMap};

@@ -15,5 +15,5 @@ pub use builder::{
 };
 pub use cluster_fence::restrict_cluster_fences;
 pub use ir::{Number, ParamKind, Reg, Scalar, Special, Value};
-pub use op::{Cmp, FloatCmp, WarpMma, Wgmma};
+pub use op::{Cmp, FloatCmp, IntegerFold, WarpMma, Wgmma};
 pub use verify::{Violation, verify};

@@ -1,39 +1,6 @@
 //! The parameters that every quantising kernel has: as values at launch, and as registers.
 
-use crate::launch::Argument;
-use crate::ptx::{ParamKind, Ptx, Reg};
-
-macro_rules! params {
-    ($($(#[$doc:meta])* $name:ident: $rust:ident as $kind:ident,)*) => {
-        #[derive(Clone, Copy)]
-        pub struct Arguments {
-            $($(#[$doc])* pub $name: $rust,)*
-        }
-
-        impl Arguments {
-            pub fn in_order(self) -> impl Iterator<Item = Argument> {
-                [$(Argument::$kind(self.$name)),*].into_iter()
-            }
-        }
-
-        /// ptxas drops the loads of those that a kernel does not use.
-        #[derive(Clone, Copy)]
-        pub struct Params {
-            $(pub $name: Reg<$rust>,)*
-        }
-
-        impl Params {
-            pub const DECLARATIONS: &[(&str, ParamKind)] =
-                &[$((stringify!($name), ParamKind::$kind)),*];
-
-            pub fn load(ptx: &Ptx) -> Self {
-                Self {
-                    $($name: ptx.named(stringify!($name), ptx.param(stringify!($name))),)*
-                }
-            }
-        }
-    };
-}
+use crate::launch::params;
 
 params! {
     source: u64 as U64,

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use gemm_dsl::quantise::{Plan, Problem};
 use gemm_dsl::{Arch, DType};
@@ -10,9 +9,7 @@ use gemm_sim::Region;
 
 use super::args::AnyQuantiseArgs;
 use super::{Narrow, QuantiseArgs, Recipe, Wide};
-use crate::device::Home;
-use crate::function::{Function, check_home};
-use crate::profile::Needs;
+use crate::function::{Functions, check_home};
 use crate::simulator::{region, strided_region};
 use crate::spec::generated;
 use crate::{Device, Error, Module, Result};
@@ -29,9 +26,7 @@ pub struct Quantiser<In, Out>(AnyQuantiser, PhantomData<(In, Out)>);
 pub struct AnyQuantiser {
     recipe: Recipe,
     plan: Plan,
-    arch: Arch,
-    home: Home,
-    functions: Arc<[Function]>,
+    functions: Functions,
 }
 
 impl<In: Wide, Out: Narrow> Quantiser<In, Out> {
@@ -50,7 +45,7 @@ impl<In: Wide, Out: Narrow> Quantiser<In, Out> {
 
     /// The target of the build that was loaded, such as `sm_90a`. All give the same bits.
     pub fn arch(&self) -> &str {
-        self.0.arch.name()
+        self.0.functions.arch.name()
     }
 
     /// The recipe.
@@ -70,28 +65,18 @@ impl AnyQuantiser {
     /// As [`Quantiser::load`], from elements of type `input` to those of `output`.
     pub fn load(device: &Device, recipe: Recipe, input: DType, output: DType) -> Result<Self> {
         let plan = recipe.plan(input, output)?;
-        let shared_bytes = plan
-            .resources()
-            .fold(0, |most, it| it.shared_bytes.max(most));
-        let needs = |arch| Needs { arch, shared_bytes };
-        let builds: Vec<_> = Arch::all().rev().map(needs).collect();
-        let (build, modules) =
-            device.choose(&builds, |build| generated(plan.modules(builds[build].arch)))?;
-        let load = |(module, resources)| Function::load(device, module, resources);
-        let functions = modules.iter().zip(plan.resources()).map(load);
+        let modules = |arch| generated(plan.modules(arch));
         Ok(Self {
             recipe,
             plan,
-            arch: builds[build].arch,
-            home: device.home(),
-            functions: functions.collect::<Result<_>>()?,
+            functions: Functions::load(device, modules, &Vec::from_iter(plan.resources()))?,
         })
     }
 
     /// As [`Quantiser::launch`].
     pub fn launch(&self, device: &Device, args: AnyQuantiseArgs<'_>) -> Result<()> {
         let mut problem = args.check(self.recipe, &self.plan)?;
-        check_home("quantiser", self.home, device)?;
+        check_home("quantiser", self.functions.home, device)?;
         args.check_memory(device)?;
 
         let _turn = device.take_turn()?;
@@ -114,9 +99,7 @@ impl AnyQuantiser {
         }
 
         let launches = self.plan.launches(&problem).map_err(Error::too_large)?;
-        launches.iter().try_for_each(|launch| {
-            self.functions[launch.kernel].launch(device, launch, || regions(&problem))
-        })
+        (self.functions).launch(device, &launches, || regions(&problem))
     }
 }
 

@@ -47,6 +47,10 @@ impl Ptx {
         self.compute(Op::Shr(Type::U32), operands)
     }
 
+    pub fn count_ones(&self, value: Reg<u32>) -> Reg<u32> {
+        self.compute(Op::CountOnes, vec![operand(value)])
+    }
+
     pub fn rotate_left(&self, value: Reg<u32>, bits: u32) -> Reg<u32> {
         match bits {
             0 => value,

@@ -2,7 +2,7 @@
 
 use super::{Branch, Ptx, Shared, constant, operand, plain};
 use crate::ptx::ir::{Operand, Reg, Scalar, Value};
-use crate::ptx::op::Op;
+use crate::ptx::op::{IntegerFold, Op};
 
 const ALL_LANES: Operand = Operand::Integer(u32::MAX as u64);
 
@@ -21,6 +21,16 @@ impl Ptx {
     pub fn shuffle(&self, value: Reg<u32>, lane: impl Into<Value<u32>>) -> Reg<u32> {
         let operands = vec![operand(value), operand(lane), constant(31), ALL_LANES];
         self.compute(Op::Shuffle, operands)
+    }
+
+    /// The fold of every lane's `value`, in every lane.
+    pub fn fold_lanes(&self, fold: IntegerFold, value: Reg<u32>) -> Reg<u32> {
+        self.compute(Op::FoldLanes(fold), vec![operand(value), ALL_LANES])
+    }
+
+    /// Folds `value` into a word of shared memory, atomically.
+    pub fn fold_into(&self, fold: IntegerFold, to: Shared, value: Reg<u32>) {
+        self.emit(Op::SharedAtomic(fold), vec![to.into(), operand(value)]);
     }
 
     /// True in one lane of the warp, the same one each time.

@@ -134,6 +134,21 @@ impl fmt::Display for FloatCmp {
     }
 }
 
+/// A way to fold unsigned words into one, whose result does not depend on their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IntegerFold {
+    Add,
+    Min,
+    Max,
+    Or,
+}
+
+impl fmt::Display for IntegerFold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["add.u32", "min.u32", "max.u32", "or.b32"][*self as usize])
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
     Global,

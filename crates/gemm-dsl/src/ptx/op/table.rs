@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::Slot::{self, *};
 use super::mma::{accumulator_name, input_name};
-use super::{Cmp, FloatCmp, Space, WarpMma, Wgmma, operations};
+use super::{Cmp, FloatCmp, IntegerFold, Space, WarpMma, Wgmma, operations};
 use crate::format::DType;
 use crate::ptx::ir::Type::{self, F32, F64, Pred, U16, U32, U64};
 use crate::target::{Feature, Isa, MMA_DEPTH_BYTES};
@@ -43,6 +43,7 @@ operations! {
     Logic => ("lop3.b32"), [Write(U32), Read(U32), Read(U32), Read(U32), Constant];
     FunnelLeft => ("shf.l.wrap.b32"), ternary(U32);
     ByteDistances => ("vabsdiff4.u32.u32.u32"), ternary(U32);
+    CountOnes => ("popc.b32"), unary(U32);
     Not => ("not.pred"), unary(Pred);
     Shl(ty: Type) => ("shl.{ty:b}"), [Write(ty), Read(ty), Read(U32)], exists: ty.is_integer();
     Shr(ty: Type) => ("shr.{ty}"), [Write(ty), Read(ty), Read(U32)], exists: ty.is_integer();
@@ -129,6 +130,7 @@ operations! {
     AtomicAdd(ty: Type) => ("red.global.add.{ty}"), [Address(U64), Read(ty)],
         exists: ty.is_float() || ty == U32;
     AtomicMax => ("red.global.max.u32"), [Address(U64), Read(U32)];
+    SharedAtomic(fold: IntegerFold) => ("red.shared.{fold}"), [Address(U32), Read(U32)];
     Prefetch => ("prefetch.global.L2"), [Address(U64)];
     EvictFirst => ("createpolicy.fractional.L2::evict_first.b64"), [Write(U64), Read(F32)],
         since: Isa(7, 4);
@@ -227,6 +229,7 @@ operations! {
     Shuffle => ("shfl.sync.idx.b32"), [Write(U32), Read(U32), Read(U32), Constant, Constant];
     ShuffleXor(ty: Type) => ("shfl.sync.bfly.b32"), [Write(ty), Read(ty), Read(U32), Constant, Constant],
         exists: ty.bytes() == 4;
+    FoldLanes(fold: IntegerFold) => ("redux.sync.{fold}"), [Write(U32), Read(U32), Constant];
     Elect => ("elect.sync"), [Write(Pred), Constant], needs: Feature::Tma;
     SyncWarp => ("bar.warp.sync"), [Constant];
     SyncThreads => ("bar.sync"), [Constant, Constant];
