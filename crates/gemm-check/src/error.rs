@@ -6,6 +6,7 @@ use gemm_dsl::DType;
 use gemm_dsl::signature::Dim;
 
 use crate::memory::frame::Frame;
+use crate::memory::grid::{Grid, Order};
 use crate::reference::ReferenceError;
 
 /// How many bad elements a failure lists.
@@ -24,9 +25,11 @@ pub enum CheckError {
     /// The device could not hold or copy the matrices, or the kernel faulted on it.
     #[error(transparent)]
     Device(#[from] gemm_runtime::Error),
-    /// Elements of the output are wrong.
-    #[error("{count} of {total} elements are wrong:{}", List(first, *count))]
+    /// Elements of one output are wrong.
+    #[error("{count} of {total} elements{} are wrong:{}", named(output, "", " of "), List(first, *count))]
     Wrong {
+        /// Its name.
+        output: String,
         /// How many are wrong.
         count: usize,
         /// How many there are.
@@ -34,9 +37,14 @@ pub enum CheckError {
         /// The first few, in row order.
         first: Vec<Mismatch>,
     },
-    /// The kernel wrote to the padding or the guards around its output.
-    #[error("{count} elements outside the output were overwritten:{}", List(first, *count))]
+    /// Several outputs are [`Wrong`](Self::Wrong).
+    #[error("{}", Vec::from_iter(.0.iter().map(Self::to_string)).join("\n"))]
+    WrongOutputs(Vec<Self>),
+    /// The kernel wrote to the padding or the guards around an output.
+    #[error("{count} elements outside {} were overwritten:{}", named(output, "the output", ""), List(first, *count))]
     StrayWrites {
+        /// Its name.
+        output: String,
         /// How many elements changed.
         count: usize,
         /// The first few, in address order.
@@ -108,6 +116,14 @@ pub enum CheckError {
     Reference(#[source] ReferenceError),
 }
 
+/// The words for `out`, or else another output's name after some words.
+fn named(output: &str, for_out: &str, before: &str) -> String {
+    match output {
+        "out" => for_out.to_owned(),
+        _ => format!("{before}`{output}`"),
+    }
+}
+
 fn whole_runs(dtype: DType, side: Dim) -> String {
     match dtype.run()[0] {
         2 => format!("packs two {dtype} values in a byte along {side}, so {side} must be even"),
@@ -146,7 +162,9 @@ impl fmt::Display for Mismatch {
         } else {
             write!(f, "got {:?}", self.got)?;
         }
-        if self.bound == 0.0 {
+        if self.bound.is_infinite() {
+            Ok(())
+        } else if self.bound == 0.0 {
             write!(f, ", expected exactly {:?}", self.expected)
         } else {
             write!(f, ", expected {:?} ± {:.2e}", self.expected, self.bound)
@@ -173,12 +191,19 @@ pub enum StrayWrite {
 }
 
 impl StrayWrite {
-    pub(crate) fn at(index: usize, out: Frame) -> Self {
-        let pitch = out.pitch.max(1);
+    pub(crate) fn at(index: usize, out: Grid) -> Self {
+        let [down, across] = match out.order {
+            Order::Strided(strides) => strides.map(|it| it.max(1)),
+            Order::Swizzled => [1, 1],
+        };
         match index.checked_sub(out.start) {
+            Some(offset) if down < across => Self::Beyond {
+                row: offset % across / down,
+                col: offset / across,
+            },
             Some(offset) => Self::Beyond {
-                row: offset / pitch,
-                col: offset % pitch,
+                row: offset / down,
+                col: offset % down / across,
             },
             None => Self::Before {
                 distance: out.start - index,

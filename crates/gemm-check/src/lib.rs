@@ -5,7 +5,8 @@
 //! or the workspace. [`compare()`] judges matrices that you already have. Their sums share no
 //! arithmetic with the compiler. An epilogue is evaluated on the host from its parsed expression: bit
 //! for bit if the sums are exact and every operation is exactly rounded, and else with an error
-//! bound that starts from the sum's. [`Inputs`] gives the seeded arguments by themselves, and a
+//! bound that starts from the sum's. Its further outputs, its reductions and the scales of a quantised
+//! `out` are judged alike, from those values and their bounds. [`Inputs`] gives the seeded arguments by themselves, and a
 //! [`Sample`] judges some elements of an output that is too large to check in full. Packed weights
 //! are generated as they are stored, and the reference decodes them from that form.
 //!
@@ -36,6 +37,7 @@ pub use gemm_dsl::{Accumulate, Batch, DType, Major, Scale, ScaleLayout, Shape, S
 pub use inputs::batches::{Argument, Batches, Stacking, uneven_ends};
 pub use inputs::case::{ActOrder, Case, Data, Placement, ScalePlacement, Vectors, untuned};
 pub use inputs::epilogue::{EpilogueInput, EpilogueInputs};
+pub use inputs::outputs::{Output, Outputs};
 pub use inputs::random::Distribution;
 pub use inputs::upload::{DeviceInput, DeviceInputs, Place};
 pub use inputs::{Input, InputScales, Inputs};
@@ -44,9 +46,10 @@ pub use memory::grid::{Grid, Order};
 pub use memory::matrix::Matrix;
 pub use memory::scalar::Scalar;
 pub use memory::{DeviceMemory, HostMemory};
-pub use reference::compare::{Outcome, compare};
-pub use reference::expect::{Expected, Sample};
+pub use reference::compare::compare;
 pub use reference::position::{Position, Product};
+pub use reference::sample::{Expected, Sample};
+pub use reference::tally::Outcome;
 pub use reference::tolerance::Tolerance;
 pub use reference::{Cpu, Factor, Multiplier, Reference, ReferenceError};
 pub use trial::{Trial, check};

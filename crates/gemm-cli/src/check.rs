@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use gemm_check::{ActOrder, CheckError, Cpu, Data, Outcome, Reference, Shape, Trial};
+use gemm_dsl::signature::Role;
 use gemm_runtime::Kernel;
 use gemm_runtime::tools::{KernelExt, SpecExt};
 
@@ -78,24 +79,38 @@ impl Check {
             .as_ref()
             .map_or(&Cpu as &dyn Reference, |cublas| cublas);
 
-        let mut has_judged = false;
+        let outputs = spec.signature().iter().filter(|arg| arg.is_output());
+        let mut unjudged = Vec::from_iter(outputs.map(|arg| arg.name.clone()));
         for data in DATA {
             let mut case = problem.case().data(data).seed(self.seed);
             if self.act_order {
                 case = case.act_order(ActOrder::PerBatch);
             }
-            let outcome = (programs.inputs(&spec, &case))
-                .and_then(|inputs| Ok(Trial::of(&device, inputs)?.check(&kernel, reference)?))
+            let (outputs, outcomes) = (programs.inputs(&spec, &case))
+                .and_then(|inputs| {
+                    let (outputs, trial) = (inputs.outputs(), Trial::of(&device, inputs)?);
+                    Ok((outputs, trial.check_by_output(&kernel, reference)?))
+                })
                 .with_context(|| format!("{} on {data} data", self.shape))?;
-            has_judged |= outcome.elements == 0 || outcome.unbounded < outcome.elements;
-            let (verdict, hash) = (verdict(data, outcome), outcome.hash);
-            print(format_args!(
-                "{data} data: ok, {verdict}, output hash {hash:016x}"
-            ))?;
+            for (output, &outcome) in outputs.iter().zip(&outcomes) {
+                let name = &output.arg.name;
+                if outcome.elements == 0 || outcome.unbounded < outcome.elements {
+                    unjudged.retain(|it| it != name);
+                }
+                let which = match (outputs.len(), output.arg.role) {
+                    (1, Role::Out) => String::new(),
+                    _ => format!(", `{name}`"),
+                };
+                let (verdict, hash) = (verdict(data, outcome), outcome.hash);
+                print(format_args!(
+                    "{data} data{which}: ok, {verdict}, output hash {hash:016x}"
+                ))?;
+            }
         }
         ensure!(
-            has_judged,
-            "no value was checked: the epilogue has no error bound at any element"
+            unjudged.is_empty(),
+            "no value was checked: the epilogue has no error bound at any element of `{}`",
+            unjudged.join("` or `")
         );
         Ok(())
     }
@@ -103,10 +118,10 @@ impl Check {
 
 /// Whether a kernel wrote something wrong, and did not merely fail to run.
 pub fn is_wrong_result(error: &anyhow::Error) -> bool {
-    use CheckError::{StrayWrites, WorkspaceOverrun, Wrong};
+    use CheckError::{StrayWrites, WorkspaceOverrun, Wrong, WrongOutputs};
     matches!(
         error.downcast_ref(),
-        Some(Wrong { .. } | StrayWrites { .. } | WorkspaceOverrun { .. })
+        Some(Wrong { .. } | WrongOutputs(_) | StrayWrites { .. } | WorkspaceOverrun { .. })
     )
 }
 
@@ -133,6 +148,7 @@ mod tests {
         let is_wrong =
             |error| is_wrong_result(&anyhow::Error::new::<CheckError>(error).context("a race"));
         assert!(is_wrong(CheckError::Wrong {
+            output: "out".into(),
             count: 1,
             total: 1,
             first: Vec::new()

@@ -58,7 +58,7 @@ pub enum Argument {
     A,
     /// `b`.
     B,
-    /// The output.
+    /// The outputs.
     Out,
     /// The scales of `a`, with its global scale.
     ScaleA,
@@ -114,6 +114,11 @@ impl Stack {
         count: 1,
         stacking: Stacking::Shared,
     };
+
+    pub fn apart(count: usize) -> Self {
+        let stacking = Stacking::default();
+        Self { count, stacking }
+    }
 
     /// For matrices that cover `len` elements each, and do not interleave.
     fn batches(self, len: usize) -> Batches {

@@ -87,7 +87,7 @@ impl ScalePlacement {
     }
 }
 
-/// How an epilogue's `per_row`, `per_col` and `device_scalar` inputs lie.
+/// How an epilogue's `per_row`, `per_col` and `device_scalar` inputs lie, and its reductions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Vectors {
     /// Each is one line.
@@ -124,6 +124,7 @@ pub struct Case {
     pub(crate) b: Option<Placement>,
     pub(crate) out: Option<Placement>,
     pub(crate) scales: [ScalePlacement; 2],
+    pub(crate) scale_out: ScalePlacement,
     pub(crate) inputs: Option<Placement>,
     pub(crate) vectors: Vectors,
     pub(crate) batches: usize,
@@ -143,6 +144,7 @@ impl Case {
             b: None,
             out: None,
             scales: Default::default(),
+            scale_out: ScalePlacement::default(),
             inputs: None,
             vectors: Vectors::Contiguous,
             batches: 1,
@@ -194,7 +196,7 @@ impl Case {
         }
     }
 
-    /// Places the output.
+    /// Places `out` and the epilogue's further outputs.
     pub fn out(self, placement: Placement) -> Self {
         Self {
             out: Some(placement),
@@ -202,9 +204,11 @@ impl Case {
         }
     }
 
-    /// Places the scales of both operands alike.
+    /// Places all scales alike.
     pub fn scales(self, placement: ScalePlacement) -> Self {
-        self.scale_a(placement).scale_b(placement)
+        self.scale_a(placement)
+            .scale_b(placement)
+            .scale_out(placement)
     }
 
     /// Places the scales of `a`.
@@ -219,6 +223,11 @@ impl Case {
         self
     }
 
+    /// Places the scales of a quantised `out`.
+    pub fn scale_out(self, scale_out: ScalePlacement) -> Self {
+        Self { scale_out, ..self }
+    }
+
     /// Places the epilogue's inputs.
     pub fn inputs(self, placement: Placement) -> Self {
         Self {
@@ -227,7 +236,7 @@ impl Case {
         }
     }
 
-    /// Sets the form of those that are vectors.
+    /// Sets the form of the epilogue's inputs and outputs that are vectors.
     pub fn vectors(self, vectors: Vectors) -> Self {
         Self { vectors, ..self }
     }
@@ -287,7 +296,7 @@ impl Case {
                 side.of([Argument::ScaleA, Argument::ScaleB])
             }
             Role::ZeroPoints => Argument::ScaleB,
-            Role::Out => Argument::Out,
+            Role::Out | Role::ScaleOut | Role::Output(_) => Argument::Out,
             _ => Argument::Inputs,
         };
         let stacking = match self.stackings[argument as usize] {

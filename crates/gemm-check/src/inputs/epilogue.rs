@@ -1,13 +1,13 @@
 //! The seeded inputs of an epilogue.
 
-use gemm_dsl::expr::{self, Body, Epilogue, Expression, InputKind};
+use gemm_dsl::expr::{self, Body, Epilogue, Expression, InputKind, Width};
 use gemm_dsl::signature::{Arg, Storage};
 use gemm_dsl::{DType, Major};
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
 use super::batches::batch_seed;
-use super::case::{Case, Data, Vectors};
+use super::case::{Case, Data, Placement, Vectors};
 use super::random::Distribution;
 use super::{guarded, padding, place};
 use crate::error::CheckError;
@@ -18,14 +18,55 @@ use crate::reference::position::Position;
 
 /// Every type of input holds the integers up to this one.
 const LARGEST_INTEGER: u8 = 8;
+/// Normal data in an i32 input is spread this far, so that it needs more than its low byte.
+const I32_GAIN: f32 = 300.0;
+
+/// The columns of a matrix that belong to one evaluation of an epilogue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pairing {
+    Single,
+    /// In each run of twice this many, a column of the first half and the same of the second.
+    Apart(usize),
+}
+
+impl Pairing {
+    /// That of a matrix with the product's columns, or else with one for each evaluation.
+    pub fn if_split(self, is_split: bool) -> Self {
+        if is_split { self } else { Self::Single }
+    }
+
+    pub fn len(self) -> usize {
+        match self {
+            Self::Single => 1,
+            Self::Apart(_) => 2,
+        }
+    }
+
+    pub fn columns(self, evaluation: usize) -> impl Iterator<Item = usize> {
+        (0..self.len()).map(move |half| match self {
+            Self::Single => evaluation,
+            Self::Apart(by) => (evaluation / by * 2 + half) * by + evaluation % by,
+        })
+    }
+
+    /// The evaluation that has a column, and which of its columns that is.
+    #[inline]
+    pub fn evaluation(self, col: usize) -> (usize, usize) {
+        match self {
+            Self::Single => (col, 0),
+            Self::Apart(by) => (col / (2 * by) * by + col % by, col / by % 2),
+        }
+    }
+}
 
 /// What an epilogue takes besides the accumulators.
 #[derive(Clone, Debug)]
 pub struct EpilogueInputs {
     pub(crate) declared: Epilogue,
     pub(crate) accumulator_type: DType,
+    pub(crate) pairing: Pairing,
     pub(crate) vectors: Vectors,
-    /// Each input, in the order of the closure's parameters.
+    /// Each input but the indices, in the order of the closure's parameters.
     pub inputs: Vec<EpilogueInput>,
     /// What fills each site of an `injected` epilogue. A site with no program gives 0.
     pub programs: Vec<Expression>,
@@ -65,12 +106,14 @@ impl EpilogueInputs {
             let (frame, mut memory) = if arg.is_output() {
                 (out, guarded(arg.dtype, out.end())?)
             } else {
-                let frame = frame_of(arg, input.kind, case);
+                let frame = frame_of(arg, input.kind, case, case.inputs);
                 (frame, padding(arg.dtype, frame.end())?)
             };
-            memory.fill(
+            let is_spread = (arg.dtype, case.data) == (DType::I32, Data::Normal);
+            memory.fill_with_gain(
                 frame,
                 values,
+                if is_spread { I32_GAIN } else { 1.0 },
                 batch_seed(case.seed, index + 1).rotate_left(17),
             );
             let mut input = EpilogueInput {
@@ -88,10 +131,16 @@ impl EpilogueInputs {
             }
             Ok(input)
         };
-        let inputs = declared.inputs.iter().enumerate().map(generate);
+        let is_index = |kind| matches!(kind, InputKind::RowIndex | InputKind::ColIndex);
+        let inputs = declared.inputs.iter().filter(|it| !is_index(it.kind));
+        let (inputs, distance) = (
+            inputs.enumerate().map(generate),
+            spec.declared().pair_distance,
+        );
         Ok(Self {
             declared: declared.clone(),
             accumulator_type: precision.accumulator_type(),
+            pairing: Pairing::Apart(distance as usize).if_split(declared.is_gated),
             vectors: case.vectors,
             inputs: inputs.collect::<Result<_, CheckError>>()?,
             programs: Vec::new(),
@@ -116,27 +165,25 @@ impl EpilogueInputs {
         }
     }
 
-    /// The epilogue's operands after the accumulators, for one element of the output.
+    /// The epilogue's operands between the accumulators and the folds, for one evaluation.
     pub(crate) fn values(&self, at: Position) -> impl Iterator<Item = f64> {
-        self.inputs.iter().flat_map(move |input| {
-            let (row, col) = match input.declared.kind {
-                InputKind::Scalar | InputKind::DeviceScalar => (0, 0),
-                InputKind::PerRow | InputKind::RowIndex => (at.row, 0),
-                InputKind::PerCol | InputKind::ColIndex => (0, at.col),
-                InputKind::Matrix | InputKind::Out => (at.row, at.col),
-            };
-            let (frame, width) = (
-                input.frame.batch(at.batch),
-                1 + usize::from(input.declared.is_split),
-            );
-            let stored = move |half| input.memory.get(frame.index(row, col * width + half));
-            (0..width)
-                .map(stored)
-                .map(|value| match self.accumulator_type {
-                    DType::F64 => value,
-                    _ => (value as f32).into(),
-                })
-        })
+        let of_input = move |(index, input): (usize, &expr::Input)| {
+            let (kind, pairing) = (input.kind, self.pairing.if_split(input.is_split));
+            pairing.columns(at.col).map(move |col| {
+                let (row, col) = match kind {
+                    InputKind::RowIndex => return at.row as f64,
+                    InputKind::ColIndex => return col as f64,
+                    InputKind::Scalar | InputKind::DeviceScalar => (0, 0),
+                    InputKind::PerRow => (at.row, 0),
+                    InputKind::PerCol => (0, col),
+                    InputKind::Matrix | InputKind::Out => (at.row, col),
+                };
+                let EpilogueInput { memory, frame, .. } = &self.inputs[index];
+                memory.get(frame.batch(at.batch).index(row, col))
+            })
+        };
+        let values = self.declared.inputs.iter().enumerate().flat_map(of_input);
+        values.map(|value| Width::of(self.accumulator_type).round(value))
     }
 }
 
@@ -173,7 +220,7 @@ fn lengthened(value: f64) -> f64 {
     }
 }
 
-fn frame_of(arg: &Arg, kind: InputKind, case: &Case) -> Frame {
+pub(super) fn frame_of(arg: &Arg, kind: InputKind, case: &Case, at: Option<Placement>) -> Frame {
     let [rows, cols] = case.size_of(arg);
     let (size, major) = match (kind, case.vectors) {
         _ if arg.storage == Storage::ByValue => return Frame::dense(1, 1, Major::Row),
@@ -183,5 +230,5 @@ fn frame_of(arg: &Arg, kind: InputKind, case: &Case) -> Frame {
         _ => ([rows, cols], Major::Row),
     };
     case.stack_of(arg)
-        .of_frames(place(size, major, arg.dtype, case.inputs))
+        .of_frames(place(size, major, arg.dtype, at))
 }

@@ -88,7 +88,7 @@ mod tests {
                     assert!(values().all(|it| Format::of(own).round(it) == it));
                     assert!(values().any(|it| Format::of(narrower).round(it) != it));
                 }
-                let magnitude = inputs.products().unwrap()[0].sum(3, 2).magnitude;
+                let magnitude = inputs.products().unwrap()[0].sums(3, &[2])[0].magnitude;
                 assert!(
                     magnitude <= Format::of(spec.precision.accumulator_type()).exact_integers()
                 );

@@ -4,20 +4,22 @@ pub mod batches;
 pub mod case;
 pub mod epilogue;
 pub mod long;
+pub mod outputs;
 pub mod random;
 pub mod recipe;
 pub mod upload;
 pub mod weights;
 
 use gemm_dsl::signature::{Arg, Role, Signature, Storage};
-use gemm_dsl::{DType, Major, Scale, Side};
+use gemm_dsl::{Batch, DType, Major, Scale, Side};
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
-use self::batches::{Argument, Batches, Stacking, batch_seed, uneven_ends};
+use self::batches::{Argument, Batches, Stack, Stacking, batch_seed, uneven_ends};
 use self::case::{ActOrder, Case, Data, Placement, ScalePlacement};
 use self::epilogue::EpilogueInputs;
 use self::long::LongIntegers;
+use self::outputs::Output;
 use self::recipe::Recipe;
 use self::weights::{Weights, act_order};
 use crate::error::CheckError;
@@ -32,7 +34,7 @@ use crate::reference::tolerance::Tolerance;
 /// The poisoned elements before and after each matrix. A multiple of 256 bytes keeps the alignment.
 pub(crate) const GUARD_LEN: usize = 1024;
 
-/// All that a launch reads, and the place of its output.
+/// All that a launch reads, and the places of its outputs.
 ///
 /// ```
 /// use gemm_check::{Case, Inputs, Shape};
@@ -60,8 +62,10 @@ pub struct Inputs {
     pub epilogue: Option<EpilogueInputs>,
     /// The type of the output.
     pub out_type: DType,
-    /// Where the output is to lie, in memory of at least [`Frame::end`] elements.
+    /// Where `out` is to lie, in memory of at least [`Frame::end`] elements. If the declaration has
+    /// none, this has the product's rows and batches, and no columns.
     pub out: Frame,
+    further: Vec<Output>,
 }
 
 /// One operand. All of its memory that holds no element and no scale is poison.
@@ -98,11 +102,14 @@ impl Inputs {
     /// Generates the inputs of `case` for the kernel that `spec` declares, in parallel.
     pub fn of(spec: &Spec, case: &Case) -> Result<Self, CheckError> {
         let (declared, signature) = (spec.declared(), spec.signature());
-        let out_arg = signature
-            .with_role(Role::Out)
-            .expect("every declaration has `out`");
-        let out = place(case.size_of(out_arg), Major::Row, out_arg.dtype, case.out);
-        let out = case.stack_of(out_arg).of_frames(out);
+        let (size, stack) = match (signature.with_role(Role::Out), declared.batch) {
+            (Some(arg), _) => (case.size_of(arg), case.stack_of(arg)),
+            (None, Batch::Single | Batch::Grouped) => ([case.shape.m as usize, 0], Stack::ONE),
+            (None, _) => ([case.shape.m as usize, 0], Stack::apart(case.batches)),
+        };
+        let out_type = declared.precision.out;
+        let out = stack.of_frames(place(size, Major::Row, out_type, case.out));
+        let further = (signature.iter()).filter(|arg| arg.is_output() && arg.role != Role::Out);
         let ends = |_| match case.group_ends {
             Some(ends) => ends.to_vec(),
             None => uneven_ends(case.shape.m, case.batches, case.seed),
@@ -117,8 +124,9 @@ impl Inputs {
             tolerance: recipe::tolerance(declared, case.data, case.shape.k),
             group_ends: signature.with_role(Role::GroupEnds).map(ends),
             epilogue: epilogue.transpose()?,
-            out_type: out_arg.dtype,
+            out_type,
             out,
+            further: (further.map(|arg| Output::further(arg, declared, case))).collect(),
         })
     }
 
@@ -263,17 +271,8 @@ impl InputScales {
         at: ScalePlacement,
         values: impl Fn(usize) -> Vec<f32>,
     ) -> Result<Self, CheckError> {
-        let [rows, cols] = case.size_of(arg);
-        let grid = case.stack_of(arg).of_grids(Grid {
-            rows,
-            cols,
-            start: GUARD_LEN.saturating_add(at.offset),
-            order: match arg.storage {
-                Storage::Swizzled => Order::Swizzled,
-                _ => Order::strided([rows, cols], at),
-            },
-            batches: Batches::ONE,
-        });
+        let grid = grid_of(arg, case, at);
+        let cols = grid.cols;
         let mut memory = padding(arg.dtype, grid.end())?;
         for batch in grid.batches.distinct() {
             for (index, value) in values(batch).into_iter().enumerate() {
@@ -296,6 +295,20 @@ impl InputScales {
     pub fn set(&mut self, row: usize, col: usize, value: f32) {
         self.memory.set(self.grid.index(row, col), value);
     }
+}
+
+fn grid_of(arg: &Arg, case: &Case, at: ScalePlacement) -> Grid {
+    let [rows, cols] = case.size_of(arg);
+    case.stack_of(arg).of_grids(Grid {
+        rows,
+        cols,
+        start: GUARD_LEN.saturating_add(at.offset),
+        order: match arg.storage {
+            Storage::Swizzled => Order::Swizzled,
+            _ => Order::strided([rows, cols], at),
+        },
+        batches: Batches::ONE,
+    })
 }
 
 fn stored_frame(operand: &Arg, case: &Case, side: Side) -> Result<Frame, CheckError> {

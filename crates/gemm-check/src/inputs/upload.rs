@@ -6,6 +6,7 @@ use gemm_runtime::tools::Value;
 use gemm_runtime::{AnyViewMut, Args, Device, Kernel, PackArgs, Packed, Result};
 
 use super::case::Vectors;
+use super::outputs::Outputs;
 use super::{InputScales, Inputs};
 use crate::error::CheckError;
 use crate::memory::frame::Frame;
@@ -91,7 +92,7 @@ fn placed(scales: &InputScales) -> (&HostMemory, Place) {
 }
 
 /// Batches of one line each, as the rows of a plain matrix.
-fn table(vectors: Frame) -> Frame {
+pub(super) fn table(vectors: Frame) -> Frame {
     Frame {
         start: vectors.start,
         pitch: vectors.batches.stride,
@@ -160,11 +161,28 @@ impl DeviceInputs {
         self.args_with(None, out)
     }
 
-    /// The same for any declaration, with what [`pack`](Self::pack) gave.
+    /// The same for any `b`, with what [`pack`](Self::pack) gave.
     pub fn args_with<'a>(
         &'a self,
         packed: Option<&'a Packed>,
         out: impl Into<AnyViewMut<'a>>,
+    ) -> Result<Args<'a>> {
+        self.args_of(packed, [Ok(("out", Value::Write(out.into())))])
+    }
+
+    /// The same for a declaration with any outputs.
+    pub fn args_for<'a>(
+        &'a self,
+        packed: Option<&'a Packed>,
+        outputs: &'a mut Outputs<DeviceMemory>,
+    ) -> Result<Args<'a>> {
+        self.args_of(packed, outputs.values())
+    }
+
+    fn args_of<'a>(
+        &'a self,
+        packed: Option<&'a Packed>,
+        outputs: impl IntoIterator<Item = Result<(&'a str, Value<'a>)>>,
     ) -> Result<Args<'a>> {
         let b = packed.map(|it| Ok((Side::B.name(), Value::Read(it.view().into()))));
         let inputs = self
@@ -178,7 +196,6 @@ impl DeviceInputs {
                 };
                 Ok((arg.name.as_str(), value))
             });
-        let out = ("out", Value::Write(out.into()));
-        inputs.chain(b).chain([Ok(out)]).collect()
+        inputs.chain(b).chain(outputs).collect()
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use gemm_dsl::{DType, Major};
 
+use super::grid::{Grid, Order};
 use crate::inputs::batches::Batches;
 
 /// TMA takes only pitches that are a multiple of this.
@@ -128,14 +129,18 @@ impl Frame {
         start..start + self.line_len()
     }
 
-    /// The indices of all its elements. Lines with nothing between them make one run.
-    pub(crate) fn runs(self) -> impl Iterator<Item = Range<usize>> {
-        let (count, len) = match self.pitch == self.line_len() {
-            true => (1, self.lines() * self.pitch),
-            false => (self.lines(), self.line_len()),
-        };
-        let starts = (0..if len == 0 { 0 } else { count }).map(move |run| self.line(run).start);
-        starts.map(move |start| start..start + len)
+    /// The same places, by their strides.
+    pub(crate) fn grid(self) -> Grid {
+        Grid {
+            rows: self.rows,
+            cols: self.cols,
+            start: self.start,
+            order: Order::Strided(match self.major {
+                Major::Row => [self.pitch, 1],
+                Major::Col => [1, self.pitch],
+            }),
+            batches: self.batches,
+        }
     }
 
     pub(crate) fn select_rows(self, rows: Range<usize>) -> Self {

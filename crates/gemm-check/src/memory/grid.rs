@@ -1,5 +1,7 @@
 //! The position of an operand's scales in a flat run of elements.
 
+use std::ops::Range;
+
 use gemm_dsl::Major;
 
 use crate::inputs::batches::Batches;
@@ -68,6 +70,29 @@ impl Grid {
             batches: Batches::ONE,
             ..self
         }
+    }
+
+    /// Its batches, rows and columns as a launch takes them, and the distances between those.
+    pub(crate) fn stored(&self) -> ([usize; 3], [usize; 3]) {
+        let (rows, cols, [down, across]) = match self.order {
+            Order::Strided(strides) => (self.rows, self.cols, strides),
+            Order::Swizzled => (1, self.batch_len(), [0, 1]),
+        };
+        let Batches { count, stride } = self.batches;
+        ([count, rows, cols], [stride, down, across])
+    }
+
+    /// The indices of some rows' elements, in order: a run for each row if that is contiguous, and else
+    /// for each element. Rows with nothing between them make one run.
+    pub(crate) fn runs(self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let len = match self.order {
+            Order::Strided([down, 1]) if down == self.cols => rows.len() * self.cols,
+            Order::Strided([_, 1]) => self.cols,
+            _ => 1,
+        };
+        let firsts = (rows.start * self.cols..rows.end * self.cols).step_by(len.max(1));
+        let starts = firsts.map(move |first| self.index(first / self.cols, first % self.cols));
+        starts.map(move |start| start..start + len)
     }
 
     pub(crate) fn batch_len(&self) -> usize {

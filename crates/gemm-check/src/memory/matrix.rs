@@ -20,7 +20,7 @@ pub struct Matrix<'a> {
     pub(crate) dtype: DType,
     /// It counts values, not pairs of them.
     pub(crate) frame: Frame,
-    bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
     scaling: Option<Scaling<'a>>,
     /// Where the values come from instead, if they are integer or GGUF weights.
     codes: Option<Codes<'a>>,
@@ -193,7 +193,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// The elements of a line, for a type that has one value in each.
-    pub(crate) fn line<T: Scalar>(&self, line: usize) -> &'a [T] {
+    fn line<T: Scalar>(&self, line: usize) -> &'a [T] {
         &self.elements()[self.frame.line(line)]
     }
 

@@ -16,7 +16,7 @@ use gemm_runtime::{AnyScales, AnyView, AnyViewMut, Buffer, Device};
 use rayon::prelude::*;
 
 use self::frame::Frame;
-use self::grid::{Grid, Order};
+use self::grid::Grid;
 use self::matrix::Matrix;
 use self::scalar::{Scalar, is_poison, with_scalar};
 use crate::error::CheckError;
@@ -113,8 +113,9 @@ impl HostMemory {
         with_scalar!(self.dtype, T => self.elements_mut()[index] = T::pack_f64(|| value));
     }
 
-    pub(crate) fn is_poison(&self, index: usize) -> bool {
-        self.first_poison(index..index + 1).is_some()
+    /// The value of an element, and whether it is poison.
+    pub(crate) fn read(&self, index: usize) -> (f64, bool) {
+        scalar::read(self.dtype, self.bytes(), index)
     }
 
     /// Counts from the start of `range`.
@@ -199,13 +200,20 @@ impl DeviceMemory {
 
     /// The scales at `grid`, as a kernel's argument.
     pub fn scales(&self, grid: Grid) -> gemm_runtime::Result<AnyScales<'_>> {
-        let (rows, cols, [down, across]) = match grid.order {
-            Order::Strided(strides) => (grid.rows, grid.cols, strides),
-            Order::Swizzled => (1, grid.batch_len(), [0, 1]),
-        };
-        let size = [grid.batches.count, rows, cols];
-        let strides = [grid.batches.stride, down, across];
+        let (size, strides) = grid.stored();
         self.bytes.scales_as(self.dtype, grid.start, size, strides)
+    }
+
+    /// The same, as a kernel's output.
+    pub(crate) fn scales_mut(
+        &mut self,
+        grid: Grid,
+    ) -> gemm_runtime::Result<gemm_runtime::tools::Value<'_>> {
+        let (size, strides) = grid.stored();
+        Ok(gemm_runtime::tools::Value::Strided(
+            self.bytes
+                .scales_as(self.dtype, grid.start, size, strides)?,
+        ))
     }
 
     /// The matrix at `frame`, as a kernel's output.

@@ -155,6 +155,10 @@ macro_rules! integer_scalar {
                 value.round_ties_even() as Self
             }
 
+            fn pack_f64(mut next: impl FnMut() -> f64) -> Self {
+                next().round_ties_even() as Self
+            }
+
             fn widen(self) -> f64 {
                 self.into()
             }
@@ -200,6 +204,15 @@ pub(crate) use with_scalar;
 
 pub(crate) fn is_poison<T: Scalar>(value: &T) -> bool {
     bytemuck::bytes_of(value) == bytemuck::bytes_of(&T::POISON)
+}
+
+/// The value of an element among some bytes, and whether it is poison.
+#[inline]
+pub(crate) fn read(dtype: DType, bytes: &[u8], index: usize) -> (f64, bool) {
+    with_scalar!(dtype, T => {
+        let element: &T = &bytemuck::cast_slice(bytes)[index];
+        (element.widen(), is_poison(element))
+    })
 }
 
 #[cfg(test)]

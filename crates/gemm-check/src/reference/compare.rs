@@ -5,35 +5,22 @@ use std::ops::Range;
 use gemm_dsl::{DType, Major};
 use rayon::prelude::*;
 
-use super::expect::Rule;
+use super::expect::{BLOCK, Source, Target};
 use super::position::{Position, Product};
-use super::tolerance::{ErrorModel, Interval, Sum, Tolerance};
+use super::rule::Rule;
+use super::tally::{Outcome, Tally};
+use super::tolerance::{ErrorModel, Sum, Tolerance};
+use super::total::Total;
 use super::{Cpu, Factor, Multiplier, Reference};
-use crate::error::{CheckError, EXAMPLES, Mismatch};
+use crate::error::CheckError;
 use crate::memory::filled;
 use crate::memory::format::Format;
+use crate::memory::grid::Grid;
 use crate::memory::matrix::Matrix;
-use crate::memory::scalar::{Scalar, is_poison, with_scalar};
+use crate::memory::scalar::read;
 
 /// A band holds about this many f64 values, so that a huge product needs little memory.
 const BAND_LEN: usize = 1 << 22;
-
-/// What a check that passed found.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// The largest error as a fraction of its element's bound: at most 1, and 0 if exact.
-    pub worst_error: f64,
-    /// A hash of the output's bits, for comparing runs and devices.
-    pub hash: u64,
-    /// How many elements were judged.
-    pub elements: usize,
-    /// How many of them had only one right value.
-    pub exact: usize,
-    /// How many of them had only to be written, because the sum's own error leaves the epilogue's
-    /// result unbounded there, as next to a pole.
-    pub unbounded: usize,
-}
 
 /// Compares every element of the row-major `out` with `a · b`, computed in f64 on the host.
 ///
@@ -73,30 +60,108 @@ pub fn compare(
         a,
         b,
     };
-    tally_each(&product, &[out], rule, &Cpu)?
+    let written = vec![Written {
+        dtype: out.dtype,
+        bytes: out.bytes,
+        grid: out.frame.grid(),
+    }];
+    tally_each(&product, &[written], &[rule.target(out.dtype)], rule, &Cpu)?
         .remove(0)
-        .verdict(false, out.hash())
+        .verdict("out", false, out.hash())
 }
 
-/// Judges one product's rows in each of several row-major outputs, for the price of one reference.
+/// One batch of an output.
+pub(crate) struct Written<'a> {
+    pub dtype: DType,
+    pub bytes: &'a [u8],
+    pub grid: Grid,
+}
+
+impl Written<'_> {
+    /// An element's value, and whether it is poison.
+    #[inline]
+    fn read(&self, row: usize, col: usize) -> (f64, bool) {
+        read(self.dtype, self.bytes, self.grid.index(row, col))
+    }
+}
+
+/// What some rows of a product have shown.
+#[derive(Clone)]
+struct Findings {
+    /// For each output of each launch.
+    tallies: Vec<Tally>,
+    /// For each element of each output that has no rows, unless there was no row.
+    totals: Vec<Vec<Total>>,
+}
+
+impl Findings {
+    fn then(mut self, later: Self) -> Self {
+        for (totals, later) in self.totals.iter_mut().zip(later.totals) {
+            if totals.is_empty() {
+                *totals = later;
+            } else {
+                (totals.iter_mut().zip(later)).for_each(|(total, later)| *total = total.and(later));
+            }
+        }
+        self.tallies = Tally::each_then(self.tallies, later.tallies);
+        self
+    }
+}
+
+/// Judges what one product wrote to each output of several launches, for the price of one reference.
 pub(crate) fn tally_each(
     product: &Product<'_>,
-    outputs: &[Matrix<'_>],
+    launches: &[Vec<Written<'_>>],
+    targets: &[Target],
     rule: Rule<'_>,
     reference: &dyn Reference,
 ) -> Result<Vec<Tally>, CheckError> {
+    let Findings {
+        mut tallies,
+        totals,
+    } = judge_rows(product, launches, targets, rule, reference)?;
+    let each = launches
+        .iter()
+        .flat_map(|it| it.iter().zip(targets).zip(&totals));
+    for (tally, ((written, target), totals)) in tallies.iter_mut().zip(each) {
+        let total = |col| totals.get(col).copied().unwrap_or_default();
+        let intervals = (0..written.grid.cols).map_while(|col| target.of_total(total(col)));
+        for (col, interval) in intervals.enumerate() {
+            let (batch, row, (got, unwritten)) = (product.batch, 0, written.read(0, col));
+            tally.add(
+                target.model,
+                Position { batch, row, col },
+                interval,
+                got,
+                unwritten,
+            );
+        }
+    }
+    Ok(tallies)
+}
+
+fn judge_rows(
+    product: &Product<'_>,
+    launches: &[Vec<Written<'_>>],
+    targets: &[Target],
+    rule: Rule<'_>,
+    reference: &dyn Reference,
+) -> Result<Findings, CheckError> {
     let Product {
         batch,
         a,
         b,
         ref rows,
     } = *product;
-    let (n, k, width) = (b.frame.cols, a.frame.cols, rule.sums_per_element());
-    let nothing = || vec![Tally::default(); outputs.len()];
-    if rows.is_empty() || n == 0 || outputs.is_empty() {
+    let (n, k) = (b.frame.cols, a.frame.cols);
+    let nothing = || Findings {
+        tallies: vec![Tally::default(); launches.len() * targets.len()],
+        totals: vec![Vec::new(); targets.len()],
+    };
+    if rows.is_empty() || launches.iter().flatten().all(|it| it.grid.cols == 0) {
         return Ok(nothing());
     }
-    let band_rows = (BAND_LEN / n.max(k)).max(64).min(rows.len());
+    let band_rows = (BAND_LEN / n.max(k).max(1)).max(64).min(rows.len());
     let band = |magnitudes, needed: bool| {
         let multiplier = needed.then(|| {
             reference.multiplier(Factor {
@@ -111,40 +176,50 @@ pub(crate) fn tally_each(
             values: filled(0.0, band_rows * n)?,
         })
     };
-    let mut exact = band(false, k > 0)?;
-    let mut magnitude = band(true, k > 0 && !rule.model.sums_are_exact)?;
+    let mut exact = band(false, n * k > 0)?;
+    let mut magnitude = band(true, n * k > 0 && !rule.model.sums_are_exact)?;
 
-    let tally_row = |(row, exact, magnitude): (usize, &[f64], &[f64])| -> Vec<Tally> {
-        let at = |col| Position { batch, row, col };
-        let sum = |col: usize| Sum {
+    let judge_row = |row: usize, exact: &[f64], magnitude: &[f64]| {
+        let results = rule.results([batch, row], 0..n / rule.pairing().len(), |col| Sum {
             exact: exact[col],
             magnitude: magnitude[col],
-        };
-        let interval = |col| rule.interval(at(col), (col * width..(col + 1) * width).map(sum));
-        let intervals: Vec<_> = (0..n / width).map(interval).collect();
-        let tally = |out: &Matrix<'_>| {
-            let mut tally = Tally::default();
-            with_scalar!(out.dtype, T => {
-                for (col, (got, &interval)) in out.line::<T>(row).iter().zip(&intervals).enumerate() {
-                    tally.add(rule.model, at(col), interval, got.widen(), is_poison(got));
+        });
+        let mut findings = nothing();
+        for (output, target) in targets.iter().enumerate() {
+            findings.totals[output] = target.totals(&results);
+            let columns = 0..launches[0][output].grid.cols;
+            let expects = columns.map_while(|col| target.in_row(&results, col));
+            for (col, expect) in expects.enumerate() {
+                let tallies = findings.tallies[output..].iter_mut().step_by(targets.len());
+                for (tally, written) in tallies.zip(launches) {
+                    let (got, unwritten) = written[output].read(row, col);
+                    let interval = target.interval(&expect, got, || match target.source {
+                        Source::Quantised { scales } => written[scales].read(row, col / BLOCK).0,
+                        _ => 1.0,
+                    });
+                    tally.add(
+                        target.model,
+                        Position { batch, row, col },
+                        interval,
+                        got,
+                        unwritten,
+                    );
                 }
-            });
-            tally
-        };
-        outputs.iter().map(tally).collect()
+            }
+        }
+        findings
     };
-    let mut tallies = nothing();
+    let mut findings = nothing();
     for first_row in rows.clone().step_by(band_rows) {
         let rows = first_row..rows.end.min(first_row + band_rows);
         let exact = exact.compute(a, rows.clone(), n)?;
         let magnitude = magnitude.compute(a, rows.clone(), n)?;
-        let band = (rows, exact.par_chunks(n), magnitude.par_chunks(n))
-            .into_par_iter()
-            .map(tally_row)
-            .reduce(nothing, Tally::each_then);
-        tallies = Tally::each_then(tallies, band);
+        let band = (rows.into_par_iter().enumerate())
+            .map(|(line, row)| judge_row(row, &exact[line * n..], &magnitude[line * n..]))
+            .reduce(nothing, Findings::then);
+        findings = findings.then(band);
     }
-    Ok(tallies)
+    Ok(findings)
 }
 
 /// Some rows of `a · b` or of `|a| · |b|`. With no multiplier they are zeros.
@@ -173,88 +248,5 @@ impl Band<'_> {
                 .map_err(CheckError::Reference)?;
         }
         Ok(values)
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Tally {
-    worst_error: f64,
-    elements: usize,
-    exact: usize,
-    unbounded: usize,
-    wrong: usize,
-    first_wrong: Vec<Mismatch>,
-}
-
-impl Tally {
-    #[inline]
-    pub fn add(
-        &mut self,
-        model: ErrorModel,
-        at: Position,
-        interval: Interval,
-        got: f64,
-        unwritten: bool,
-    ) {
-        self.elements += 1;
-        self.exact += usize::from(interval.slack == 0.0);
-        self.unbounded += usize::from(interval.is_unknown());
-        // Where NaN is right, poison still shows that nothing was written.
-        if let Some(error) = model.error(got, interval).filter(|_| !unwritten) {
-            self.worst_error = self.worst_error.max(error);
-            return;
-        }
-        self.wrong += 1;
-        if self.first_wrong.len() < EXAMPLES {
-            let bound = model.bound(interval);
-            let expected = if bound == 0.0 {
-                model.format.round(interval.value)
-            } else {
-                interval.value
-            };
-            self.first_wrong.push(Mismatch {
-                batch: Some(at.batch),
-                row: at.row,
-                col: at.col,
-                got,
-                expected,
-                bound,
-                unwritten,
-            });
-        }
-    }
-
-    /// Adds to each tally that of some later elements.
-    pub fn each_then(mut tallies: Vec<Self>, later: Vec<Self>) -> Vec<Self> {
-        for (tally, later) in tallies.iter_mut().zip(later) {
-            tally.worst_error = tally.worst_error.max(later.worst_error);
-            tally.elements += later.elements;
-            tally.exact += later.exact;
-            tally.unbounded += later.unbounded;
-            tally.wrong += later.wrong;
-            tally.first_wrong.extend(later.first_wrong);
-            tally.first_wrong.truncate(EXAMPLES);
-        }
-        tallies
-    }
-
-    pub fn verdict(mut self, has_batches: bool, hash: u64) -> Result<Outcome, CheckError> {
-        if self.wrong > 0 {
-            for mismatch in &mut self.first_wrong {
-                mismatch.batch = mismatch.batch.filter(|_| has_batches);
-            }
-            return Err(CheckError::Wrong {
-                count: self.wrong,
-                total: self.elements,
-                first: self.first_wrong,
-            });
-        }
-        Ok(Outcome {
-            worst_error: self.worst_error,
-            hash,
-            elements: self.elements,
-            exact: self.exact,
-            unbounded: self.unbounded,
-        })
     }
 }

@@ -1,172 +1,177 @@
-//! From the sums behind an element of the output to the values that pass for it.
+//! From an epilogue's results to the values that pass for each element of each output.
 
-use gemm_dsl::expr::{Estimate, Expression, Operation};
-use rayon::prelude::*;
+use gemm_dsl::DType;
+use gemm_dsl::expr::{Reducer, Width};
+use gemm_dsl::signature::Role;
 
-use super::compare::{Outcome, Tally};
-use super::position::Position;
-use super::tolerance::{ErrorModel, Interval, Sum, Tolerance};
-use crate::error::CheckError;
-use crate::inputs::Inputs;
-use crate::inputs::epilogue::EpilogueInputs;
-use crate::memory::HostMemory;
-use crate::memory::format::Format;
+use super::rule::{Results, Rule};
+use super::tolerance::{ErrorModel, Interval};
+use super::total::{Total, argmax, log_sum_exp};
+use crate::inputs::epilogue::Pairing;
+use crate::inputs::outputs::Output;
+use crate::memory::format::{Format, power_of_two};
 
-/// The rule for the elements of one launch.
-#[derive(Clone, Copy)]
-pub(crate) struct Rule<'a> {
+/// The columns of a quantised `out` that share a scale. No fold's block is wider.
+pub(crate) const BLOCK: usize = 128;
+
+/// The rule for the elements of one output.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    /// With the output's own type.
     pub model: ErrorModel,
-    pub epilogue: Option<&'a EpilogueInputs>,
+    pub source: Source,
+    /// The first of the results that it takes from each evaluation.
+    result: usize,
+    /// The columns that those go to.
+    pub pairing: Pairing,
+    width: Width,
+}
+
+/// What makes an output's elements from its results.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Source {
+    Rounded,
+    /// Each is scaled by the output with this index, and then rounded.
+    Quantised {
+        scales: usize,
+    },
+    /// A scale for each block of an `out` of this type, which has this many columns.
+    Scales {
+        of: Format,
+        columns: usize,
+    },
+    Reduced(Reducer),
+}
+
+/// The values that pass for one element.
+#[derive(Clone, Debug)]
+pub(crate) enum Expect {
+    Within(Interval),
+    /// This, times the reciprocal of the scale that the launch wrote.
+    Scaled(Interval),
+    OneOf(Vec<usize>),
 }
 
 impl Rule<'_> {
-    /// The columns of the product that make one of the output.
-    pub fn sums_per_element(&self) -> usize {
-        1 + usize::from(self.epilogue.is_some_and(|it| it.declared.is_gated))
+    /// The rule for a matrix that takes the first results.
+    pub fn target(&self, dtype: DType) -> Target {
+        let results = self.epilogue.map_or(1, |it| it.declared.out_results);
+        Target {
+            model: self.model.with_format(Format::of(dtype)),
+            source: Source::Rounded,
+            result: 0,
+            pairing: self.pairing().if_split(results == 2),
+            width: self.width(),
+        }
     }
 
+    /// That for each of a launch's outputs.
+    pub fn targets(&self, outputs: &[Output]) -> Vec<Target> {
+        let scales = outputs.iter().position(|it| it.arg.role == Role::ScaleOut);
+        let target = |output: &Output| {
+            let mut target = self.target(output.arg.dtype);
+            match (output.arg.role, self.epilogue, scales) {
+                (Role::Output(index), Some(epilogue), _) => {
+                    let (earlier, later) = epilogue.declared.outputs.split_at(index.into());
+                    let earlier = earlier.iter().map(|it| it.results).sum::<u32>();
+                    target.result = (epilogue.declared.out_results + earlier) as usize;
+                    target.pairing = self.pairing().if_split(later[0].results == 2);
+                    target.source = output.reducer.map_or(Source::Rounded, Source::Reduced);
+                }
+                (Role::ScaleOut, ..) => {
+                    let (of, columns) = (Format::of(outputs[0].arg.dtype), outputs[0].grid.cols);
+                    target.source = Source::Scales { of, columns };
+                }
+                (.., Some(scales)) => target.source = Source::Quantised { scales },
+                _ => {}
+            }
+            target
+        };
+        outputs.iter().map(target).collect()
+    }
+}
+
+impl Target {
+    /// The rule for one of a row's elements, unless the output has no rows. `results` must reach over
+    /// all that it depends on.
     #[inline]
-    pub fn interval(&self, at: Position, mut sums: impl Iterator<Item = Sum>) -> Interval {
-        let Some(epilogue) = self.epilogue else {
-            return self.model.interval(sums.next().unwrap_or_default());
+    pub fn in_row(&self, results: &Results, col: usize) -> Option<Expect> {
+        let element = |col| {
+            let (evaluation, half) = self.pairing.evaluation(col);
+            results.get(evaluation, self.result + half)
         };
-        let Some(expression) = epilogue.expression(at.batch) else {
-            return Interval::bits(0.0);
-        };
-        let sums = sums.map(|sum| self.model.interval(sum));
-        // A sum of zeros, or of terms that cancel, is +0.
-        let sums = sums.map(|sum| Estimate {
-            value: sum.value + 0.0,
-            error: sum.slack,
-        });
-        let inputs = epilogue.values(at).map(Estimate::exact);
-        evaluate(expression, &sums.chain(inputs).collect::<Vec<_>>())
-    }
-}
-
-fn evaluate(expression: &Expression, operands: &[Estimate]) -> Interval {
-    if operands.iter().all(|it| it.error == 0.0) && expression.operations().all(Operation::is_exact)
-    {
-        let operands: Vec<_> = operands.iter().map(|it| it.value).collect();
-        return Interval::bits(expression.evaluate_f64(&operands)[0]);
-    }
-    let Estimate { value, error } = expression.estimate(operands)[0];
-    Interval::within(value, error)
-}
-
-/// An element of an output, with the values that pass for it.
-#[derive(Clone, Copy, Debug)]
-pub struct Expected {
-    /// The element.
-    pub at: Position,
-    /// Where it lies in the output's memory.
-    pub index: usize,
-    interval: Interval,
-}
-
-/// Some elements of an output, for one that is too large to check in full.
-#[derive(Clone, Debug)]
-pub struct Sample {
-    model: ErrorModel,
-    has_batches: bool,
-    elements: Vec<Expected>,
-}
-
-impl Sample {
-    /// Its elements.
-    pub fn elements(&self) -> &[Expected] {
-        &self.elements
+        let all = || results.all(self.result);
+        Some(Expect::Within(match self.source {
+            Source::Rounded => element(col),
+            Source::Quantised { .. } => return Some(Expect::Scaled(single(element(col)))),
+            Source::Scales { of, columns } => {
+                let block = col * BLOCK..columns.min((col + 1) * BLOCK);
+                scale(block.map(|col| single(element(col)).abs()).collect(), of)
+            }
+            Source::Reduced(Reducer::RowSum) => Total::from_iter(all()).sum(self.width),
+            Source::Reduced(Reducer::RowMax) => Total::from_iter(all()).max(f64::NEG_INFINITY),
+            Source::Reduced(Reducer::RowLogSumExp) => log_sum_exp(all(), self.width),
+            Source::Reduced(Reducer::RowArgmax) => return Some(Expect::OneOf(argmax(all()))),
+            Source::Reduced(Reducer::ColSum | Reducer::MaxAbs) => return None,
+        }))
     }
 
-    /// Judges the value that an output has for each of the elements, in order.
-    ///
-    /// # Panics
-    /// If there is not one value for each.
-    pub fn judge(&self, values: &[f64]) -> Result<Outcome, CheckError> {
-        assert_eq!(
-            values.len(),
-            self.elements.len(),
-            "a sample needs one value for each of its elements"
-        );
-        let tally = self.tally(values.iter().map(|&value| (value, false)));
-        tally.verdict(self.has_batches, 0)
-    }
-
-    pub(crate) fn judge_memory(&self, out: &HostMemory, hash: u64) -> Result<Outcome, CheckError> {
-        let read = |it: &Expected| (out.get(it.index), out.is_poison(it.index));
-        self.tally(self.elements.iter().map(read))
-            .verdict(self.has_batches, hash)
-    }
-
-    /// Takes each value with whether it is poison.
-    fn tally(&self, values: impl Iterator<Item = (f64, bool)>) -> Tally {
-        let mut tally = Tally::default();
-        for (expected, (got, unwritten)) in self.elements.iter().zip(values) {
-            tally.add(self.model, expected.at, expected.interval, got, unwritten);
-        }
-        tally
-    }
-}
-
-impl Inputs {
-    pub(crate) fn rule(&self, tolerance: Tolerance) -> Rule<'_> {
-        let k = self
-            .a
-            .frame
-            .unpacked(self.a.memory.dtype().packing() as usize)
-            .cols;
-        Rule {
-            model: ErrorModel::new(Format::of(self.out_type), k, tolerance),
-            epilogue: self.epilogue.as_ref(),
+    /// What one whole row adds to each element of an output that has no rows.
+    pub fn totals(&self, results: &Results) -> Vec<Total> {
+        let all = results.all(self.result);
+        match self.source {
+            Source::Reduced(Reducer::ColSum) => all.map(Total::from).collect(),
+            Source::Reduced(Reducer::MaxAbs) => vec![all.map(Interval::abs).collect()],
+            _ => Vec::new(),
         }
     }
 
-    /// What a launch must write at `positions`. Each costs K multiplications on the host.
-    pub fn expect(&self, positions: &[Position]) -> Result<Sample, CheckError> {
-        self.expect_within(self.tolerance, positions)
+    /// The rule for such an element, from the total of all rows, unless the output has rows.
+    pub fn of_total(&self, total: Total) -> Option<Interval> {
+        match self.source {
+            Source::Reduced(Reducer::ColSum) => Some(total.sum(self.width)),
+            Source::Reduced(Reducer::MaxAbs) => Some(total.max(0.0)),
+            _ => None,
+        }
     }
 
-    pub(crate) fn expect_within(
-        &self,
-        tolerance: Tolerance,
-        positions: &[Position],
-    ) -> Result<Sample, CheckError> {
-        let rule = self.rule(tolerance);
-        let expect = |&at: &Position| {
-            let interval = rule.interval(at, self.sums(at)?.into_iter());
-            Ok(Expected {
-                at,
-                index: self.out_index(at),
-                interval,
-            })
-        };
-        Ok(Sample {
-            model: rule.model,
-            has_batches: self.has_batches(),
-            elements: positions
-                .par_iter()
-                .map(expect)
-                .collect::<Result<_, CheckError>>()?,
-        })
+    /// What an element that holds `got` is held to. `scale` reads the scale of its block.
+    #[inline]
+    pub fn interval(&self, expect: &Expect, got: f64, scale: impl FnOnce() -> f64) -> Interval {
+        match expect {
+            Expect::Within(interval) => *interval,
+            Expect::Scaled(value) => quantised(*value, scale() as f32, self.model.format),
+            Expect::OneOf(indices) => match indices.iter().any(|&index| index as f64 == got) {
+                // The slack admits no other integer, and tells that there was a choice.
+                true if indices.len() > 1 => Interval::within(got, 0.25),
+                true => Interval::within(got, 0.0),
+                false => Interval::within(indices[0] as f64, 0.0),
+            },
+        }
     }
+}
 
-    /// The exact operands of the epilogue for one element: its sum or two, then each input's values.
-    pub fn operands(&self, at: Position) -> Result<Vec<f64>, CheckError> {
-        let sums = self.sums(at)?.into_iter().map(|sum| sum.exact);
-        Ok(sums
-            .chain(self.epilogue.iter().flat_map(|it| it.values(at)))
-            .collect())
-    }
+/// A value after it has been rounded to f32, which is what a quantiser takes.
+fn single(value: Interval) -> Interval {
+    value.map(|end| f64::from(end as f32))
+}
 
-    pub(crate) fn has_batches(&self) -> bool {
-        self.group_ends.is_some() || self.out.batches.count != 1
-    }
+/// amax / L, and at least 2⁻¹²⁷. It is NaN for a block with a value that is not finite.
+fn scale(magnitudes: Total, of: Format) -> Interval {
+    magnitudes.max(0.0).map(|amax| match amax.is_finite() {
+        true => f64::from(amax as f32 / of.max as f32).max(power_of_two(-127)),
+        false => f64::NAN,
+    })
+}
 
-    fn sums(&self, at: Position) -> Result<Vec<Sum>, CheckError> {
-        let product = self.product(at.batch, at.row..at.row + 1)?;
-        let width = self.rule(self.tolerance).sums_per_element();
-        Ok((0..width)
-            .map(|half| product.sum(at.row, at.col * width + half))
-            .collect())
+/// A value times the reciprocal of its scale, within the largest that dequantises to a finite f32.
+fn quantised(value: Interval, scale: f32, format: Format) -> Interval {
+    if scale.is_nan() {
+        return Interval::within(f64::NAN, 0.0);
     }
+    let largest = match (format.max as f32 * scale).is_finite() {
+        true => format.max,
+        false => format.max - format.spacing(format.max),
+    };
+    value.map(|end| f64::from(end as f32 * scale.recip()).clamp(-largest, largest))
 }

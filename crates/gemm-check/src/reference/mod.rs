@@ -3,7 +3,11 @@
 pub mod compare;
 pub mod expect;
 pub mod position;
+pub mod rule;
+pub mod sample;
+pub mod tally;
 pub mod tolerance;
+pub mod total;
 
 use std::ops::Range;
 

@@ -4,21 +4,26 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::tolerance::Sum;
+use gemm_dsl::Major;
+
+use super::rule::Rule;
+use super::tolerance::{ErrorModel, Sum, Tolerance};
 use crate::error::CheckError;
 use crate::inputs::Inputs;
 use crate::inputs::batches::groups;
+use crate::inputs::outputs::Output;
 use crate::memory::HostMemory;
+use crate::memory::format::Format;
 use crate::memory::matrix::Matrix;
 
-/// An element of an output.
+/// An element of an output, or an evaluation of the epilogue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     /// Its batch, or the expert whose group has its row.
     pub batch: usize,
     /// Its row. Those of a grouped GEMM count from the start of the output.
     pub row: usize,
-    /// Its column.
+    /// Its column. That of an evaluation counts pairs, if the epilogue takes those.
     pub col: usize,
 }
 
@@ -36,17 +41,42 @@ pub struct Product<'a> {
 }
 
 impl Product<'_> {
-    pub(crate) fn sum(&self, row: usize, col: usize) -> Sum {
-        let mut sum = Sum {
-            exact: 0.0,
-            magnitude: 0.0,
+    /// The sums in some columns of a row.
+    pub(crate) fn sums(&self, row: usize, columns: &[usize]) -> Vec<Sum> {
+        let k = self.a.frame.cols;
+        let a = Vec::from_iter((0..k).map(|k| self.a.get(row, k)));
+        let sum = |[values, magnitudes]: &mut [Vec<f64>; 2], &col: &usize| {
+            if self.b.frame.major == Major::Col {
+                self.b.widen_line(col, values);
+                self.b.line_magnitudes(col, magnitudes);
+            } else {
+                for k in 0..k {
+                    (values[k], magnitudes[k]) = (self.b.get(k, col), self.b.magnitude(k, col));
+                }
+            }
+            let add = |sum: Sum, k: usize| Sum {
+                exact: sum.exact + a[k] * values[k],
+                magnitude: sum.magnitude + a[k].abs() * magnitudes[k],
+            };
+            (0..k).fold(Sum::default(), add)
         };
-        for k in 0..self.a.frame.cols {
-            let a = self.a.get(row, k);
-            sum.exact += a * self.b.get(k, col);
-            sum.magnitude += a.abs() * self.b.magnitude(k, col);
-        }
-        sum
+        let scratch = || [vec![0.0; k], vec![0.0; k]];
+        columns.par_iter().map_init(scratch, sum).collect()
+    }
+
+    /// The first of its elements in an output that is still poison, if there is one.
+    pub(crate) fn first_poison(&self, output: &Output, memory: &HostMemory) -> Option<Position> {
+        let (batch, grid) = (self.batch, output.grid.batch(self.batch));
+        let rows = if grid.cols > 0 {
+            output.rows_of(self)
+        } else {
+            0..0
+        };
+        rows.into_par_iter().find_map_first(|row| {
+            let mut runs = grid.runs(row..row + 1).enumerate();
+            let col = runs.find_map(|(first, run)| Some(first + memory.first_poison(run)?))?;
+            Some(Position { batch, row, col })
+        })
     }
 }
 
@@ -75,40 +105,35 @@ impl Inputs {
         self.out.batch(at.batch).index(at.row, at.col)
     }
 
-    /// The first element of each product that is still poison in `out`, if there is one.
-    pub(crate) fn unwritten(&self, out: &HostMemory) -> Result<Vec<Position>, CheckError> {
-        if self.out.is_empty() {
-            return Ok(Vec::new());
-        }
-        let first = |Product { batch, rows, .. }| {
-            rows.into_par_iter().find_map_first(|row| {
-                let col = out.first_poison(self.out.batch(batch).line(row))?;
-                Some(Position { batch, row, col })
-            })
-        };
-        Ok(self.products()?.into_iter().filter_map(first).collect())
+    /// The exact operands of one evaluation, but for its folds: its sum or two, then each input's values.
+    pub fn operands(&self, at: Position) -> Result<Vec<f64>, CheckError> {
+        let columns = Vec::from_iter(self.rule(self.tolerance).pairing().columns(at.col));
+        let product = self.product(at.batch, at.row..at.row + 1)?;
+        let sums = product.sums(at.row, &columns).into_iter();
+        let inputs = self.epilogue.iter().flat_map(|it| it.values(at));
+        Ok(sums.map(|sum| sum.exact).chain(inputs).collect())
     }
 
-    /// At least `count` elements that a launch writes, if it writes any. They run from edge to edge
-    /// of every batch or group, and some may be the same.
-    pub fn sample(&self, count: usize) -> Result<Vec<Position>, CheckError> {
-        let mut products = self.products()?;
-        products.retain(|it| !it.rows.is_empty() && self.out.cols > 0);
-        // A power of two, so that an odd step visits every column of the sample.
-        let each = count
-            .div_ceil(products.len().max(1))
-            .max(2)
-            .next_power_of_two();
-        let step = (each * 2 / 5) | 1;
-        let along = |index: usize, len: usize| index % each * (len - 1) / (each - 1);
-        let spots = |Product { batch, rows, .. }| {
-            (0..each).map(move |index| Position {
-                batch,
-                row: rows.start + along(index, rows.len()),
-                col: along(index * step + batch, self.out.cols),
-            })
+    /// How often the epilogue runs in a row: N times, or once for each pair.
+    pub(crate) fn evaluations(&self) -> Result<usize, CheckError> {
+        let n = match self.b.frame.batches.count {
+            0 => 0,
+            _ => self.b.matrix()?.frame.cols,
         };
-        Ok(products.into_iter().flat_map(spots).collect())
+        Ok(n / self.rule(self.tolerance).pairing().len())
+    }
+
+    pub(crate) fn rule(&self, tolerance: Tolerance) -> Rule<'_> {
+        let packing = self.a.memory.dtype().packing() as usize;
+        let k = self.a.frame.unpacked(packing).cols;
+        Rule {
+            model: ErrorModel::new(Format::of(self.out_type), k, tolerance),
+            epilogue: self.epilogue.as_ref(),
+        }
+    }
+
+    pub(crate) fn has_batches(&self) -> bool {
+        self.group_ends.is_some() || self.out.batches.count != 1
     }
 }
 
@@ -131,6 +156,8 @@ mod tests {
         for index in (0..30).filter(|&index| index != 23) {
             out.set(inputs.out_index(at(index)), 1.0);
         }
-        assert_eq!(inputs.unwritten(&out).unwrap(), [at(23)]);
+        let (products, output) = (inputs.products().unwrap(), &inputs.outputs()[0]);
+        let found = [0, 1].map(|batch| products[batch].first_poison(output, &out));
+        assert_eq!(found, [None, Some(at(23))]);
     }
 }

@@ -89,7 +89,9 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    pub fn within(value: f64, slack: f64) -> Self {
+    pub const UNKNOWN: Self = Self::within(0.0, f64::INFINITY);
+
+    pub const fn within(value: f64, slack: f64) -> Self {
         Self {
             value,
             slack,
@@ -103,6 +105,40 @@ impl Interval {
             is_signed: true,
             ..Self::within(value, 0.0)
         }
+    }
+
+    /// The least that holds both ends, in either order.
+    pub fn between([low, high]: [f64; 2]) -> Self {
+        let middle = low.midpoint(high);
+        match (high - middle).abs().max((middle - low).abs()) {
+            _ if low == high || (low.is_nan() && high.is_nan()) => Self::within(low, 0.0),
+            slack if middle.is_finite() => Self::within(middle, slack.next_up()),
+            _ => Self::UNKNOWN,
+        }
+    }
+
+    /// The least and the most that it may be, if it is a number.
+    pub fn ends(&self) -> [f64; 2] {
+        match self.is_unknown() {
+            true => [f64::NEG_INFINITY, f64::INFINITY],
+            false => [self.value - self.slack, self.value + self.slack],
+        }
+    }
+
+    /// Its image under a monotonic function.
+    pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
+        match self.slack {
+            0.0 => Self {
+                value: function(self.value),
+                ..self
+            },
+            _ if self.is_unknown() => self,
+            _ => Self::between(self.ends().map(function)),
+        }
+    }
+
+    pub fn abs(self) -> Self {
+        Self::within(self.value.abs(), self.slack)
     }
 
     pub fn is_unknown(&self) -> bool {
@@ -141,6 +177,10 @@ impl ErrorModel {
             underflow: roundings * sums.spacing(0.0),
             largest_sum: sums.max,
         }
+    }
+
+    pub fn with_format(self, format: Format) -> Self {
+        Self { format, ..self }
     }
 
     #[inline]

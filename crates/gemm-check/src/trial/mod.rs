@@ -3,16 +3,19 @@
 mod workspace;
 
 use gemm_dsl::Choice;
+use gemm_dsl::signature::Role;
 use gemm_runtime::{Device, Kernel, Packed, Spec};
 
 use self::workspace::Workspace;
 use crate::error::{CheckError, EXAMPLES, StrayWrite};
 use crate::inputs::Inputs;
 use crate::inputs::case::Case;
+use crate::inputs::outputs::Outputs;
 use crate::inputs::upload::DeviceInputs;
 use crate::memory::{DeviceMemory, HostMemory};
-use crate::reference::compare::{Outcome, Tally, tally_each};
+use crate::reference::compare::{Written, tally_each};
 use crate::reference::position::Product;
+use crate::reference::tally::{Outcome, Tally, verdicts};
 use crate::reference::tolerance::Tolerance;
 use crate::reference::{Cpu, Reference};
 
@@ -54,6 +57,17 @@ impl Trial {
         self.check_each(&[kernel], reference)?.remove(0)
     }
 
+    /// The same, with an outcome for each of [`Inputs::outputs`].
+    pub fn check_by_output(
+        &self,
+        kernel: &Kernel,
+        reference: &dyn Reference,
+    ) -> Result<Vec<Outcome>, CheckError> {
+        let runs = vec![self.outputs(kernel)];
+        self.judge_by_output(runs, self.tolerance(kernel), reference)?
+            .remove(0)
+    }
+
     /// Gives a verdict on each kernel, in order, and computes the reference once if they are of one build.
     pub fn check_each(
         &self,
@@ -62,7 +76,7 @@ impl Trial {
     ) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
         let mut verdicts = Vec::new();
         for alike in kernels.chunk_by(|x, y| self.tolerance(x) == self.tolerance(y)) {
-            let runs = alike.iter().map(|kernel| self.output(kernel));
+            let runs = alike.iter().map(|kernel| self.outputs(kernel));
             verdicts.extend(self.judge(runs.collect(), self.tolerance(alike[0]), reference)?);
         }
         Ok(verdicts)
@@ -82,20 +96,22 @@ impl Trial {
         self.judge(runs.collect(), self.tolerance(kernel), reference)
     }
 
-    /// Checks about `count` elements of every part of the output, that all others were written, and
-    /// everything around it.
+    /// Checks about `count` elements of every part of the outputs, that all others were written, and
+    /// everything around them.
     pub fn check_sample(&self, kernel: &Kernel, count: usize) -> Result<Outcome, CheckError> {
-        let out = self.output(kernel)?;
-        let positions = [self.host.sample(count)?, self.host.unwritten(&out)?].concat();
-        let sample = self
-            .host
-            .expect_within(self.tolerance(kernel), &positions)?;
-        sample.judge_memory(&out, self.hash(&out)?)
+        let (outputs, positions) = (self.outputs(kernel)?, self.host.sample(count)?);
+        let sample = (self.host).expect_within(self.tolerance(kernel), &positions)?;
+        sample.judge_memory(&self.host.products()?, &outputs)
     }
 
-    /// The output's memory after a launch that has written nothing around it. Its values are not judged.
-    pub fn output(&self, kernel: &Kernel) -> Result<HostMemory, CheckError> {
+    /// The outputs' memory after a launch that has written nothing around them. Their values are not judged.
+    pub fn outputs(&self, kernel: &Kernel) -> Result<Outputs, CheckError> {
         self.run_kernel(kernel, self.pack(kernel)?.as_ref(), None)
+    }
+
+    /// The same for the first of them, which is `out` if there is one.
+    pub fn output(&self, kernel: &Kernel) -> Result<HostMemory, CheckError> {
+        Ok(self.outputs(kernel)?.0.swap_remove(0).1)
     }
 
     fn pack(&self, kernel: &Kernel) -> Result<Option<Packed>, CheckError> {
@@ -111,98 +127,119 @@ impl Trial {
         kernel: &Kernel,
         packed: Option<&Packed>,
         choice: Option<Choice>,
-    ) -> Result<HostMemory, CheckError> {
-        let mut out = self.host.blank_output()?.upload(&self.device)?;
-        let args = (self.uploaded).args_with(packed, out.view_mut(self.host.out)?)?;
+    ) -> Result<Outputs, CheckError> {
+        let mut outputs = self.host.blank_outputs()?.upload(&self.device)?;
+        let args = self.uploaded.args_for(packed, &mut outputs)?;
         let bytes = match choice {
             Some(_) => kernel.max_workspace_bytes(&args, self.host.out.rows),
             None => kernel.workspace_bytes(&args),
         };
         let mut workspace = Workspace::new(&self.device, bytes.map_err(CheckError::Launch)?)?;
         let launched = workspace.launch(&self.device, kernel, args, choice);
-        let out = self.inspect(&out, launched)?;
-        workspace.check_guards().map(|()| out)
+        let outputs = self.inspect(outputs.download()?, launched)?;
+        workspace.check_guards().map(|()| outputs)
     }
 
-    /// Returns the output of a launch, if nothing around it has changed.
+    /// Returns the outputs of a launch, if nothing around them has changed.
     fn inspect(
         &self,
-        out: &DeviceMemory,
+        outputs: Outputs,
         launched: gemm_runtime::Result<()>,
-    ) -> Result<HostMemory, CheckError> {
+    ) -> Result<Outputs, CheckError> {
         if let Err(refusal) = launched {
-            let untouched = out.download()?.bytes() == self.host.blank_output()?.bytes();
-            let failure = if untouched {
-                CheckError::Launch
-            } else {
-                CheckError::FailedAfterWriting
+            let mut pairs = outputs.0.iter().zip(self.host.blank_outputs()?.0);
+            let failure = match pairs.all(|(now, blank)| now.1.bytes() == blank.1.bytes()) {
+                true => CheckError::Launch,
+                false => CheckError::FailedAfterWriting,
             };
             return Err(failure(refusal));
         }
-        let out = out.download()?;
-        let lines =
-            |Product { batch, rows, .. }| self.host.out.batch(batch).select_rows(rows).runs();
-        let lines = self.host.products()?.into_iter().flat_map(lines).collect();
-        let strays = out.changed_outside(lines, self.host.old_output());
-        if strays.is_empty() {
-            return Ok(out);
+        let products = self.host.products()?;
+        for (output, memory) in &outputs.0 {
+            let runs = |it: &Product<'_>| output.grid.batch(it.batch).runs(output.rows_of(it));
+            let old = (self.host.old_output()).filter(|_| output.arg.role == Role::Out);
+            let strays = memory.changed_outside(products.iter().flat_map(runs).collect(), old);
+            if !strays.is_empty() {
+                let first = strays.iter().take(EXAMPLES);
+                return Err(CheckError::StrayWrites {
+                    output: output.arg.name.clone(),
+                    count: strays.len(),
+                    first: first
+                        .map(|&index| StrayWrite::at(index, output.grid))
+                        .collect(),
+                });
+            }
         }
-        let first = strays
-            .iter()
-            .take(EXAMPLES)
-            .map(|&index| StrayWrite::at(index, self.host.out));
-        Err(CheckError::StrayWrites {
-            count: strays.len(),
-            first: first.collect(),
-        })
+        Ok(outputs)
     }
 
-    /// Judges the memory of an output that was computed elsewhere from these inputs.
+    /// Judges the memory of outputs that were computed elsewhere from these inputs.
+    pub fn check_outputs(
+        &self,
+        outputs: Outputs,
+        reference: &dyn Reference,
+    ) -> Result<Outcome, CheckError> {
+        let runs = vec![self.inspect(outputs, Ok(()))];
+        self.judge(runs, self.host.tolerance, reference)?.remove(0)
+    }
+
+    /// The same for a declaration whose only output is `out`.
     pub fn check_output(
         &self,
         out: &DeviceMemory,
         reference: &dyn Reference,
     ) -> Result<Outcome, CheckError> {
-        self.judge(
-            vec![self.inspect(out, Ok(()))],
-            self.host.tolerance,
-            reference,
-        )?
-        .remove(0)
+        let mut outputs = self.host.blank_outputs()?;
+        outputs.0[0].1 = out.download()?;
+        self.check_outputs(outputs, reference)
     }
 
     fn judge(
         &self,
-        runs: Vec<Result<HostMemory, CheckError>>,
+        runs: Vec<Result<Outputs, CheckError>>,
         tolerance: Tolerance,
         reference: &dyn Reference,
     ) -> Result<Vec<Result<Outcome, CheckError>>, CheckError> {
-        let mut tallies = vec![Tally::default(); runs.iter().flatten().count()];
-        for product in self.host.products()? {
-            let frame = self.host.out.batch(product.batch);
-            let outputs = runs.iter().flatten().map(|out| out.matrix(frame));
-            let outputs = outputs.collect::<Result<Vec<_>, _>>()?;
-            let later = tally_each(&product, &outputs, self.host.rule(tolerance), reference)?;
-            tallies = Tally::each_then(tallies, later);
-        }
-        let mut verdict = |out| {
-            tallies
-                .remove(0)
-                .verdict(self.host.has_batches(), self.hash(&out)?)
-        };
-        Ok(runs
-            .into_iter()
-            .map(|run| run.and_then(&mut verdict))
-            .collect())
+        let each = self
+            .judge_by_output(runs, tolerance, reference)?
+            .into_iter();
+        Ok(each.map(|verdict| verdict.map(Outcome::of_all)).collect())
     }
 
-    fn hash(&self, out: &HostMemory) -> Result<u64, CheckError> {
-        let frame = self.host.out;
-        (0..frame.batches.count).try_fold(0, |hash: u64, batch| {
-            Ok(hash
-                .wrapping_mul(31)
-                .wrapping_add(out.matrix(frame.batch(batch))?.hash()))
-        })
+    fn judge_by_output(
+        &self,
+        runs: Vec<Result<Outputs, CheckError>>,
+        tolerance: Tolerance,
+        reference: &dyn Reference,
+    ) -> Result<Vec<Result<Vec<Outcome>, CheckError>>, CheckError> {
+        let (rule, outputs) = (self.host.rule(tolerance), self.host.outputs());
+        let targets = rule.targets(&outputs);
+        let mut tallies = vec![Tally::default(); runs.iter().flatten().count() * outputs.len()];
+        for product in self.host.products()? {
+            let launches = runs.iter().flatten().map(|run| {
+                Vec::from_iter(run.0.iter().map(|(output, memory)| Written {
+                    dtype: memory.dtype(),
+                    bytes: memory.bytes(),
+                    grid: output.grid.batch(product.batch),
+                }))
+            });
+            let later = tally_each(
+                &product,
+                &Vec::from_iter(launches),
+                &targets,
+                rule,
+                reference,
+            )?;
+            tallies = Tally::each_then(tallies, later);
+        }
+        let mut verdict = |run: Outputs| {
+            let tallies = tallies.drain(..outputs.len()).collect();
+            let hash = |index: usize| outputs[index].hash(&run.0[index].1);
+            verdicts(tallies, &outputs, self.host.has_batches(), hash)
+        };
+        Ok(Vec::from_iter(
+            runs.into_iter().map(|run| run.and_then(&mut verdict)),
+        ))
     }
 }
 

@@ -48,8 +48,9 @@ fn verdict(
     memory: &[bf16],
     launched: gemm_runtime::Result<()>,
 ) -> Result<Outcome, CheckError> {
-    let out = HostMemory::from_slice(memory)?.upload(&trial.device)?;
-    let run = trial.inspect(&out, launched);
+    let mut outputs = trial.host.blank_outputs()?;
+    outputs.0[0].1 = HostMemory::from_slice(memory)?;
+    let run = trial.inspect(outputs, launched);
     trial
         .judge(vec![run], trial.host.tolerance, &Cpu)?
         .remove(0)

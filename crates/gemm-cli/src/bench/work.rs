@@ -42,7 +42,7 @@ impl Work {
 
     /// The declared product without its epilogue, if cuBLASLt has its recipe.
     pub fn same_peer(spec: &Spec, problem: Problem) -> Result<Option<(Self, Recipe)>> {
-        let declared = spec.declared();
+        let declared = &plain(spec);
         let recipe = match problem.batches {
             Batches::Single => Recipe::of(declared, problem.shape),
             Batches::Strided(_) => {
@@ -79,10 +79,7 @@ impl Work {
 
     /// cuBLASLt takes groups one by one.
     fn peer(ours: &Spec, problem: Problem, recipe: Recipe) -> Result<Self> {
-        let mut spec = gemm_dsl::Spec {
-            epilogue: None,
-            ..untuned(ours)
-        };
+        let mut spec = plain(ours);
         let mut problems = vec![problem];
         if problem.is_grouped() {
             let groups = problem.rows().into_iter().filter(|&rows| rows > 0);
@@ -99,9 +96,14 @@ impl Work {
 
     /// Dense matrices, and scales where PyTorch and cuBLASLt have them.
     pub fn inputs(&self, problem: Problem, data: Data, seed: u64) -> Result<Inputs> {
-        let scaling = self.spec.declared().scaling;
+        let gemm_dsl::Spec {
+            scaling,
+            out_scaling,
+            ..
+        } = self.spec.declared();
         let [a, b] = scaling.map(|scale| ScalePlacement::pytorch(scale, problem.shape.k));
         let case = problem.case().scale_a(a).scale_b(b).data(data).seed(seed);
+        let case = case.scale_out(ScalePlacement::pytorch(*out_scaling, problem.shape.n));
         Programs::random(&self.spec, SEED).inputs(&self.spec, &case)
     }
 
@@ -129,6 +131,20 @@ impl Work {
         // No peer reads packed weights.
         let has_scales = declared.scaling != [Scale::NONE; 2] && !declared.layout.is_packed;
         self.input_sets().min(1 + usize::from(has_scales))
+    }
+}
+
+/// The declared product alone. One that is quantised afterwards is first written as bf16.
+fn plain(ours: &Spec) -> gemm_dsl::Spec {
+    let mut spec = untuned(ours);
+    if spec.out_scaling != Scale::NONE {
+        spec.precision.out = DType::Bf16;
+    }
+    gemm_dsl::Spec {
+        epilogue: None,
+        pair_distance: 1,
+        out_scaling: Scale::NONE,
+        ..spec
     }
 }
 

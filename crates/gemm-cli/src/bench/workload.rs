@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cudarc::driver::CudaStream;
 use gemm_check::{
-    DType, Data, DeviceInputs, DeviceMemory, ForeignKernel, Frame, HostMemory, Inputs, Place,
-    Sample, Side,
+    DType, Data, DeviceInputs, DeviceMemory, ForeignKernel, Frame, HostMemory, Inputs, Outputs,
+    Place, Sample, Side,
 };
 use gemm_dsl::PackedFormat;
 use gemm_dsl::signature::Role;
@@ -61,10 +61,10 @@ struct Part {
     packed: HashMap<PackedFormat, Vec<Packed>>,
     /// The type and the place of `a`, `b` and the output, which are the same in every set.
     matrices: [(DType, Frame); 3],
-    outputs: Vec<DeviceMemory>,
-    /// What the first output must hold before a launch, if the epilogue reads it.
+    outputs: Vec<Outputs<DeviceMemory>>,
+    /// What the first `out` must hold before a launch, if the epilogue reads it.
     old_output: Option<HostMemory>,
-    /// Of the first output: held to our bound, and to a loose one for a peer.
+    /// Of the first outputs: held to our bound, and to a loose one for a peer.
     sample: Sample,
     spots: Vec<SpotCheck>,
 }
@@ -179,17 +179,21 @@ impl Workload {
             contender.replay()?;
         }
         for part in &self.parts {
-            let read = |index| part.read_output(&stream, index);
+            let read = |output, index| part.read_output(&stream, output, index);
             match implementation {
                 Implementation::Ours { .. } => {
-                    let values = part.sample.elements().iter().map(|it| read(it.index));
+                    let values = part
+                        .sample
+                        .elements()
+                        .iter()
+                        .map(|it| read(it.output, it.index));
                     let values = values.collect::<Result<Vec<_>>>()?;
                     part.sample
                         .judge(&values)
                         .context("a sample of its graph's result")?;
                 }
                 Implementation::Peer { .. } => {
-                    (part.spots.iter()).try_for_each(|spot| spot.check(read(spot.index)?))?;
+                    (part.spots.iter()).try_for_each(|spot| spot.check(read(0, spot.index)?))?;
                 }
             }
         }
@@ -219,7 +223,7 @@ impl Workload {
                 }
                 Implementation::Peer { matmuls, algorithm } => {
                     let (output, frame) = (output_of(set, part.outputs.len()), part.out());
-                    let (inputs, out) = (&part.inputs[set], &mut part.outputs[output]);
+                    let (inputs, out) = (&part.inputs[set], &mut part.outputs[output].0[0].1);
                     let (matmul, operands) = (&matmuls[index], peer_inputs(inputs)?);
                     let algorithm = algorithm.min(matmul.algorithm_count() - 1);
                     let start = frame.start * out.dtype.bytes() as usize;
@@ -252,19 +256,24 @@ impl Part {
         while uploads.len() < sets {
             uploads.push(uploads[last].duplicate(device)?);
         }
-        let (dtype, len) = (first.out_type, first.out.end());
-        let copies = output_copies(len.saturating_mul(dtype.bytes() as usize), sets);
-        let outputs = (0..copies).map(|_| DeviceMemory::zeros(device, dtype, len));
+        let written = first.outputs();
+        let bytes = (written.iter()).map(|it| it.grid.end() * it.arg.dtype.bytes() as usize);
+        let outputs =
+            (0..output_copies(bytes.sum(), sets)).map(|_| Outputs::zeros(device, &written));
         let [a, b] = [&first.a, &first.b].map(|it| (it.memory.dtype(), it.frame));
         let sampled = (SAMPLED_PER_BATCH * first.products()?.len()).clamp(MIN_SAMPLED, MAX_SAMPLED);
         Ok(Self {
             inputs: uploads,
             packed: HashMap::new(),
-            matrices: [a, b, (dtype, first.out)],
+            matrices: [a, b, (first.out_type, first.out)],
             outputs: outputs.collect::<Result<_, _>>()?,
             old_output: first.old_output().cloned(),
             sample: first.expect(&first.sample(sampled)?)?,
-            spots: SpotCheck::spread(first, spec, k)?,
+            // No peer has an epilogue.
+            spots: match spec.epilogue {
+                Some(_) => Vec::new(),
+                None => SpotCheck::spread(first, spec, k)?,
+            },
         })
     }
 
@@ -281,9 +290,9 @@ impl Part {
     }
 
     fn args(&mut self, kernel: &Kernel, set: usize) -> Result<Args<'_>> {
-        let (output, frame) = (output_of(set, self.outputs.len()), self.out());
+        let output = output_of(set, self.outputs.len());
         let packed = (kernel.plan().packed_format()).map(|it| &self.packed[&it][set]);
-        Ok(self.inputs[set].args_with(packed, self.outputs[output].view_mut(frame)?)?)
+        Ok(self.inputs[set].args_for(packed, &mut self.outputs[output])?)
     }
 
     fn out(&self) -> Frame {
@@ -291,17 +300,22 @@ impl Part {
     }
 
     fn reset_output(&mut self, stream: &Arc<CudaStream>) -> Result<()> {
-        let mut bytes = all_bytes_mut(&mut self.outputs[0])?;
-        match &self.old_output {
-            Some(old) => stream.memcpy_htod(&old.bytes()[..bytes.len()], &mut bytes)?,
-            None => stream.memset_zeros(&mut bytes)?,
+        for (output, memory) in &mut self.outputs[0].0 {
+            let mut bytes = all_bytes_mut(memory)?;
+            match (&self.old_output, output.arg.role) {
+                (Some(old), Role::Out) => {
+                    stream.memcpy_htod(&old.bytes()[..bytes.len()], &mut bytes)?
+                }
+                _ => stream.memset_zeros(&mut bytes)?,
+            }
         }
         Ok(())
     }
 
-    fn read_output(&self, stream: &Arc<CudaStream>, index: usize) -> Result<f64> {
-        let mut element = HostMemory::poisoned(self.outputs[0].dtype, 1)?;
-        let source = bytes_from(&self.outputs[0], index)?.slice(..element.bytes().len());
+    fn read_output(&self, stream: &Arc<CudaStream>, output: usize, index: usize) -> Result<f64> {
+        let memory = &self.outputs[0].0[output].1;
+        let mut element = HostMemory::poisoned(memory.dtype, 1)?;
+        let source = bytes_from(memory, index)?.slice(..element.bytes().len());
         stream.memcpy_dtoh(&source, element.bytes_mut())?;
         stream.synchronize()?;
         Ok(element.get(0))

@@ -31,6 +31,18 @@ impl Expression {
         let apply = |operation: Operation, operands| operation.rounded(self.width, operands);
         self.fold(leaf, apply).collect()
     }
+
+    /// Whether each result is the GPU's to the bit, given which operands are.
+    pub fn exact_results(&self, is_exact: impl Fn(usize) -> bool) -> Vec<bool> {
+        let leaf = |leaf, _| match leaf {
+            Leaf::Operand(index) => is_exact(index),
+            Leaf::Constant(_) => true,
+        };
+        let apply = |operation: Operation, operands: [bool; 3]| {
+            operation.is_exact() && !operands[..operation.arity()].contains(&false)
+        };
+        self.fold(leaf, apply).collect()
+    }
 }
 
 impl Operation {
