@@ -1,5 +1,7 @@
 //! `gemm check`.
 
+use std::fmt;
+
 use anyhow::{Context, Result, ensure};
 use gemm_check::{ActOrder, CheckError, Cpu, Data, Outcome, Reference, Shape, Trial};
 use gemm_dsl::signature::Role;
@@ -45,6 +47,23 @@ pub struct Check {
     arch: ArchOption,
 }
 
+/// The data of one launch.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Plain(Data),
+    /// Integers, with ties, NaNs, infinities and outliers among them.
+    Extremes,
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain(data) => data.fmt(f),
+            Self::Extremes => f.pad("extreme"),
+        }
+    }
+}
+
 impl Check {
     pub fn execute(self) -> Result<()> {
         let spec = self.declaration.parse()?;
@@ -81,17 +100,30 @@ impl Check {
 
         let outputs = spec.signature().iter().filter(|arg| arg.is_output());
         let mut unjudged = Vec::from_iter(outputs.map(|arg| arg.name.clone()));
-        for data in DATA {
+        let mut passes = Vec::from(DATA.map(Pass::Plain));
+        // Only where many values make one can a tie, or an infinity, spoil its neighbours.
+        let has_folds = (declared.epilogue.as_ref()).is_some_and(|it| !it.folds.is_empty());
+        if has_folds || unjudged != ["out"] {
+            passes.push(Pass::Extremes);
+        }
+        for pass in passes {
+            let data = match pass {
+                Pass::Plain(data) => data,
+                Pass::Extremes => Data::Integers,
+            };
             let mut case = problem.case().data(data).seed(self.seed);
             if self.act_order {
                 case = case.act_order(ActOrder::PerBatch);
             }
             let (outputs, outcomes) = (programs.inputs(&spec, &case))
-                .and_then(|inputs| {
+                .and_then(|mut inputs| {
+                    if pass == Pass::Extremes {
+                        inputs.add_extremes();
+                    }
                     let (outputs, trial) = (inputs.outputs(), Trial::of(&device, inputs)?);
                     Ok((outputs, trial.check_by_output(&kernel, reference)?))
                 })
-                .with_context(|| format!("{} on {data} data", self.shape))?;
+                .with_context(|| format!("{} on {pass} data", self.shape))?;
             for (output, &outcome) in outputs.iter().zip(&outcomes) {
                 let name = &output.arg.name;
                 if outcome.elements == 0 || outcome.unbounded < outcome.elements {
@@ -103,7 +135,7 @@ impl Check {
                 };
                 let (verdict, hash) = (verdict(data, outcome), outcome.hash);
                 print(format_args!(
-                    "{data} data{which}: ok, {verdict}, output hash {hash:016x}"
+                    "{pass} data{which}: ok, {verdict}, output hash {hash:016x}"
                 ))?;
             }
         }

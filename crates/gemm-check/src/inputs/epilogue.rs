@@ -127,7 +127,7 @@ impl EpilogueInputs {
                 precision.out,
             ];
             if case.data == Data::Integers && types == [DType::F64; 3] {
-                input.edit(|_, value| lengthened(value));
+                edit(&mut input.memory, frame, |_, value| lengthened(value));
             }
             Ok(input)
         };
@@ -190,20 +190,28 @@ impl EpilogueInputs {
 impl EpilogueInput {
     /// Replaces each value with the nearest that its type has to `value(position)`.
     pub fn fill_with<T: Into<f64>>(&mut self, mut value: impl FnMut(Position) -> T) {
-        self.edit(|at, _| value(at).into());
+        edit(&mut self.memory, self.frame, |at, _| value(at).into());
     }
+}
 
-    fn edit(&mut self, mut change: impl FnMut(Position, f64) -> f64) {
-        if self.frame.is_empty() {
-            return;
-        }
-        for batch in self.frame.batches.distinct() {
-            let frame = self.frame.batch(batch);
-            for row in 0..frame.rows {
-                for col in 0..frame.cols {
-                    let index = frame.index(row, col);
-                    let value = change(Position { batch, row, col }, self.memory.get(index));
-                    self.memory.set(index, value);
+/// Changes each value of each batch.
+pub(super) fn edit(
+    memory: &mut HostMemory,
+    frame: Frame,
+    mut change: impl FnMut(Position, f64) -> f64,
+) {
+    if frame.is_empty() {
+        return;
+    }
+    for batch in frame.batches.distinct() {
+        for row in 0..frame.rows {
+            for col in 0..frame.cols {
+                let index = frame.batch(batch).index(row, col);
+                let old = memory.get(index);
+                let new = change(Position { batch, row, col }, old);
+                // A byte of e2m1 has a second value, which setting it would lose.
+                if new.to_bits() != old.to_bits() {
+                    memory.set(index, new);
                 }
             }
         }

@@ -3,6 +3,7 @@
 pub mod batches;
 pub mod case;
 pub mod epilogue;
+mod extremes;
 pub mod long;
 pub mod outputs;
 pub mod random;

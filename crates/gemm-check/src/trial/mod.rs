@@ -246,4 +246,6 @@ impl Trial {
 #[cfg(test)]
 mod fused_tests;
 #[cfg(test)]
+mod outputs_tests;
+#[cfg(test)]
 mod tests;
