@@ -131,8 +131,7 @@ impl EpilogueInputs {
             }
             Ok(input)
         };
-        let is_index = |kind| matches!(kind, InputKind::RowIndex | InputKind::ColIndex);
-        let inputs = declared.inputs.iter().filter(|it| !is_index(it.kind));
+        let inputs = declared.inputs.iter().filter(|it| !it.kind.is_index());
         let (inputs, distance) = (
             inputs.enumerate().map(generate),
             spec.declared().pair_distance,

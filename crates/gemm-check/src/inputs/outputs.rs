@@ -211,7 +211,7 @@ impl Outputs<DeviceMemory> {
         self.0.iter_mut().map(|(output, memory)| {
             let value = match output.view {
                 Some(frame) => Value::Write(memory.view_mut(frame)?),
-                None => memory.scales_mut(output.grid)?,
+                None => Value::WriteStrided(memory.scales_mut(output.grid)?),
             };
             Ok((output.arg.name.as_str(), value))
         })

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use gemm_dsl::{DType, Major};
 use gemm_runtime::tools::BufferExt;
-use gemm_runtime::{AnyScales, AnyView, AnyViewMut, Buffer, Device};
+use gemm_runtime::{AnyScales, AnyScalesMut, AnyView, AnyViewMut, Buffer, Device};
 use rayon::prelude::*;
 
 use self::frame::Frame;
@@ -205,15 +205,10 @@ impl DeviceMemory {
     }
 
     /// The same, as a kernel's output.
-    pub(crate) fn scales_mut(
-        &mut self,
-        grid: Grid,
-    ) -> gemm_runtime::Result<gemm_runtime::tools::Value<'_>> {
+    pub fn scales_mut(&mut self, grid: Grid) -> gemm_runtime::Result<AnyScalesMut<'_>> {
         let (size, strides) = grid.stored();
-        Ok(gemm_runtime::tools::Value::Strided(
-            self.bytes
-                .scales_as(self.dtype, grid.start, size, strides)?,
-        ))
+        self.bytes
+            .scales_mut_as(self.dtype, grid.start, size, strides)
     }
 
     /// The matrix at `frame`, as a kernel's output.

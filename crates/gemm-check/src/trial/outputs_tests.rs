@@ -285,7 +285,7 @@ fn a_sample_reaches_every_output_but_the_largest_magnitude() {
 
 #[test]
 fn pairs_folds_and_indices_go_to_their_own_columns() {
-    let spec = "precision: bf16 -> f32, pair_distance: 32, epilogue: |[x, y], [p, q]: per_col<f32>, \
+    let spec = "precision: bf16 -> f32, pair_distance: 32, epilogue: |[x, y], w @ [p, q]: per_col<f32>, \
         at: per_row<i32>| [x * p + block_sum(y, 64) + col_index, y * q + block_max(x, 32) * at + row_index]";
     let trial = trial(spec, case(Data::Integers));
     let product = trial.host.products().unwrap().remove(0);
