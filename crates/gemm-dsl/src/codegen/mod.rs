@@ -7,6 +7,7 @@ mod mainloop;
 mod scheduler;
 pub(crate) mod util;
 
+pub(crate) use self::formats::amax_scale;
 use crate::heuristics::Builds;
 use crate::plan::{ModulePlan, Param, Plan};
 use crate::ptx;

@@ -115,6 +115,8 @@ impl Report {
             let text = match kernel {
                 ModulePlan::Gemm(kernel) => &numbers(kernel),
                 ModulePlan::Reduce(_) => "adds split-K partials from the workspace",
+                ModulePlan::Elementwise(_) => "runs the epilogue alone, if K is 0",
+                ModulePlan::Finish(_) => "finishes the epilogue's reductions",
                 ModulePlan::Copy(CopyPlan::Repack(_)) => match plan.arch.has(Feature::Tma) {
                     true => "copies an operand that TMA cannot address",
                     false => "copies an operand whose lines are not aligned",

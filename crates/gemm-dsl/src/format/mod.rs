@@ -13,5 +13,5 @@ pub use minifloat::Minifloat;
 pub use operand::{Elements, OperandFormat, ScaleLayout};
 pub(crate) use packed::Field;
 pub use packed::PackedFormat;
-pub use scale::Scale;
+pub use scale::{LEAST_SCALE, NAN, Scale};
 pub(crate) use scale::{SCALE_TYPES, ScaleType};

@@ -7,6 +7,11 @@ use super::DType;
 use super::Elements::{self, Any, Fp4, Fp8, Fp8OrInteger, Integer, Narrow};
 use crate::text::canonical;
 
+/// The least f32 scale that values are quantised by, 2⁻¹²⁷. No smaller power of two has a finite reciprocal.
+pub const LEAST_SCALE: f32 = f32::MIN_POSITIVE / 2.0;
+/// The NaN that the GPU's arithmetic gives. As an integer, it is above every other scale.
+pub const NAN: f32 = f32::from_bits(0x7fff_ffff);
+
 /// A scale type as a declaration names it: the scales, and the elements that they are for.
 pub type ScaleType = (Scale, Elements);
 

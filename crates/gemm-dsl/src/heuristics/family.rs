@@ -42,7 +42,7 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
         }
     }
     if !family.iter().any(|plan| plan.serves_any_shape(spec)) {
-        family.insert(0, plan(tables::smallest(&arithmetic))?);
+        family.insert(0, plan(smallest(spec, &arithmetic))?);
     }
     if spec.fixes_order() {
         // Only the smallest tile can differ from the others.
@@ -55,7 +55,11 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
 /// The configs of `tile: auto`.
 fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
     let mut configs = tables::configs(spec.target(), arithmetic, may_flex(spec, arithmetic));
-    configs.retain_mut(|config| fit_widths(spec, arithmetic, config));
+    let output = OutputPlan::of(spec);
+    configs.retain_mut(|config| match output.is_simple() {
+        true => fit_widths(spec, arithmetic, config),
+        false => keep_rows_whole(arithmetic, config),
+    });
     if spec.epilogue.is_some() || spec.batch != Batch::Single {
         // It wins narrowly, and has been timed only on plain single products.
         configs.retain(|it| it.schedule != StreamK);
@@ -75,11 +79,63 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
             .iter_mut()
             .for_each(|it| it.sharing = (1, it.sharing.0 * it.sharing.1));
     }
-    if OutputPlan::of(spec).is_rolled() {
+    if output.is_rolled() {
         configs.retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.schedule.uses_workspace());
         configs.iter_mut().for_each(|it| it.sharing = (1, 1));
     }
-    configs
+    let mut distinct: Vec<Config> = Vec::new();
+    let outline = |it: &Config| {
+        (
+            it.tile.m,
+            it.tile.n,
+            it.sharing,
+            it.schedule,
+            it.flex.is_some(),
+        )
+    };
+    for config in configs {
+        let wide = widened(arithmetic, config, output.alignment());
+        if wide.tile == config.tile || distinct.iter().all(|it| outline(it) != outline(&wide)) {
+            distinct.push(wide);
+        }
+    }
+    distinct
+}
+
+/// For a stated number of stages that no other config has room for.
+fn smallest(spec: &Spec, arithmetic: &Arithmetic) -> Config {
+    let alignment = OutputPlan::of(spec).alignment();
+    widened(arithmetic, tables::smallest(arithmetic), alignment)
+}
+
+/// A config whose N is a multiple of `alignment`, with about as many bytes of `b` in a stage.
+fn widened(arithmetic: &Arithmetic, mut config: Config, alignment: u32) -> Config {
+    let Tile { n, k, .. } = config.tile;
+    let tile = &mut config.tile;
+    tile.n = n.next_multiple_of(alignment);
+    // A decoded tile's line has to stay whole.
+    let least = if arithmetic.can_decode() {
+        k
+    } else {
+        tables::common_depth(arithmetic)
+    };
+    while tile.n * tile.k >= 2 * n * k && tile.k > least {
+        tile.k /= 2;
+    }
+    config
+}
+
+/// An epilogue that is not simple runs in the registers only of a fixed kernel that is not swapped.
+/// Gives whether the config is of use to it.
+fn keep_rows_whole(arithmetic: &Arithmetic, config: &mut Config) -> bool {
+    match config.flex.map(|flex| flex.side) {
+        Some(Side::A) => config.schedule != Persistent,
+        Some(Side::B) => {
+            (config.flex, config.sharing, config.tile.n) = (None, (2, 1), 128);
+            true
+        }
+        None => !arithmetic.is_mn_major(Side::B) || config.tile.n.is_multiple_of(32),
+    }
 }
 
 /// Whether the declaration leaves a kernel's cluster, stages and splits free, and has no table of groups
@@ -115,7 +171,7 @@ fn fit_widths(spec: &Spec, arithmetic: &Arithmetic, config: &mut Config) -> bool
         true => tables::common_depth(arithmetic),
         false => flex
             .step
-            .max(TMA_ALIGNMENT * output.pairing() / output.dtype.bytes()),
+            .max(TMA_ALIGNMENT * output.out_pairing() / output.dtype.bytes()),
     };
     flex.least = flex.least.next_multiple_of(flex.step);
     config.tile.n -= config.tile.n % flex.step;
@@ -179,8 +235,7 @@ fn as_declared(spec: &Spec, arithmetic: &Arithmetic, mut config: Config) -> Conf
         config.sharing = (1, 1);
     }
     // Where the splits end, and which zeros pad the last block, must not differ between kernels.
-    if spec.fixes_order() && spec.tile.is_none() && config.tile != tables::smallest(arithmetic).tile
-    {
+    if spec.fixes_order() && spec.tile.is_none() && config.tile != smallest(spec, arithmetic).tile {
         config.tile.k = tables::common_depth(arithmetic);
     }
     config

@@ -3,11 +3,14 @@
 use super::Argument::{self, U32, U64};
 use super::{Matrix, Problem};
 use crate::format::{OperandFormat, ScaleLayout};
-use crate::plan::{HELPER_THREADS, KernelPlan, Param, Partition, ReducePlan, ScaleField, Schedule};
+use crate::plan::{
+    HELPER_THREADS, KernelPlan, OutputPlan, Param, Partition, ReducePlan, ScaleField, Schedule,
+    UNIT,
+};
 use crate::ptx::reciprocal;
 use crate::spec::Side;
 use crate::spec::signature::Role;
-use crate::target::{TMA_ALIGNMENT, VECTOR_BYTES};
+use crate::target::TMA_ALIGNMENT;
 
 /// Deferred stores further apart than this many K blocks disturb the loads no less.
 const WIDEST_STORE_SPACING: u32 = 4;
@@ -20,6 +23,8 @@ pub struct Arguments<'a> {
     pub partition: &'a Partition,
     /// The address of the slots in the workspace.
     pub partials: u64,
+    /// That of the parts of reductions.
+    pub parts: u64,
 }
 
 impl Arguments<'_> {
@@ -30,6 +35,7 @@ impl Arguments<'_> {
             problem,
             partition,
             partials,
+            parts,
         } = *self;
         let (mainloop, tile) = (&kernel.mainloop, partition.launch_tile);
         let (shape, out) = (problem.shape, &problem.out);
@@ -42,10 +48,16 @@ impl Arguments<'_> {
             Param::MapOut => self.output_map(false),
             Param::MapOutTail => self.output_map(true),
 
-            Param::M => U32(shape.m),
-            Param::N => U32(shape.n),
+            Param::M
+            | Param::N
+            | Param::Pairs
+            | Param::Batches
+            | Param::GroupEnds
+            | Param::Out
+            | Param::OutPitch
+            | Param::OutStride
+            | Param::Parts => problem.value(param, parts),
             Param::K => U32(shape.k),
-            Param::Batches => U32(problem.batches),
 
             Param::TilesM => U32(partition.tiles_m),
             Param::TilesN => U32(partition.tiles_n),
@@ -64,7 +76,6 @@ impl Arguments<'_> {
             Param::OverBatchTiles => over(partition.batch_tiles()),
             Param::OverTiles => over(partition.tiles()),
             Param::OverSplits => over(partition.splits.into()),
-            Param::GroupEnds => address(Role::GroupEnds),
 
             Param::Extent(side) => U32(tile.extent(side)),
             Param::LogSharers(side) => U32(tile.sharers(side).ilog2()),
@@ -94,23 +105,14 @@ impl Arguments<'_> {
                 U64(scale.map_or(0, |it| it.batches.stride_bytes))
             }
 
-            Param::Out => U64(out.address),
-            Param::OutPitch => U64(out.pitch_bytes),
-            Param::OutStride => U64(out.batches.stride_bytes),
             Param::Partials => U64(partials),
             Param::SlotRows => U32(partition.slot_rows),
-            Param::OutColumns => U32(out.line_length),
             Param::TmaColumns if !out.suits_tma() => U32(0),
             // TMA clips a store to 16 bytes, and not to the element.
             Param::TmaColumns if out.line_bytes().is_multiple_of(TMA_ALIGNMENT.into()) => {
                 U32(u32::MAX)
             }
             Param::TmaColumns => U32(out.line_length),
-            Param::VectorColumns => {
-                let unit_bytes =
-                    ReducePlan::UNIT / kernel.epilogue.output.pairing() * out.dtype.bytes();
-                U32(out.aligned_length(unit_bytes.min(VECTOR_BYTES)))
-            }
             Param::StoreSpacing => {
                 let deferred = kernel
                     .epilogue
@@ -120,8 +122,11 @@ impl Arguments<'_> {
             }
 
             Param::SlotSkew => U32((kernel.scheduler.schedule == Schedule::StreamK).into()),
-            Param::Sharers => U32(ReducePlan::sharers(partition.portions())),
-            Param::CtasPerTile => U32(reduce_ctas_per_tile(partition)),
+            Param::Sharers => U32(ReducePlan::sharers(
+                &kernel.epilogue.output,
+                partition.portions(),
+            )),
+            Param::CtasPerTile => U32(reduce_ctas_per_tile(&kernel.epilogue.output, partition)),
         }
     }
 
@@ -170,7 +175,7 @@ impl Arguments<'_> {
     /// The map of a matrix that has batches if the operand `like` does.
     fn map(&self, matrix: Matrix, like: Side, box_size: [u32; 2], swizzle_bytes: u32) -> Argument {
         let (somewhere, is_batched) = (
-            self.problem.out.address,
+            self.problem.somewhere(),
             self.kernel.scheduler.batch.repeats(like),
         );
         Argument::TensorMap(matrix.tensor_map(box_size, swizzle_bytes, somewhere, is_batched))
@@ -190,8 +195,9 @@ impl Arguments<'_> {
 }
 
 /// The CTAs that the reduce kernel gives each tile.
-pub fn reduce_ctas_per_tile(partition: &Partition) -> u32 {
-    let units = partition.slot_rows * partition.launch_tile.cluster_tile()[1] / ReducePlan::UNIT;
-    (units * ReducePlan::sharers(partition.portions()))
-        .div_ceil(HELPER_THREADS * ReducePlan::UNITS_A_THREAD)
+pub fn reduce_ctas_per_tile(output: &OutputPlan, partition: &Partition) -> u32 {
+    let row_units = partition.launch_tile.cluster_tile()[1] / (UNIT * output.pairing());
+    let units = partition.slot_rows / output.unit_rows() * row_units;
+    (units * ReducePlan::sharers(output, partition.portions()))
+        .div_ceil(HELPER_THREADS * ReducePlan::units_a_thread(output))
 }

@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use super::arguments::{Arguments, reduce_ctas_per_tile};
 use super::{Argument, Grid, Launch, Matrix, Problem};
 use crate::format::DType;
-use crate::plan::{Choice, CopyPlan, KernelPlan, Partition, Plan, Schedule, Size};
+use crate::plan::{Choice, CopyPlan, KernelPlan, ModulePlan, Partition, Plan, Schedule, Size};
 use crate::spec::signature::Role;
 use crate::spec::{Batch, Major, Shape, Side};
 use crate::target::Machine;
@@ -20,9 +20,9 @@ const WORKSPACE_ALIGNMENT: u64 = 256;
 )]
 pub struct TooLarge(pub Size);
 
-/// At most two copies, a clearing, the multiplication and a reduction. This is several kilobytes,
+/// At most two copies, a clearing, the multiplication, the reduce kernel and the finish kernel. This is several kilobytes,
 /// so the caller provides it.
-pub type Launches<'a> = ArrayVec<Launch<'a>, 5>;
+pub type Launches<'a> = ArrayVec<Launch<'a>, 6>;
 
 /// A problem, and the way chosen to run it.
 #[derive(Clone, Copy)]
@@ -31,8 +31,8 @@ pub struct Job<'a> {
     choice: Choice,
     problem: &'a Problem<'a>,
     partition: Partition,
-    /// The workspace holds the target of each of the [`copies`](Plan::copies), and then the slots.
-    parts: [u64; 3],
+    /// The workspace holds the target of each of the [`copies`](Plan::copies), the slots, and the parts of reductions.
+    parts: [u64; 4],
 }
 
 impl Plan {
@@ -43,11 +43,12 @@ impl Plan {
         let slot_bytes = partition
             .slots
             .saturating_mul(kernel.slot_bytes(&partition));
-        let parts = match problem.is_empty() {
-            true => [0; 3],
+        let reduced = self.output().part_bytes(problem.size());
+        let parts = match problem.is_empty() || self.elementwise(problem).is_some() {
+            true => [0, 0, 0, reduced],
             false => {
                 let [first, second] = self.copies(kernel, problem, [0; 2]).map(OperandCopy::bytes);
-                [first, second, slot_bytes]
+                [first, second, slot_bytes, reduced]
             }
         };
         Job {
@@ -76,7 +77,13 @@ impl Plan {
         };
         let most = |x: [u64; 2], y: [u64; 2]| [x[0].max(y[0]), x[1].max(y[1])];
         let [first, second] = usable().map(of_kernel).fold([0; 2], most);
-        total_bytes([first, second, self.most_slot_bytes(problem.size(), machine)])
+        let slots = self.most_slot_bytes(problem.size(), machine);
+        total_bytes([
+            first,
+            second,
+            slots,
+            self.output().part_bytes(problem.size()),
+        ])
     }
 
     /// The copies that come before a multiplication, in order, with their targets at these addresses.
@@ -142,7 +149,7 @@ impl OperandCopy {
     }
 }
 
-fn total_bytes(parts: [u64; 3]) -> u64 {
+fn total_bytes(parts: [u64; 4]) -> u64 {
     let padded = parts.into_iter().filter(|&bytes| bytes > 0);
     padded.fold(0, |total, bytes| {
         total
@@ -157,7 +164,7 @@ impl Job<'_> {
         total_bytes(self.parts)
     }
 
-    /// Appends the launches, in order. An empty output needs none. `inputs` are from
+    /// Appends the launches, in order. Empty outputs need none. `inputs` are from
     /// [`Plan::input_words`].
     pub fn launches<'w>(
         &self,
@@ -165,9 +172,6 @@ impl Job<'_> {
         inputs: &'w [u64],
         launches: &mut Launches<'w>,
     ) -> Result<(), TooLarge> {
-        if self.problem.is_empty() {
-            return Ok(());
-        }
         self.push_launches(workspace, inputs, launches)
             .ok_or(TooLarge(self.problem.size()))
     }
@@ -179,16 +183,36 @@ impl Job<'_> {
         inputs: &'w [u64],
         launches: &mut Launches<'w>,
     ) -> Option<()> {
-        let (plan, partition, kernel) = (self.plan, &self.partition, self.plan.chosen(self.choice));
+        let (plan, problem) = (self.plan, self.problem);
         let mut next = workspace;
-        let [first, second, partials] = self.parts.map(|bytes| {
+        let addresses @ [.., parts] = self.parts.map(|bytes| {
             let start = next
                 .checked_next_multiple_of(WORKSPACE_ALIGNMENT)
                 .unwrap_or(next);
             next = start.saturating_add(bytes);
             start
         });
+        match plan.elementwise(problem) {
+            _ if problem.is_empty() => {}
+            Some((index, kernel)) => {
+                kernel.push_elementwise(index, problem, parts, inputs, launches)?
+            }
+            None => self.push_product(addresses, inputs, launches)?,
+        }
+        match plan.epilogue_kernel(|it| matches!(it, ModulePlan::Finish(_))) {
+            Some((index, kernel)) => kernel.push_finish(index, problem, parts, inputs, launches),
+            None => Some(()),
+        }
+    }
 
+    /// The launches that multiply, with each part of the workspace at these addresses.
+    fn push_product<'w>(
+        &self,
+        [first, second, partials, parts]: [u64; 4],
+        inputs: &'w [u64],
+        launches: &mut Launches<'w>,
+    ) -> Option<()> {
+        let (plan, partition, kernel) = (self.plan, &self.partition, self.plan.chosen(self.choice));
         let mut problem = *self.problem;
         for copy in plan
             .copies(kernel, self.problem, [first, second])
@@ -230,6 +254,7 @@ impl Job<'_> {
             problem: &problem,
             partition,
             partials,
+            parts,
         };
         let value = |&param| arguments.value(param);
         let head = (
@@ -245,8 +270,12 @@ impl Job<'_> {
         push(launches, head, kernel.params.iter().map(value), own_inputs);
         if partition.split_tiles() > 0 {
             // It lets the next kernel start before its own wait, so it must never come first.
-            let (index, reduce) = plan.reduce();
-            let ctas = count(partition.split_tiles(), reduce_ctas_per_tile(partition))?;
+            let (index, reduce) = (plan.epilogue_kernel(|it| matches!(it, ModulePlan::Reduce(_))))
+                .expect("a build that splits tiles has the reduce kernel");
+            let ctas = count(
+                partition.split_tiles(),
+                reduce_ctas_per_tile(&reduce.output, partition),
+            )?;
             push(
                 launches,
                 (index, Grid::Exactly(ctas), 1),

@@ -2,8 +2,8 @@
 
 mod arguments;
 mod copy;
+mod epilogue;
 mod fixed_params;
-mod inputs;
 mod job;
 mod matrix;
 mod packed;
@@ -11,15 +11,15 @@ mod problem;
 
 use arrayvec::ArrayVec;
 
+pub use epilogue::InputWords;
 pub(crate) use fixed_params::params;
-pub use inputs::InputWords;
 pub use job::{Job, Launches, TooLarge};
 pub use matrix::{Batches, Matrix, TensorMap};
 pub use packed::{PackedMatrix, Packing};
 pub use problem::{ArgValue, Problem, StridedMatrix};
 
 use crate::expr::Epilogue;
-use crate::plan::InputParam;
+use crate::plan::ArgParam;
 
 /// The value of one kernel parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,17 +60,18 @@ pub struct Launch<'a> {
     pub cluster_size: u32,
     /// The values of the kernel's parameters, in order.
     pub arguments: ArrayVec<Argument, MAX_ARGUMENTS>,
-    /// Those of the parameters after them, which are for the epilogue's inputs.
+    /// Those of the parameters after them, which are for the epilogue's own arguments.
     pub inputs: &'a [u64],
 }
 
 const MAX_ARGUMENTS: usize = 54;
 
 impl Launch<'_> {
-    /// The most parameters that a kernel has, but for those of the epilogue's inputs...
+    /// The most parameters that a kernel has, but for those of the epilogue's own arguments...
     pub const MAX_ARGUMENTS: usize = MAX_ARGUMENTS;
-    /// ...and the most of those, among which are the two scales of integer sums.
-    pub const MAX_INPUT_WORDS: usize = (Epilogue::MAX_INPUTS + 2) * InputParam::MOST_OF_ONE;
+    /// ...and the most of those, among which are the scales of integer sums and of `out`.
+    pub const MAX_INPUT_WORDS: usize = (Epilogue::MAX_INPUTS + 2) * ArgParam::MOST_OF_AN_INPUT
+        + (Epilogue::MAX_OUTPUTS + 1) * ArgParam::MOST_OF_AN_OUTPUT;
 }
 
 #[cfg(test)]

@@ -113,6 +113,12 @@ impl<'a> Problem<'a> {
         }
     }
 
+    /// An address on the device: that of an output.
+    pub(super) fn somewhere(&self) -> u64 {
+        let further = self.strided(Role::Output(0));
+        further.map_or(self.out.address, |it| it.address)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.out.is_empty() || self.batches == 0
     }

@@ -18,11 +18,11 @@ mod tile;
 pub use config::Config;
 pub use copy::CopyPlan;
 pub use epilogue::{
-    Chunk, EpiloguePlan, InputParam, InputPlan, OpPlan, OutputPath, OutputPlan, Readers,
-    SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan,
+    ArgParam, ArgPlan, Chunk, EpiloguePlan, InputPlan, OpPlan, OutputPath, OutputPlan, Readers,
+    ReductionPlan, SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan, UNIT,
 };
 pub use fit_error::FitError;
-pub use helpers::{HELPER_THREADS, ReducePlan};
+pub use helpers::{ElementwisePlan, EpilogueKernel, HELPER_THREADS, ReducePlan};
 pub use kernel::KernelPlan;
 pub use mainloop::{
     Arithmetic, MainloopKind, MainloopPlan, MmaKind, OperandTile, Route, ScaleRole, StageLayout,
@@ -57,7 +57,11 @@ pub enum ModulePlan {
     /// Multiplies: the wide kernel, the skinny one or the portable one.
     Gemm(Box<KernelPlan>),
     /// Adds split-K partials from the workspace, and rounds them into the output.
-    Reduce(ReducePlan),
+    Reduce(EpilogueKernel),
+    /// Runs the epilogue on its inputs alone, where K is 0.
+    Elementwise(EpilogueKernel),
+    /// Reduces the parts of the epilogue's reductions to their results.
+    Finish(EpilogueKernel),
     /// Copies an operand that cannot be loaded as it is into the workspace.
     Copy(CopyPlan),
     /// Packs `b`.
@@ -81,6 +85,8 @@ impl ModulePlan {
         match self {
             Self::Gemm(kernel) => kernel.name.clone(),
             Self::Reduce(reduce) => format!("reduce_{}", reduce.output.dtype),
+            Self::Elementwise(it) => format!("elementwise_{}", it.output.dtype),
+            Self::Finish(it) => format!("finish_{}", it.output.accumulator),
             Self::Copy(copy) => copy.name(),
             Self::Pack(pack) => format!("pack_{}", pack.format.dtype),
         }
@@ -90,7 +96,7 @@ impl ModulePlan {
     pub fn resources(&self) -> Resources {
         match self {
             Self::Gemm(kernel) => kernel.resources(),
-            Self::Reduce(reduce) => reduce.resources(),
+            Self::Reduce(it) | Self::Elementwise(it) | Self::Finish(it) => it.resources,
             Self::Copy(_) | Self::Pack(_) => helpers::RESOURCES,
         }
     }
@@ -104,7 +110,9 @@ impl ModulePlan {
                 let output = epilogue.writes_output().then_some(&epilogue.output);
                 (kernel.params.iter().map(of_gemm).collect(), output)
             }
-            Self::Reduce(it) => (it.params.iter().map(of_gemm).collect(), Some(&it.output)),
+            Self::Reduce(it) | Self::Elementwise(it) | Self::Finish(it) => {
+                (it.params.iter().map(of_gemm).collect(), Some(&it.output))
+            }
             Self::Copy(copy) => {
                 let params = copy.params(batch).into_iter();
                 (params.map(CopyParam::declaration).collect(), None)
@@ -115,9 +123,9 @@ impl ModulePlan {
             ),
         };
         let fixed = fixed.into_iter().map(|(name, kind)| (name.into(), kind));
-        let inputs = inputs.into_iter().flat_map(OutputPlan::input_params);
+        let inputs = inputs.into_iter().flat_map(OutputPlan::arg_params);
         fixed
-            .chain(inputs.map(|name| (name, ParamKind::U64)))
+            .chain(inputs.map(|(role, param)| (param.name(role), ParamKind::U64)))
             .collect()
     }
 }
@@ -137,9 +145,10 @@ impl Plan {
             }
         }
         let mut kernels = Vec::from_iter(family.into_iter().map(Box::new).map(ModulePlan::Gemm));
-        kernels.extend(
-            needs_reduce.then(|| ModulePlan::Reduce(ReducePlan::new(OutputPlan::of(&spec)))),
-        );
+        let output = OutputPlan::of(&spec);
+        kernels.extend(needs_reduce.then(|| ModulePlan::Reduce(EpilogueKernel::reduce(&output))));
+        kernels.extend(EpilogueKernel::without_product(&output).map(ModulePlan::Elementwise));
+        kernels.extend(EpilogueKernel::finish(&output).map(ModulePlan::Finish));
         copies.extend(spec.allows_act_order().then(|| CopyPlan::sort(&spec)));
         kernels.extend(copies.into_iter().map(ModulePlan::Copy));
         kernels.extend(PackPlan::of(&spec).map(ModulePlan::Pack));
@@ -161,13 +170,26 @@ impl Plan {
         sizes.max().unwrap_or(0)
     }
 
-    /// The reduce kernel and its index, in a build that has a kernel which uses the workspace.
-    pub(crate) fn reduce(&self) -> (usize, &ReducePlan) {
-        let index = self.family().count();
+    /// The first kernel of a kind that the build has, and its index.
+    pub(crate) fn epilogue_kernel(
+        &self,
+        is_of_kind: fn(&ModulePlan) -> bool,
+    ) -> Option<(usize, &EpilogueKernel)> {
+        let index = self.kernels.iter().position(is_of_kind)?;
         match &self.kernels[index] {
-            ModulePlan::Reduce(reduce) => (index, reduce),
-            _ => unreachable!("the reduce kernel follows those that need it"),
+            ModulePlan::Reduce(it) | ModulePlan::Elementwise(it) | ModulePlan::Finish(it) => {
+                Some((index, it))
+            }
+            _ => None,
         }
+    }
+
+    /// What all of its kernels do with finished accumulators.
+    pub(crate) fn output(&self) -> &OutputPlan {
+        let any = self.family().next();
+        &any.expect("a build has a kernel that multiplies")
+            .epilogue
+            .output
     }
 
     /// The kernel that a choice takes.

@@ -35,7 +35,7 @@ macro_rules! params {
 }
 
 params! {
-    /// A parameter of a kernel that multiplies, or of the reduce kernel.
+    /// A parameter of a kernel that multiplies, or of another that runs or finishes an epilogue.
     enum Param;
 
     Map(side: Side): TensorMap = side.of(["map_a", "map_b"]),
@@ -116,12 +116,12 @@ params! {
     /// The first slot of split-K partials in the workspace.
     Partials: U64 = "partials",
     SlotRows: U32 = "slot_rows",
-    /// Half of N, where the epilogue is gated.
-    OutColumns: U32 = "out_columns",
+    /// The parts of reductions in the workspace.
+    Parts: U64 = "parts",
+    /// Half of N, where the epilogue takes pairs.
+    Pairs: U32 = "pairs",
     /// A chunk that ends within this many columns may be stored by TMA.
     TmaColumns: U32 = "tma_columns",
-    /// A unit that ends within this many columns may be stored as one vector.
-    VectorColumns: U32 = "vector_columns",
     /// The K blocks from one deferred store to the next.
     StoreSpacing: U32 = "store_spacing",
 
@@ -247,6 +247,11 @@ impl Param {
     /// M or N.
     pub fn rows(side: Side) -> Self {
         side.of([Self::M, Self::N])
+    }
+
+    /// The columns of a matrix that has one for each `pairing` of the product's.
+    pub fn columns(pairing: u32) -> Self {
+        if pairing > 1 { Self::Pairs } else { Self::N }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The values that each key may have, on a target and beside the other keys.
 
-use super::{Arithmetic, MIN_STAGES, MainloopPlan, MmaKind};
+use super::{Arithmetic, MIN_STAGES, MainloopPlan, MmaKind, OutputPlan};
 use crate::format::PackedFormat;
 use crate::spec::{Cluster, Determinism, Key, Reduction, Side, Spec};
 use crate::target::{
@@ -36,6 +36,16 @@ pub fn fault_of(spec: &Spec, fault: fn(&Spec) -> Option<String>) -> Option<Strin
 /// What each side of a tile of this M must be a multiple of, and when. A wgmma has 64 rows, and columns
 /// in eights; but TMA and the narrowest swizzle need more of whichever dimension is contiguous.
 pub fn tile_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
+    let [m, mut n, k] = mainloop_steps(spec, rows);
+    let output = OutputPlan::of(spec);
+    if let Some((columns, what)) = output.widest_span().filter(|it| it.0 > n.0) {
+        n = (columns, format!("to hold whole {what}"));
+    }
+    [m, n, k]
+}
+
+/// The same, whatever the epilogue.
+fn mainloop_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
     let arithmetic = Arithmetic::of(spec);
     let m = match arithmetic.is_mn_major(Side::A) {
         true => (16, "with a column-major `a`"),

@@ -6,5 +6,6 @@ mod launch;
 mod params;
 mod plan;
 
+pub use crate::format::{LEAST_SCALE, NAN};
 pub use launch::{Problem, TooLarge};
-pub use plan::{LEAST_NVFP4_SCALE, LEAST_SCALE, NAN, NEAR_OVERFLOW, Plan, Rule};
+pub use plan::{LEAST_NVFP4_SCALE, NEAR_OVERFLOW, Plan, Rule};

@@ -5,14 +5,10 @@ use crate::format::{DType, Scale, ScaleLayout};
 use crate::plan::Resources;
 use crate::target::Arch;
 
-/// The least f32 scale, 2⁻¹²⁷. No smaller power of two has a finite reciprocal.
-pub const LEAST_SCALE: f32 = f32::MIN_POSITIVE / 2.0;
 /// The least positive e4m3.
 pub const LEAST_NVFP4_SCALE: f32 = 1.0 / 512.0;
 /// The largest f32, less a margin for the roundings of a scale, its reciprocal and their product.
 pub const NEAR_OVERFLOW: f32 = f32::from_bits(f32::MAX.to_bits() - 31);
-/// The NaN that the GPU's arithmetic gives. As an integer, it is above every other scale.
-pub const NAN: f32 = f32::from_bits(0x7fff_ffff);
 
 pub(super) const THREADS: u32 = 256;
 /// A *unit* is this many adjacent elements of a row, which one thread holds. No block is shorter.

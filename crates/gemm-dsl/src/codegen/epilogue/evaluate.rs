@@ -3,16 +3,15 @@
 use std::ops::Range;
 
 use crate::codegen::scheduler::Owner;
-use crate::expr::{Body, Epilogue};
+use crate::expr::{Body, Epilogue, Expression};
 use crate::plan::OutputPlan;
 use crate::ptx::{Cmp, Number, Ptx, Reg, SiteOperands};
 
-/// How many elements to evaluate together.
-pub fn evaluations_at_once(output: &OutputPlan, free_registers: u32) -> usize {
-    match output.closure.as_ref().map(|it| &it.body) {
-        Some(Body::Expression(expression)) => expression.at_once(free_registers),
-        Some(Body::Injected(_)) | None => 1,
-    }
+/// One trip over a thread's elements. Each fold of the closure takes one, since the next needs its totals.
+#[derive(Clone, Copy)]
+pub enum Pass {
+    Fold(usize),
+    Results,
 }
 
 /// Replaces the integer sums that lead an element's operands by their real values. That uses up the scales,
@@ -43,33 +42,74 @@ pub fn dequantise<S: Number>(
     operands
 }
 
-/// The result for each set of operands, in order.
-pub fn evaluate<S: Number>(
-    ptx: &Ptx,
-    output: &OutputPlan,
-    owner: Owner,
-    sets: &[Vec<Reg<S>>],
-) -> Vec<Reg<S>> {
-    let Some(epilogue) = &output.closure else {
-        return sets.concat();
-    };
-    let count = match epilogue.body {
-        Body::Expression(ref expression) => return expression.lower_each(ptx, sets),
-        Body::Injected(count) => count,
-    };
-    let run_program = |operands: &Vec<Reg<S>>| {
-        ptx.comment("Run the batch's program.");
-        let names = epilogue.operand_names.iter().cloned();
-        let named = names.zip(operands.iter().map(|&it| ptx.convert(it)));
-        let operands = ptx.site_operands(named.collect());
-        let site = match owner.batch {
-            Some(batch) => ptx.rem_by(batch, count),
-            None => ptx.copy(0),
+impl Pass {
+    pub fn all(output: &OutputPlan) -> impl Iterator<Item = Self> + use<> {
+        (0..output.folds().len())
+            .map(Self::Fold)
+            .chain([Self::Results])
+    }
+
+    /// How many results it has for each element.
+    pub fn results(self, output: &OutputPlan) -> usize {
+        self.expression(output).map_or(1, |it| it.results().len())
+    }
+
+    /// How many elements to evaluate together.
+    pub fn at_once(self, output: &OutputPlan, free_registers: u32) -> usize {
+        self.expression(output)
+            .map_or(1, |it| it.at_once(free_registers))
+    }
+
+    /// The results for each set of operands.
+    pub fn evaluate<S: Number>(
+        self,
+        ptx: &Ptx,
+        output: &OutputPlan,
+        owner: Owner,
+        sets: &[Vec<Reg<S>>],
+    ) -> Vec<Vec<Reg<S>>> {
+        if let Some(expression) = self.expression(output) {
+            let results = expression.lower_each(ptx, sets);
+            let of_set = |set| {
+                results
+                    .iter()
+                    .skip(set)
+                    .step_by(sets.len())
+                    .copied()
+                    .collect()
+            };
+            return (0..sets.len()).map(of_set).collect();
+        }
+        let Some(
+            epilogue @ &Epilogue {
+                body: Body::Injected(count),
+                ..
+            },
+        ) = output.closure.as_ref()
+        else {
+            return sets.to_vec();
         };
-        dispatch(ptx, site, 0..count, &operands);
-        ptx.convert(operands.result)
-    };
-    sets.iter().map(run_program).collect()
+        let run_program = |operands: &Vec<Reg<S>>| {
+            ptx.comment("Run the batch's program.");
+            let names = epilogue.operand_names.iter().cloned();
+            let named = names.zip(operands.iter().map(|&it| ptx.convert(it)));
+            let operands = ptx.site_operands(named.collect());
+            let site = match owner.batch {
+                Some(batch) => ptx.rem_by(batch, count),
+                None => ptx.copy(0),
+            };
+            dispatch(ptx, site, 0..count, &operands);
+            vec![ptx.convert(operands.result)]
+        };
+        sets.iter().map(run_program).collect()
+    }
+
+    fn expression(self, output: &OutputPlan) -> Option<&Expression> {
+        output.expressions().nth(match self {
+            Self::Fold(index) => index,
+            Self::Results => output.folds().len(),
+        })
+    }
 }
 
 /// Branches to one of some sites, by halving them.

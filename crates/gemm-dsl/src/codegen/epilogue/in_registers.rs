@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use super::ops::{Element, EpilogueTile, OpList, WgmmaTile};
+use super::evaluate::Pass;
+use super::ops::{Element, EpilogueTile, OpList, WgmmaTile, columns_left};
+use super::pairs::Pairs;
 use super::tma_store::TmaStore;
 use super::{Accumulators, Context, Coord, TileCoord, WorkTile, partials};
 use crate::codegen::param;
@@ -75,15 +77,17 @@ impl<'a, S: Number> InRegisters<'a, S> {
             let mut corner = self.context.corner(ptx);
             if let Some(trader) = self.context.trader(ptx) {
                 corner.row = ptx.add(corner.row, trader);
-                corner.column = ptx.sub(corner.column, trader);
             }
+            let pairing = output.pairing();
+            let in_tile = ptx.div_by(corner.column, 2 / output.adjacent(pairing));
             Coord {
                 row: ptx.add(place.origin.row, corner.row),
-                column: ptx.add(place.origin.column, corner.column),
+                column: ptx.add(ptx.div_by(place.origin.column, pairing), in_tile),
             }
         });
         let mut ops = OpList::new(output, place.owner);
-        ops.begin_tile(ptx, &EpilogueTile::Wgmma(self.tile(place, first)));
+        let tile = EpilogueTile::Wgmma(self.tile(place, first));
+        ops.each(|op| op.begin_tile(ptx, &tile));
         self.begun = Some(Begun { ops, first });
     }
 
@@ -107,19 +111,32 @@ impl<'a, S: Number> InRegisters<'a, S> {
         });
     }
 
-    fn run(&self, ptx: &Ptx, mut ops: OpList<S>, tile: WgmmaTile, accumulators: &Accumulators<S>) {
-        let all = 0..self.context.warps.subtiles();
-        for loaded in runs(all, self.store.plan.subtiles_at_once) {
-            ops.begin_subtiles(ptx, &tile, loaded.clone());
-            for subtiles in runs(loaded, SUBTILES_A_BRANCH) {
-                let elements = self.elements(accumulators, subtiles.clone());
-                self.if_launch_has(ptx, subtiles.start, || {
-                    self.trade(ptx, &elements);
-                    ops.visit(ptx, &EpilogueTile::Wgmma(tile), &elements);
-                });
+    fn run(
+        &self,
+        ptx: &Ptx,
+        mut ops: OpList<S>,
+        mut tile: WgmmaTile,
+        accumulators: &Accumulators<S>,
+    ) {
+        let Context { output, warps, .. } = self.context;
+        if !output.is_simple() {
+            tile.columns_left = Some(columns_left(ptx, output, tile.first()));
+        }
+        let pairing = output.pairing();
+        let all = 0..warps.subtiles() * 2 / pairing / output.adjacent(pairing);
+        for pass in Pass::all(output) {
+            for loaded in runs(all.clone(), self.store.plan.subtiles_at_once) {
+                ops.each(|op| op.begin_subtiles(ptx, &tile, loaded.clone()));
+                for subtiles in runs(loaded, SUBTILES_A_BRANCH) {
+                    let elements = self.elements(accumulators, subtiles.clone());
+                    self.if_launch_has(ptx, subtiles.start, || {
+                        self.trade(ptx, &elements);
+                        ops.visit(ptx, &EpilogueTile::Wgmma(tile), pass, &elements);
+                    });
+                }
             }
         }
-        ops.end_tile(ptx, &EpilogueTile::Wgmma(tile));
+        ops.each(|op| op.end_tile(ptx, &EpilogueTile::Wgmma(tile)));
     }
 
     /// Brings gated pairs together, if they lie in two lanes.
@@ -142,27 +159,33 @@ impl<'a, S: Number> InRegisters<'a, S> {
             store: &self.store,
             place,
             first,
+            columns_left: None,
         }
     }
 
-    fn elements<'r>(
-        &self,
-        accumulators: &'r Accumulators<S>,
-        subtiles: Range<u32>,
-    ) -> Vec<Element<'r, S>> {
+    fn elements(&self, accumulators: &Accumulators<S>, subtiles: Range<u32>) -> Vec<Element<S>> {
         let Context { output, warps, .. } = self.context;
+        let (pairs, adjacent) = (Pairs::of_product(output), output.adjacent(output.pairing()));
         let mut elements = Vec::new();
         for subtile in subtiles {
-            let of_slab =
-                |slab| accumulators.columns(slab, subtile * SUBTILE_COLUMNS, SUBTILE_COLUMNS);
-            let pairs = (0..warps.slabs).flat_map(|slab| of_slab(slab).chunks(2));
-            for (row, pair) in pairs.enumerate() {
-                let of_row = pair.chunks(output.pairing() as usize).enumerate();
-                elements.extend(of_row.map(|(index, accumulators)| Element {
-                    subtile,
-                    row,
-                    index,
-                    accumulators,
+            for (row, down) in warps.thread_rows().enumerate() {
+                let accumulator = |column: u32| {
+                    let start = column - column % SUBTILE_COLUMNS;
+                    let four = accumulators.columns(row as u32 / 2, start, SUBTILE_COLUMNS);
+                    four[row % 2 * 2 + column as usize % 2]
+                };
+                elements.extend((0..adjacent).map(|index| {
+                    let across = subtile * SUBTILE_COLUMNS / 2 * adjacent + index;
+                    Element {
+                        subtile,
+                        row,
+                        index: index as usize,
+                        offset: match warps.is_swapped {
+                            true => [subtile * SUBTILE_COLUMNS + index, down / output.pairing()],
+                            false => [down, across],
+                        },
+                        accumulators: pairs.offsets(across).into_iter().map(accumulator).collect(),
+                    }
                 }));
             }
         }

@@ -1,12 +1,14 @@
 //! From a tile's accumulators to the output, by the path that the [`EpiloguePlan`] names.
 //!
 //! `in_registers` and `through_shared` decide which accumulators a thread takes, and when. Both hand
-//! them to the same [`ops`], which load the inputs and store the results. Split-K `partials` go to
+//! them to the same [`ops`], which load the inputs and store the outputs. Split-K `partials` go to
 //! the reduce kernel, which runs those ops too.
 
 mod evaluate;
+pub mod fold;
 mod in_registers;
 mod ops;
+mod pairs;
 mod partials;
 mod slices;
 mod staging;
@@ -14,8 +16,9 @@ mod through_shared;
 mod tma_store;
 mod units;
 
-pub use partials::{Portions, add_partial, add_portions};
-pub use units::{Unit, UnitEpilogue};
+pub use ops::Parts;
+pub use partials::{Portions, add_partial, add_portions, in_slot};
+pub use units::{Run, RunValues, Unit, UnitEpilogue};
 
 use self::in_registers::InRegisters;
 use self::ops::OpList;
@@ -171,7 +174,7 @@ impl Context<'_> {
     fn prefetch_inputs<S: Number>(&self, ptx: &Ptx, work: &WorkTile) {
         ptx.comment("Bring the epilogue's inputs into L2.");
         let place = work.place(ptx);
-        OpList::<S>::new(self.output, place.owner).prefetch(ptx, self, place.origin);
+        OpList::<S>::new(self.output, place.owner).each(|op| op.prefetch(ptx, self, place.origin));
     }
 
     /// Waits for the CTA's other threads that hold accumulators.

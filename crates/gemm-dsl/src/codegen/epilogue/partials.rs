@@ -2,12 +2,12 @@
 //! whoever adds them need not know how the warps held them. They are always added in a fixed order.
 //! Those of `i8 * i8` are integers, and are added as such.
 
-use super::units::UnitValues;
+use super::units::RunValues;
 use super::{Accumulators, Context, Coord, TileCoord, WorkTile};
 use crate::codegen::param;
 use crate::codegen::scheduler::Owner;
 use crate::plan::{ConstOrParam, OutputPath, OutputPlan, Param, ReducePlan};
-use crate::ptx::{Address, Branch, Cmp, Global, Number, Ptx, Reg};
+use crate::ptx::{Address, Branch, Cmp, Global, Number, Ptx, Reg, Value};
 use crate::spec::Side;
 
 const SIDE: u32 = ReducePlan::BLOCK_SIDE;
@@ -55,7 +55,19 @@ pub(super) fn write<S: Number>(
     });
 }
 
-/// The address of the thread's first accumulator. A slot is rows of square blocks.
+/// How many accumulators come before one in a slot of so many columns. A slot is rows of square blocks.
+pub fn in_slot(
+    ptx: &Ptx,
+    Coord { row, column }: Coord,
+    columns: impl Into<Value<u32>>,
+) -> Reg<u32> {
+    let block_column = ptx.sub(column, ptx.rem_by(column, SIDE));
+    let blocks = ptx.mad(ptx.div_by(row, SIDE), columns, block_column);
+    let line = ptx.add(blocks, ptx.rem_by(row, SIDE));
+    ptx.mad(line, SIDE, ptx.rem_by(column, SIDE))
+}
+
+/// The address of the thread's first accumulator.
 fn corner_in_slot<S: Number>(
     ptx: &Ptx,
     context: Context,
@@ -66,10 +78,7 @@ fn corner_in_slot<S: Number>(
     let columns = tile.slot_columns().value(ptx);
     let row = ptx.mad(rank.m, tile.extent(Side::A).value(ptx), corner.row);
     let column = ptx.mad(rank.n, tile.n, corner.column);
-    let block_column = |column| ptx.sub(column, ptx.rem_by(column, SIDE));
-    let blocks = ptx.mad(ptx.div_by(row, SIDE), columns, block_column(column));
-    let line = ptx.add(blocks, ptx.rem_by(row, SIDE));
-    let in_slot = ptx.mad(line, SIDE, ptx.rem_by(column, SIDE));
+    let in_slot = in_slot(ptx, Coord { row, column }, columns);
     let slot_bytes = ptx.mul(ptx.mul(param(ptx, Param::SlotRows), columns), S::BYTES);
     let slot = ptx.mad_wide(slot, slot_bytes, ptx.param(Param::Partials.name()));
     ptx.mad_wide(in_slot, S::BYTES, slot)
@@ -115,20 +124,20 @@ pub struct Portions {
     pub at_once: u32,
 }
 
-/// Sums each wanted unit over the portions. `locate` gives the address of a unit, by its index, in a portion.
+/// Sums each wanted run over the portions. `locate` gives the address of a run, by its index, in a portion.
 pub fn add_portions<A: Address, S: Number>(
     ptx: &Ptx,
     output: &OutputPlan,
     wanted: &[Reg<bool>],
     portions: &Portions,
     locate: impl Fn(usize, Reg<u32>) -> A,
-) -> Vec<UnitValues<S>> {
+) -> Vec<RunValues<S>> {
     let nothing = empty_partial::<S>(output);
     let empty = |_| [nothing; 4].map(|it| ptx.copy(it));
-    let totals: Vec<UnitValues<S>> = wanted.iter().map(empty).collect();
+    let totals: Vec<RunValues<S>> = wanted.iter().map(empty).collect();
     let portion = ptx.variable("portion", portions.first);
     ptx.repeat("next_portions", Branch::Divergent, || {
-        let mut loaded: Vec<UnitValues<S>> = Vec::new();
+        let mut loaded: Vec<RunValues<S>> = Vec::new();
         for _ in 0..portions.at_once {
             let exists = ptx.test(portion, Cmp::Lt, portions.end);
             for (index, &is_wanted) in wanted.iter().enumerate() {

@@ -26,7 +26,7 @@ impl Staged {
     /// Writes a thread's part: its results in order, in the output's type.
     pub fn write(&self, ptx: &Ptx, words: &[Reg<u32>]) {
         match (self.chunk.element_bytes, self.chunk.is_transposed) {
-            (_, false) if self.chunk.pairing[1] > 1 => self.write_gated(ptx, words),
+            (_, false) if self.chunk.adjacent == 1 => self.write_gated(ptx, words),
             (_, true) if self.chunk.pairing[0] > 1 => self.write_traded(ptx, words),
             (2, _) => self.write_matrices(ptx, words),
             (_, false) => self.write_pairs(ptx, words),

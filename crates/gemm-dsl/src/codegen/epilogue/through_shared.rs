@@ -2,10 +2,10 @@
 //! back units of them. A cluster that splits K adds its CTAs' accumulators on the way.
 
 use super::partials::{Portions, add_partial, add_portions, empty_partial};
-use super::units::{Unit, UnitEpilogue, UnitValues};
+use super::units::{Run, RunValues, UnitEpilogue};
 use super::{Accumulators, Context, Coord, TileCoord, slices};
 use crate::codegen::param;
-use crate::plan::{ConstOrParam, Param, Readers, ReducePlan, SharedMemoryPlan};
+use crate::plan::{ConstOrParam, Param, Readers, ReducePlan, SharedMemoryPlan, UNIT};
 use crate::ptx::{Branch, Cmp, Number, Peer, Ptx, Reg, Shared, Special};
 use crate::spec::Side;
 
@@ -115,7 +115,8 @@ impl<S: Number> ThroughShared<'_, S> {
         let Context { tile, thread, .. } = self.context;
         let (output, owner, rounds) = (self.context.output, self.place.owner, self.plan.rounds());
         let threads = self.context.warps.consumer_threads();
-        let row_units = tile.n / ReducePlan::UNIT;
+        let (pairing, unit_rows) = (output.pairing(), output.unit_rows());
+        let row_units = tile.n / (UNIT * pairing);
         // Enough loads in flight to cover a trip to a peer: of several units if the tile has them.
         let (each, most) = (
             tile.m / rounds * row_units / threads,
@@ -126,47 +127,53 @@ impl<S: Number> ThroughShared<'_, S> {
             first: ptx.copy(0),
             step: ptx.copy(1),
             end,
-            at_once: ReducePlan::LOADS * 4 / S::BYTES / together,
+            at_once: (ReducePlan::LOADS * 4 / S::BYTES / (together * pairing)).max(1),
         });
         let m = owner.end(ptx);
         let below = ptx.sub(m, ptx.min(origin.row, m));
         let rows = ptx.min(below, tile.extent(Side::A).in_units(ptx, rounds));
-        let count = ptx.mul(rows, row_units);
+        let epilogue = UnitEpilogue {
+            output,
+            owner,
+            bottom: ptx.add(origin.row, rows),
+            finishes: None,
+        };
+        let count = ptx.mul(
+            ptx.div_by(ptx.offset(rows, unit_rows - 1), unit_rows),
+            row_units,
+        );
         let first = match splits {
             Some(_) => ptx.mad(self.split(ptx), threads, thread.index),
             None => thread.index,
         };
         let next = ptx.variable("unit", first);
-        let remains = || ptx.test(next, Cmp::Lt, count);
-        ptx.while_loop("next_units", Branch::Divergent, remains, || {
-            let (mut units, mut addresses) = (Vec::new(), Vec::new());
-            for _ in 0..together {
-                let row = ptx.div_by(next, row_units);
-                let column = ptx.mul(ptx.sub(next, ptx.mul(row, row_units)), ReducePlan::UNIT);
-                let at = Coord {
-                    row: ptx.add(origin.row, row),
-                    column: ptx.add(origin.column, column),
-                };
-                let is_in_tile = || ptx.test(column, Cmp::Lt, tile.extent(Side::B).value(ptx));
-                let is_inside = ptx.and(remains(), is_in_tile());
-                let is_wanted = owner.start.map_or(is_inside, |_| {
-                    ptx.and(is_inside, owner.has_row(ptx, at.row))
-                });
-                units.push(Unit { at, is_wanted });
-                let in_row = ptx.mad(column, S::BYTES, thread.shared);
-                addresses.push(ptx.mad(row, self.plan.pitch, in_row));
+        // The lanes of a warp stay together.
+        let remains = || ptx.test(ptx.sub(next, thread.lane), Cmp::Lt, count);
+        ptx.while_loop("next_units", Branch::Uniform, remains, || {
+            let unit = |_| {
+                let place = [ptx.div_by(next, row_units), ptx.rem_by(next, row_units)];
+                let column = ptx.mul(place[1], UNIT * pairing);
+                let is_in_tile = ptx.test(column, Cmp::Lt, tile.extent(Side::B).value(ptx));
+                let unit = epilogue.unit(ptx, origin, place, is_in_tile);
                 match splits {
                     Some(splits) => ptx.increase(next, ptx.mul(splits, threads)),
                     None => ptx.increase(next, threads),
                 }
-            }
-            let wanted: Vec<_> = units.iter().map(|unit| unit.is_wanted).collect();
-            let epilogue = UnitEpilogue::begin_tile(ptx, output, owner, units);
-            let totals = match &portions {
-                Some(portions) => self.totals(ptx, &wanted, &addresses, portions),
-                None => own_units(ptx, &wanted, &addresses),
+                unit
             };
-            epilogue.visit(ptx, &totals);
+            epilogue.run(ptx, &Vec::from_iter((0..together).map(unit)), |runs| {
+                let address = |&Run { at, .. }: &Run| {
+                    let in_row =
+                        ptx.mad(ptx.sub(at.column, origin.column), S::BYTES, thread.shared);
+                    ptx.mad(ptx.sub(at.row, origin.row), self.plan.pitch, in_row)
+                };
+                let addresses = Vec::from_iter(runs.iter().map(address));
+                let wanted = Vec::from_iter(runs.iter().map(|run| run.is_wanted));
+                match &portions {
+                    Some(portions) => self.totals(ptx, &wanted, &addresses, portions),
+                    None => own_runs(ptx, &wanted, &addresses),
+                }
+            });
         });
         ptx.sync_warp();
     }
@@ -177,14 +184,14 @@ impl<S: Number> ThroughShared<'_, S> {
         sharing.quotient(ptx, ptx.special(Special::RankInCluster))
     }
 
-    /// The wanted units at these addresses, summed over the CTAs that split K.
+    /// The wanted runs at these addresses, summed over the CTAs that split K.
     fn totals(
         &self,
         ptx: &Ptx,
         wanted: &[Reg<bool>],
         addresses: &[Reg<u32>],
         portions: &Portions,
-    ) -> Vec<UnitValues<S>> {
+    ) -> Vec<RunValues<S>> {
         let Context {
             tile, rank, output, ..
         } = self.context;
@@ -198,7 +205,7 @@ impl<S: Number> ThroughShared<'_, S> {
         let of_two = || {
             let other = ptx.xor(self.split(ptx), 1);
             let has_other = ptx.test(portions.end, Cmp::Eq, 2);
-            let load = |(&is_wanted, &address)| -> UnitValues<S> {
+            let load = |(&is_wanted, &address)| -> RunValues<S> {
                 let is_loaded = ptx.and(is_wanted, has_other);
                 ptx.load_if(
                     is_loaded,
@@ -207,7 +214,7 @@ impl<S: Number> ThroughShared<'_, S> {
                 )
             };
             let theirs = Vec::from_iter(wanted.iter().zip(addresses).map(load));
-            let units = own_units(ptx, wanted, addresses);
+            let units = own_runs(ptx, wanted, addresses);
             for (&own, &their) in units.as_flattened().iter().zip(theirs.as_flattened()) {
                 add_partial(ptx, output, own, their);
             }
@@ -216,8 +223,8 @@ impl<S: Number> ThroughShared<'_, S> {
         let locate = |index: usize, portion| in_portion(addresses[index], portion);
         let of_many = || add_portions(ptx, output, wanted, portions, locate);
         let unit = |_| std::array::from_fn(|_| ptx.copy(S::from(0.0)));
-        let totals: Vec<UnitValues<S>> = wanted.iter().map(unit).collect();
-        let set = |units: Vec<UnitValues<S>>| {
+        let totals: Vec<RunValues<S>> = wanted.iter().map(unit).collect();
+        let set = |units: Vec<RunValues<S>>| {
             for (&total, &sum) in totals.as_flattened().iter().zip(units.as_flattened()) {
                 ptx.set(total, sum);
             }
@@ -229,11 +236,11 @@ impl<S: Number> ThroughShared<'_, S> {
     }
 }
 
-fn own_units<S: Number>(
+fn own_runs<S: Number>(
     ptx: &Ptx,
     wanted: &[Reg<bool>],
     addresses: &[Reg<u32>],
-) -> Vec<UnitValues<S>> {
+) -> Vec<RunValues<S>> {
     let load = |(&is_wanted, &address)| ptx.load_if(is_wanted, Shared(address, 0), S::from(0.0));
     wanted.iter().zip(addresses).map(load).collect()
 }

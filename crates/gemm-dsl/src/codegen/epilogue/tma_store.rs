@@ -116,7 +116,7 @@ impl<'a> TmaStore<'a> {
         let Coord { row, column } = &mut tile.origin;
         let [down, _] = self.context.warps.in_product([row, &mut *column]);
         *down = ptx.add(*down, self.warp_row);
-        *column = ptx.div_by(*column, self.context.output.pairing());
+        *column = ptx.div_by(*column, self.context.output.out_pairing());
         self.place.set(ptx, &tile);
     }
 
@@ -258,9 +258,13 @@ impl<'a> TmaStore<'a> {
         }
     }
 
+    fn out_columns(&self, ptx: &Ptx) -> Reg<u32> {
+        param(ptx, Param::columns(self.context.output.out_pairing()))
+    }
+
     fn meets_output(&self, ptx: &Ptx, chunk: &Chunk) -> Reg<bool> {
         let Coord { row, column } = self.corner(ptx, chunk);
-        let is_in_row = ptx.test(column, Cmp::Lt, param(ptx, self.context.output.columns()));
+        let is_in_row = ptx.test(column, Cmp::Lt, self.out_columns(ptx));
         let meets = ptx.and(self.place.owner.has_row(ptx, row), is_in_row);
         self.has_columns(ptx, chunk.column + 1)
             .map_or(meets, |is_in_tile| ptx.and(meets, is_in_tile))
@@ -312,10 +316,7 @@ impl<'a> TmaStore<'a> {
         Part {
             address: ptx.mad_wide(column, chunk.element_bytes, owner.out_row(ptx, row)),
             rows: ptx.min(ptx.sub(owner.end(ptx), row), height),
-            columns: ptx.min(
-                ptx.sub(param(ptx, self.context.output.columns()), column),
-                width,
-            ),
+            columns: ptx.min(ptx.sub(self.out_columns(ptx), column), width),
         }
     }
 

@@ -1,103 +1,197 @@
-//! The epilogue of *units*: runs of four adjacent accumulators, which a thread has read from shared
+//! The epilogue of *units*: four adjacent evaluations, whose accumulators a thread reads from shared
 //! memory or from the workspace.
+//!
+//! An epilogue with an [alignment](OutputPlan::alignment) trades values along a row. All lanes of a warp
+//! must then come here together, with adjacent units of aligned blocks.
 
 use super::Coord;
+use super::evaluate::Pass;
 use super::ops::{Element, EpilogueTile, OpList};
+use super::pairs::Pairs;
+use crate::codegen::param;
 use crate::codegen::scheduler::Owner;
-use crate::plan::{OutputPlan, ReducePlan};
-use crate::ptx::{Branch, Cmp, Number, Ptx, Reg};
+use crate::plan::{OutputPlan, Param, UNIT};
+use crate::ptx::{Cmp, Number, Ptx, Reg};
 
-const UNIT: u32 = ReducePlan::UNIT;
-
-/// Where a unit lies in the product, and whether its thread finishes it.
+/// Where a unit lies, with its column counted in evaluations, and whether its thread takes it.
 #[derive(Clone, Copy)]
 pub struct Unit {
     pub at: Coord,
     pub is_wanted: Reg<bool>,
 }
 
-pub type UnitValues<S> = [Reg<S>; UNIT as usize];
-
-/// Takes a thread's units through the ops.
-pub struct UnitEpilogue<'a, S> {
-    output: &'a OutputPlan,
-    owner: Owner,
-    units: Vec<Unit>,
-    /// The ops of each unit, unless the elements go one at a time.
-    begun: Option<Vec<OpList<'a, S>>>,
+/// Four adjacent accumulators: where they lie in the product, and whether to load them. A unit has one
+/// such run, or two if it has pairs.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub at: Coord,
+    pub is_wanted: Reg<bool>,
 }
 
-impl<'a, S: Number> UnitEpilogue<'a, S> {
-    /// Starts to load the inputs, which then arrive while the portions are added.
-    pub fn begin_tile(ptx: &Ptx, output: &'a OutputPlan, owner: Owner, units: Vec<Unit>) -> Self {
-        let begin = |&unit| {
-            let mut ops = OpList::new(output, owner);
-            ops.begin_tile(ptx, &EpilogueTile::Unit(unit, UNIT));
-            ops
+pub type RunValues<S> = [Reg<S>; UNIT as usize];
+
+/// Takes a thread's units through the ops.
+#[derive(Clone, Copy)]
+pub struct UnitEpilogue<'a> {
+    pub output: &'a OutputPlan,
+    pub owner: Owner,
+    /// The row before which the units end. It is no later than the owner's.
+    pub bottom: Reg<u32>,
+    /// Whether the thread finishes the units that it loads, if several load each.
+    pub finishes: Option<Reg<bool>>,
+}
+
+impl UnitEpilogue<'_> {
+    /// A unit of the tile that starts at `origin` in the product, by its row and its place in that row. Rows
+    /// are counted in runs of [`OutputPlan::unit_rows`].
+    pub fn unit(
+        &self,
+        ptx: &Ptx,
+        origin: Coord,
+        [row, in_row]: [Reg<u32>; 2],
+        is_wanted: Reg<bool>,
+    ) -> Unit {
+        let at = Coord {
+            row: ptx.mad(row, self.output.unit_rows(), origin.row),
+            column: ptx.mad(
+                in_row,
+                UNIT,
+                ptx.div_by(origin.column, self.output.pairing()),
+            ),
         };
-        let is_unrolled = output.units_at_once().is_some();
-        Self {
-            output,
-            owner,
-            begun: is_unrolled.then(|| units.iter().map(begin).collect()),
-            units,
-        }
+        Unit { at, is_wanted }
     }
 
-    /// Finishes each wanted unit from its totals.
-    pub fn visit(mut self, ptx: &Ptx, totals: &[UnitValues<S>]) {
-        let Some(begun) = self.begun.take() else {
-            return self.visit_one_by_one(ptx, totals.as_flattened());
-        };
-        for ((ops, &unit), total) in begun.into_iter().zip(&self.units).zip(totals) {
-            self.run(ptx, ops, &EpilogueTile::Unit(unit, UNIT), total);
-        }
-    }
-
-    fn run(&self, ptx: &Ptx, mut ops: OpList<S>, tile: &EpilogueTile, totals: &[Reg<S>]) {
-        let element = |(index, accumulators)| Element {
-            subtile: 0,
-            row: 0,
-            index,
-            accumulators,
-        };
-        let elements = totals.chunks(self.output.pairing() as usize).enumerate();
-        ops.visit(ptx, tile, &Vec::from_iter(elements.map(element)));
-        ops.end_tile(ptx, tile);
-    }
-
-    /// The epilogue's code stands once, in a loop that moves the totals up after each element.
-    fn visit_one_by_one(&self, ptx: &Ptx, totals: &[Reg<S>]) {
-        let pairing = self.output.pairing();
-        let (present, later) = totals.split_at(pairing as usize);
-        let next = ptx.variable("unit_index", 0);
-        ptx.repeat("next_element", Branch::Uniform, || {
-            let tile = EpilogueTile::Unit(self.rest_of_unit(ptx, next), pairing);
-            let mut ops = OpList::new(self.output, self.owner);
-            ops.begin_tile(ptx, &tile);
-            self.run(ptx, ops, &tile, present);
-            for (&total, &later) in totals.iter().zip(later) {
-                ptx.set(total, later);
+    /// Finishes those of the wanted units that the output has. `load` gives the accumulators of runs, while
+    /// the inputs arrive. Where [`OutputPlan::unit_rows`] is more than 1, each unit stands for itself and
+    /// those below it, and there may only be one.
+    pub fn run<S: Number>(
+        &self,
+        ptx: &Ptx,
+        units: &[Unit],
+        load: impl FnOnce(&[Run]) -> Vec<RunValues<S>>,
+    ) {
+        let columns = param(ptx, Param::columns(self.output.pairing()));
+        let inside = |&Unit { at, is_wanted }: &Unit| {
+            let has_column = ptx.and(is_wanted, ptx.test(at.column, Cmp::Lt, columns));
+            Unit {
+                at,
+                is_wanted: ptx.and(has_column, ptx.test(at.row, Cmp::Lt, self.bottom)),
             }
-            ptx.increase(next, pairing);
-            ptx.test(next, Cmp::Lt, totals.len() as u32)
+        };
+        let mut lists = Vec::from_iter(units.iter().map(|_| OpList::new(self.output, self.owner)));
+        let (rows @ 2.., &[top]) = (self.output.unit_rows(), units) else {
+            return self.run_row(ptx, &mut lists, units.iter().map(inside), load);
+        };
+        lists[0].each(|op| op.begin_rows(ptx));
+        ptx.for_each("row_of_run", 0..rows, 1, |below| {
+            let at = Coord {
+                row: ptx.add(top.at.row, below),
+                ..top.at
+            };
+            self.run_row(ptx, &mut lists, [inside(&Unit { at, ..top })], load);
         });
+        let top = inside(&top);
+        lists[0].each(|op| op.end_rows(ptx, top));
     }
 
-    /// The unit that has one of the thread's totals, from that total on.
-    fn rest_of_unit(&self, ptx: &Ptx, total: Reg<u32>) -> Unit {
-        let mut unit = self.units[0];
-        for (index, other) in (1..).zip(&self.units[1..]) {
-            let is_reached = ptx.test(total, Cmp::Ge, index * UNIT);
-            let pick = |later, earlier| ptx.select::<u32>(is_reached, later, earlier);
-            unit.at.row = pick(other.at.row, unit.at.row);
-            unit.at.column = pick(other.at.column, unit.at.column);
-            unit.is_wanted = ptx.or(
-                ptx.and(is_reached, other.is_wanted),
-                ptx.and(ptx.not(is_reached), unit.is_wanted),
-            );
+    fn run_row<S: Number>(
+        &self,
+        ptx: &Ptx,
+        lists: &mut [OpList<S>],
+        units: impl IntoIterator<Item = Unit>,
+        load: impl FnOnce(&[Run]) -> Vec<RunValues<S>>,
+    ) {
+        let (pairs, is_unrolled) = (
+            Pairs::of_product(self.output),
+            self.output.units_at_once().is_some(),
+        );
+        let (mut runs, mut finished) = (Vec::new(), Vec::new());
+        for (Unit { at, mut is_wanted }, ops) in units.into_iter().zip(&mut *lists) {
+            if let Some(start) = self.owner.start {
+                is_wanted = ptx.and(is_wanted, ptx.test(at.row, Cmp::Ge, start));
+            }
+            let first = pairs.column(ptx, at.column);
+            runs.extend(pairs.runs(UNIT).into_iter().map(|start| Run {
+                at: Coord {
+                    column: ptx.offset(first, start),
+                    ..at
+                },
+                is_wanted,
+            }));
+            let is_wanted = self.finishes.map_or(is_wanted, |it| ptx.and(is_wanted, it));
+            let unit = Unit { at, is_wanted };
+            if is_unrolled {
+                ops.each(|op| op.begin_tile(ptx, &EpilogueTile::Unit(unit, UNIT)));
+            }
+            finished.push(unit);
         }
-        unit.at.column = ptx.add(unit.at.column, ptx.rem_by(total, UNIT));
-        unit
+        let totals = load(&runs);
+        let of_units = totals.chunks(self.output.pairing() as usize);
+        for ((ops, unit), totals) in lists.iter_mut().zip(finished).zip(of_units) {
+            let accumulators = |index| {
+                let places = pairs.in_runs(UNIT, index).into_iter();
+                places.map(|(run, at)| totals[run][at as usize]).collect()
+            };
+            let elements = Vec::from_iter((0..UNIT).map(|it| element(it, accumulators(it))));
+            let tile = EpilogueTile::Unit(unit, UNIT);
+            for pass in Pass::all(self.output) {
+                match is_unrolled {
+                    true => ops.visit(ptx, &tile, pass, &elements),
+                    false => visit_one_by_one(ptx, ops, unit, pass, &elements),
+                }
+            }
+            ops.each(|op| op.end_tile(ptx, &tile));
+        }
+    }
+}
+
+fn element<S>(index: u32, accumulators: Vec<Reg<S>>) -> Element<S> {
+    Element {
+        subtile: 0,
+        row: 0,
+        index: index as usize,
+        offset: [0, index],
+        accumulators,
+    }
+}
+
+/// The code of the inputs and of the closure stands once, in a loop that moves the elements' accumulators
+/// and results up after each.
+fn visit_one_by_one<S: Number>(
+    ptx: &Ptx,
+    ops: &mut OpList<S>,
+    unit: Unit,
+    pass: Pass,
+    elements: &[Element<S>],
+) {
+    let copy = |values: &[Reg<S>]| Vec::from_iter(values.iter().map(|&it| ptx.copy::<S>(it)));
+    let waiting = Vec::from_iter(elements.iter().map(|it| copy(&it.accumulators)));
+    let zeros = vec![ptx.copy(S::from(0.0)); pass.results(ops.output())];
+    let finished = Vec::from_iter(elements.iter().map(|_| copy(&zeros)));
+    ptx.for_each("next_element", 0..UNIT, 1, |index| {
+        let at = Coord {
+            column: ptx.add(unit.at.column, index),
+            ..unit.at
+        };
+        let tile = EpilogueTile::Unit(Unit { at, ..unit }, 1);
+        ops.each(|op| op.begin_tile(ptx, &tile));
+        let results = ops.evaluate(ptx, &tile, pass, &[element(0, waiting[0].clone())]);
+        move_up(ptx, &finished, &results);
+        move_up(ptx, &waiting, &[]);
+    });
+    for (element, results) in elements.iter().zip(&finished) {
+        ops.deliver(ptx, &EpilogueTile::Unit(unit, UNIT), pass, element, results);
+    }
+}
+
+/// Drops the first of some sets of variables, and has any `last` follow the others.
+fn move_up<S: Number>(ptx: &Ptx, queue: &[Vec<Reg<S>>], last: &[Vec<Reg<S>>]) {
+    for (&to, &from) in queue
+        .iter()
+        .flatten()
+        .zip(queue[1..].iter().chain(last).flatten())
+    {
+        ptx.set(to, from);
     }
 }

@@ -11,7 +11,7 @@ mod scales;
 use crate::format::DType;
 use crate::ptx::{Ptx, Reg};
 
-pub use scales::{scale_pair, to_f32};
+pub use scales::{amax_scale, scale_pair, to_f32};
 
 /// Repeats a constant in both halves of a word.
 const BOTH: u32 = 0x1_0001;

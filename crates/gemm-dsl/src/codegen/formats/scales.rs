@@ -1,8 +1,8 @@
-//! Stored scales -> the types that multiply by them.
+//! Stored scales -> the types that multiply by them, and the scale that values are quantised by.
 
 use super::{BOTH, fp8};
-use crate::format::DType;
-use crate::ptx::{Cmp, Ptx, Reg};
+use crate::format::{DType, LEAST_SCALE, NAN};
+use crate::ptx::{Cmp, FloatCmp, Ptx, Reg};
 
 /// The two scales in the low bytes of a word as a pair.
 pub fn scale_pair(ptx: &Ptx, dtype: DType, bytes: Reg<u32>, to: DType) -> Reg<u32> {
@@ -35,4 +35,14 @@ pub fn to_f32(ptx: &Ptx, dtype: DType, bits: Reg<u32>) -> Reg<f32> {
         ),
         _ => ptx.widen(dtype, ptx.resize(bits)),
     }
+}
+
+/// The f32 scale that takes a block's largest magnitude to `top`, or NaN unless that magnitude is finite.
+/// It never falls as `amax` rises.
+pub fn amax_scale(ptx: &Ptx, amax: Reg<f32>, top: f32) -> Reg<f32> {
+    let amax = ptx.real::<f32>(amax).abs();
+    let scale = (amax / top).max(LEAST_SCALE);
+    scale
+        .only_if(amax.test(FloatCmp::Lt, f32::INFINITY), NAN)
+        .register()
 }

@@ -1,6 +1,8 @@
 //! A short file for each kernel, which composes the parts.
 
 mod copy;
+mod elementwise;
+mod finish;
 mod pack;
 mod portable;
 mod reduce;
@@ -10,8 +12,8 @@ mod wide_warps;
 
 use super::mainloop::{Fma, MmaF64, MmaSync, PackedMmaSync};
 use crate::format::DType;
-use crate::plan::{MainloopKind, ModulePlan};
-use crate::ptx::Ptx;
+use crate::plan::{MainloopKind, ModulePlan, OutputPlan};
+use crate::ptx::{Number, Ptx};
 use crate::spec::Batch;
 
 /// Emits the body of a module's entry.
@@ -29,11 +31,24 @@ pub fn emit(ptx: &Ptx, module: &ModulePlan, batch: Batch) {
             }
             (MainloopKind::CpAsync(_), _) => portable::emit::<MmaSync>(ptx, plan),
         },
-        ModulePlan::Reduce(plan) if plan.output.accumulator == DType::F64 => {
-            reduce::emit::<f64>(ptx, plan)
+        ModulePlan::Reduce(plan) | ModulePlan::Elementwise(plan) | ModulePlan::Finish(plan) => {
+            match plan.output.accumulator {
+                DType::F64 => without_product::<f64>(ptx, module, &plan.output),
+                _ => without_product::<f32>(ptx, module, &plan.output),
+            }
         }
-        ModulePlan::Reduce(plan) => reduce::emit::<f32>(ptx, plan),
         &ModulePlan::Copy(plan) => copy::emit(ptx, plan, batch),
         &ModulePlan::Pack(plan) => pack::emit(ptx, plan),
+    }
+}
+
+/// The body of a kernel that runs or finishes an epilogue whose accumulators have the type `S`.
+fn without_product<S: Number>(ptx: &Ptx, module: &ModulePlan, output: &OutputPlan) {
+    match module {
+        ModulePlan::Reduce(_) => reduce::emit::<S>(ptx, output),
+        ModulePlan::Finish(_) => finish::emit::<S>(ptx, output),
+        _ => elementwise::emit(ptx, output, |runs| {
+            vec![[ptx.copy(S::from(0.0)); _]; runs.len()]
+        }),
     }
 }

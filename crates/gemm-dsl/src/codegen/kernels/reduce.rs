@@ -1,40 +1,50 @@
 //! The reduce kernel: adds the split-K partials of each tile, and takes the totals through the epilogue.
 
-use crate::codegen::epilogue::{Portions, Unit, UnitEpilogue, add_partial, add_portions};
+use crate::codegen::epilogue::{
+    Portions, Run, Unit, UnitEpilogue, add_partial, add_portions, in_slot,
+};
 use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Groups, TileCoord, TileOrder};
 use crate::codegen::util::divide::divide;
-use crate::plan::{HELPER_THREADS, OutputPlan, Param, ReducePlan};
+use crate::plan::{HELPER_THREADS, OutputPlan, Param, ReducePlan, UNIT};
 use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg, Shared, Special};
 use crate::spec::Batch;
 use crate::target::WARP_THREADS;
 
 const SIDE: u32 = ReducePlan::BLOCK_SIDE;
-const SIDE_UNITS: u32 = SIDE / ReducePlan::UNIT;
-const BLOCK_UNITS: u32 = SIDE * SIDE_UNITS;
 
-pub fn emit<S: Number>(ptx: &Ptx, plan: &ReducePlan) {
+pub fn emit<S: Number>(ptx: &Ptx, output: &OutputPlan) {
     ptx.continue_launch();
-    let order = tile_order(ptx, &plan.output);
-    let work = Work::new(ptx, S::BYTES * ReducePlan::UNIT);
+    let order = tile_order(ptx, output);
+    let work = Work::new(ptx);
     let place = work.place(ptx, order);
-    let found = (0..ReducePlan::UNITS_A_THREAD).map(|turn| work.unit(ptx, place, turn));
-    let (mut units, addresses): (Vec<_>, Vec<_>) = found.unzip();
+    let bottom = ptx.min(
+        place.owner.end(ptx),
+        ptx.add(place.origin.row, work.slot_rows),
+    );
+    // All the lanes that share a unit load it, and the first of them finishes it.
+    let finishes = Some(ptx.test(work.share, Cmp::Eq, 0));
+    let epilogue = UnitEpilogue {
+        output,
+        owner: place.owner,
+        bottom,
+        finishes,
+    };
+    let turns = 0..ReducePlan::units_a_thread(output);
+    let units = Vec::from_iter(turns.map(|turn| work.unit(ptx, &epilogue, place.origin, turn)));
     let portions = work.portions(ptx);
-    let slot_bytes = ptx.mul(ptx.mul(work.slot_rows, work.row_units), work.unit_bytes);
+    let slot_bytes = ptx.mul(ptx.mul(work.slot_rows, work.columns), S::BYTES);
     ptx.wait_for_prerequisites();
 
-    // All the lanes that share a unit load it, and the first of them finishes it.
-    let loaded = Vec::from_iter(units.iter().map(|unit| unit.is_wanted));
-    let is_first = ptx.test(work.share, Cmp::Eq, 0);
-    for unit in &mut units {
-        unit.is_wanted = ptx.and(unit.is_wanted, is_first);
-    }
-    let epilogue = UnitEpilogue::<S>::begin_tile(ptx, &plan.output, place.owner, units);
-    let locate = |unit: usize, slot| Global(ptx.mad_wide(slot, slot_bytes, addresses[unit]), 0);
-    let totals = add_portions(ptx, &plan.output, &loaded, &portions, locate);
-    work.add_shares(ptx, &plan.output, totals.as_flattened());
-    epilogue.visit(ptx, &totals);
+    epilogue.run::<S>(ptx, &units, |runs| {
+        let address = |run| work.address(ptx, place.origin, run, S::BYTES);
+        let addresses = Vec::from_iter(runs.iter().map(address));
+        let locate = |run: usize, slot| Global(ptx.mad_wide(slot, slot_bytes, addresses[run]), 0);
+        let wanted = Vec::from_iter(runs.iter().map(|run| run.is_wanted));
+        let totals = add_portions(ptx, output, &wanted, &portions, locate);
+        work.add_shares(ptx, output, totals.as_flattened());
+        totals
+    });
 }
 
 fn tile_order(ptx: &Ptx, output: &OutputPlan) -> TileOrder {
@@ -64,12 +74,10 @@ struct Work {
     /// The size of a slot of the workspace.
     columns: Reg<u32>,
     slot_rows: Reg<u32>,
-    row_units: Reg<u32>,
-    unit_bytes: u32,
 }
 
 impl Work {
-    fn new(ptx: &Ptx, unit_bytes: u32) -> Self {
+    fn new(ptx: &Ptx) -> Self {
         ptx.comment("Find this thread's units. Lanes that share one lie a warp's units apart.");
         let (cta, per_tile) = (ptx.special(Special::Cta), param(ptx, Param::CtasPerTile));
         let (tile, in_tile) = divide(ptx, cta, per_tile);
@@ -89,8 +97,6 @@ impl Work {
             in_warp,
             columns,
             slot_rows: param(ptx, Param::SlotRows),
-            row_units: ptx.div_by(columns, ReducePlan::UNIT),
-            unit_bytes,
         }
     }
 
@@ -106,24 +112,41 @@ impl Work {
         })
     }
 
-    /// The thread's unit in a turn, and its address in the first slot. A slot is rows of square blocks.
-    fn unit(&self, ptx: &Ptx, place: TileCoord, turn: u32) -> (Unit, Reg<u64>) {
-        let turn = ptx.mad(self.warp, ReducePlan::UNITS_A_THREAD, turn);
-        let unit = ptx.mad(turn, self.warp_units, self.in_warp);
-        let (block, in_block) = (ptx.div_by(unit, BLOCK_UNITS), ptx.rem_by(unit, BLOCK_UNITS));
-        let (block_row, block_column) = divide(ptx, block, ptx.div_by(self.columns, SIDE));
-        let row = ptx.mad(block_row, SIDE, ptx.div_by(in_block, SIDE_UNITS));
-        let in_row = ptx.mad(block_column, SIDE_UNITS, ptx.rem_by(in_block, SIDE_UNITS));
-        let at = Coord {
-            row: ptx.add(place.origin.row, row),
-            column: ptx.mad(in_row, ReducePlan::UNIT, place.origin.column),
+    /// The thread's unit in a turn. Units come as they lie in a slot, unless the epilogue needs them by rows.
+    fn unit(&self, ptx: &Ptx, epilogue: &UnitEpilogue, origin: Coord, turn: u32) -> Unit {
+        let output = epilogue.output;
+        let turn = ptx.mad(self.warp, ReducePlan::units_a_thread(output), turn);
+        let (unit, width) = (
+            ptx.mad(turn, self.warp_units, self.in_warp),
+            UNIT * output.pairing(),
+        );
+        let place = if ReducePlan::keeps_rows(output) {
+            divide(ptx, unit, ptx.div_by(self.columns, width)).into()
+        } else {
+            let (side_units, block_units) = (SIDE / width, SIDE * SIDE / width);
+            let (block, in_block) = (ptx.div_by(unit, block_units), ptx.rem_by(unit, block_units));
+            let (block_row, block_column) = divide(ptx, block, ptx.div_by(self.columns, SIDE));
+            [
+                ptx.mad(block_row, SIDE, ptx.div_by(in_block, side_units)),
+                ptx.mad(block_column, side_units, ptx.rem_by(in_block, side_units)),
+            ]
         };
-        let within = |value, limit| ptx.test(value, Cmp::Lt, param(ptx, limit));
-        let has_row = place.owner.has_row(ptx, at.row);
-        let is_in_output = ptx.and(has_row, within(at.column, Param::N));
-        let is_wanted = ptx.and(is_in_output, within(row, Param::SlotRows));
-        let address = ptx.mad_wide(unit, self.unit_bytes, ptx.param(Param::Partials.name()));
-        (Unit { at, is_wanted }, address)
+        epilogue.unit(
+            ptx,
+            origin,
+            place,
+            ptx.test(place[0], Cmp::Lt, self.slot_rows),
+        )
+    }
+
+    /// The address of a run in the first slot. A slot is rows of square blocks.
+    fn address(&self, ptx: &Ptx, origin: Coord, Run { at, .. }: &Run, bytes: u32) -> Reg<u64> {
+        let (row, column) = (
+            ptx.sub(at.row, origin.row),
+            ptx.sub(at.column, origin.column),
+        );
+        let index = in_slot(ptx, Coord { row, column }, self.columns);
+        ptx.mad_wide(index, bytes, ptx.param(Param::Partials.name()))
     }
 
     /// The slots that this lane adds.

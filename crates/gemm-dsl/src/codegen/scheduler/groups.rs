@@ -8,7 +8,7 @@
 
 use crate::codegen::param;
 use crate::plan::{GROUP_BLOCKS, Param, SharedLayout};
-use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared};
+use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared, Special};
 use crate::spec::Shape;
 use crate::target::WARP_THREADS;
 
@@ -165,6 +165,25 @@ impl Groups {
         };
         ptx.select(ptx.test(start, Cmp::Lt, end), ptx.add(before_last, 1), 0)
     }
+}
+
+/// Where the groups of so many experts end. All lanes of a warp must ask together.
+pub fn end_of_first(ptx: &Ptx, experts: Reg<u32>) -> Reg<u32> {
+    let expert = ptx.variable(
+        "expert",
+        ptx.rem_by(ptx.special(Special::Thread), WARP_THREADS),
+    );
+    let (largest, remains) = (ptx.variable("largest_end", 0), || {
+        ptx.test(expert, Cmp::Lt, experts)
+    });
+    ptx.while_loop("next_end", Branch::Divergent, remains, || {
+        ptx.set(largest, ptx.max(largest, end_of(ptx, expert)));
+        ptx.increase(expert, WARP_THREADS);
+    });
+    let others = (0..WARP_THREADS.ilog2()).map(|bit| ptx.copy(1 << bit));
+    others.fold(largest, |end, bits| {
+        ptx.max(end, ptx.shuffle_xor(end, bits))
+    })
 }
 
 fn block_size(ptx: &Ptx) -> Reg<u32> {

@@ -7,7 +7,7 @@ mod split_k;
 mod work;
 
 pub use coord::{Coord, Owner, TileCoord};
-pub use groups::Groups;
+pub use groups::{Groups, end_of_first};
 pub use order::TileOrder;
 pub use work::WorkTile;
 

@@ -2,11 +2,13 @@
 
 mod op;
 mod output;
+mod reduction;
 mod registers;
 mod store;
 
-pub use op::{InputParam, InputPlan, OpPlan};
+pub use op::{ArgParam, ArgPlan, InputPlan, OpPlan};
 pub use output::OutputPlan;
+pub use reduction::ReductionPlan;
 pub use store::{Chunk, StorePlan};
 
 use super::{CtaTile, Param, ParamSet, Schedule, Warps};
@@ -15,6 +17,9 @@ use crate::target::{Arch, Feature, PORTABLE_SHARED_BYTES};
 /// The columns of the narrowest wgmma. Accumulators lie alike in each *subtile* of so many.
 pub const SUBTILE_COLUMNS: u32 = 8;
 
+/// The adjacent evaluations that make a *unit*: what a thread takes from shared memory or the workspace.
+pub const UNIT: u32 = 4;
+
 /// The epilogue of one kernel.
 #[derive(Clone, Debug)]
 pub struct EpiloguePlan {
@@ -22,6 +27,8 @@ pub struct EpiloguePlan {
     pub tile: CtaTile,
     /// How the mainloop leaves the accumulators.
     pub warps: Warps,
+    /// See [`OutputPlan::alignment`].
+    pub alignment: u32,
     pub path: OutputPath,
     pub staging: Staging,
 }
@@ -113,6 +120,7 @@ impl EpiloguePlan {
             (_, None) => OutputPath::Partials,
         };
         Self {
+            alignment: output.alignment(),
             output,
             tile,
             warps,
@@ -139,8 +147,8 @@ impl EpiloguePlan {
 
     pub(super) fn add_params(&self, params: &mut ParamSet) {
         use Param::*;
-        params.add_if(self.writes_output(), self.output.params().chain([N]));
-        if let Some(store) = self.store() {
+        params.add_if(self.writes_output(), self.output.params());
+        if let Some(store) = self.store().filter(|_| self.output.has_out()) {
             let has_tail = store.has_chunk(false) || self.tile.is_flexible();
             params.add([TmaColumns]);
             params.add_if(store.has_chunk(true), [MapOut]);
@@ -148,8 +156,7 @@ impl EpiloguePlan {
             params.add_if(!store.deferred.is_empty(), [StoreSpacing]);
         }
         match self.path {
-            OutputPath::Tma(_) => {}
-            OutputPath::SharedMemory(_) => params.add([VectorColumns]),
+            OutputPath::Tma(_) | OutputPath::SharedMemory(_) => {}
             OutputPath::TmaOrPartials(_) | OutputPath::Partials | OutputPath::AtomicPartials => {
                 params.add([Partials, SlotRows]);
                 params.add_varying([self.tile.slot_columns()]);

@@ -1,11 +1,11 @@
 //! What all kernels of a declaration do with finished accumulators: the closure, and where its result goes.
 
-use super::InputParam;
-use crate::expr::{Body, Epilogue, Input, InputKind};
+use super::{ArgParam, OpPlan, ReductionPlan};
+use crate::expr::{BlockFold, Body, Epilogue, Expression, Input, InputKind, Output};
 use crate::format::DType;
 use crate::plan::{Arithmetic, Param, Warps};
 use crate::spec::signature::Role;
-use crate::spec::{Batch, Side, Spec};
+use crate::spec::{Batch, Determinism, Side, Spec};
 use crate::target::TMA_ALIGNMENT;
 
 /// A closure with more instructions for each accumulator runs in a loop. Copied for all of a thread's,
@@ -24,6 +24,11 @@ pub struct OutputPlan {
     pub closure: Option<Epilogue>,
     /// The closure's inputs, and then the scales of integer sums, with the argument that each is.
     inputs: Vec<(Role, Input)>,
+    pub pair_distance: u32,
+    /// The columns of `out` that share a scale, if it is quantised.
+    pub scale_block: Option<u32>,
+    /// Whether a row's sums must have the same order in every kernel.
+    pub is_invariant: bool,
     pub batch: Batch,
     /// A group's first tile starts at a multiple of this many rows, and so perhaps before the group.
     pub group_alignment: u32,
@@ -47,6 +52,9 @@ impl OutputPlan {
             sums_integers: spec.precision.sums_integers(),
             closure: spec.epilogue.clone(),
             inputs: inputs(spec),
+            pair_distance: spec.pair_distance,
+            scale_block: spec.out_scaling.block_depth(),
+            is_invariant: spec.determinism == Some(Determinism::BatchInvariant),
             batch: spec.batch,
             group_alignment: if is_unaligned {
                 TMA_ALIGNMENT / arithmetic.inputs[0].bytes()
@@ -79,17 +87,97 @@ impl OutputPlan {
 
     /// Whether anything is done to an accumulator before it is rounded.
     pub fn computes(&self) -> bool {
-        self.closure.is_some() || self.converts()
+        self.closure.is_some() || self.converts() || self.scale_block.is_some()
     }
 
-    /// The columns of the product that make one of the output.
+    /// The outputs beside `out`.
+    pub fn further(&self) -> &[Output] {
+        self.closure.as_ref().map_or(&[], |it| &it.outputs)
+    }
+
+    pub fn folds(&self) -> &[BlockFold] {
+        self.closure.as_ref().map_or(&[], |it| &it.folds)
+    }
+
+    /// The argument of each fold, and then the closure's results.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let body = self.closure.iter().filter_map(|it| match &it.body {
+            Body::Expression(expression) => Some(expression),
+            Body::Injected(_) => None,
+        });
+        self.folds().iter().map(|it| &it.argument).chain(body)
+    }
+
+    /// How many of an evaluation's results go to `out`.
+    pub fn out_results(&self) -> u32 {
+        self.closure.as_ref().map_or(1, |it| it.out_results)
+    }
+
+    pub fn has_out(&self) -> bool {
+        self.out_results() > 0
+    }
+
+    /// Whether each accumulator, or each adjacent pair, makes one element of `out` and nothing else.
+    pub fn is_simple(&self) -> bool {
+        self.out_results() == 1 && self.further().is_empty() && self.alignment() == 1
+    }
+
+    /// What a tile's first column and its width must be multiples of.
+    pub fn alignment(&self) -> u32 {
+        self.widest_span().map_or(1, |span| span.0)
+    }
+
+    /// The most columns of the product that the epilogue needs in one tile, and what for, unless any tile
+    /// will do. Each is a power of two.
+    pub fn widest_span(&self) -> Option<(u32, &'static str)> {
+        let (distance, pairing) = (self.pair_distance, self.pairing());
+        let of_pairs = (distance > 1).then_some((2 * distance, "pairs at that `pair_distance`"));
+        let of_scales =
+            (self.scale_block).map(|it| (it * self.out_pairing(), "blocks of `out`'s scales"));
+        let folds = self.folds().iter();
+        let of_folds = folds.map(|it| (it.width * pairing, "blocks of `block_sum` or `block_max`"));
+        let joining = self.reductions().filter(|it| it.reducer.joins_columns());
+        let of_parts = joining.map(|_| {
+            (
+                ReductionPlan::PART_COLUMNS * pairing,
+                "parts of a row's reduction",
+            )
+        });
+        let spans = of_parts.chain(of_folds).chain(of_scales).chain(of_pairs);
+        spans.max_by_key(|span| span.0)
+    }
+
+    /// The rows of a unit's columns that one thread takes in turn, so that it can reduce them.
+    pub fn unit_rows(&self) -> u32 {
+        match self.reductions().all(|it| it.reducer.is_of_rows()) {
+            true => 1,
+            false => ReductionPlan::PART_ROWS,
+        }
+    }
+
+    /// The columns of the product that one evaluation takes.
     pub fn pairing(&self) -> u32 {
         1 + u32::from(self.closure.as_ref().is_some_and(|it| it.is_gated))
     }
 
-    /// The rows of the wgmmas that make one row or column of the output, and likewise their columns.
+    /// The columns of the product that make one of `out`.
+    pub fn out_pairing(&self) -> u32 {
+        self.pairing() / self.out_results().max(1)
+    }
+
+    /// How many columns a thread has side by side in a row of the wgmmas, of a matrix that has one for
+    /// each `pairing` of the product's.
+    pub fn adjacent(&self, pairing: u32) -> u32 {
+        if self.pair_distance == 1 {
+            2 / pairing
+        } else {
+            2
+        }
+    }
+
+    /// The rows of the wgmmas that make one row or column of `out`, and likewise their columns.
     pub fn mma_pairing(&self, warps: &Warps) -> [u32; 2] {
-        warps.in_product([1, self.pairing()])
+        warps.in_product([1, self.out_pairing()])
     }
 
     /// How many of the inputs are of such a kind.
@@ -104,47 +192,46 @@ impl OutputPlan {
 
     /// Whether a kernel has only one copy of the epilogue's code, in a loop.
     pub fn is_rolled(&self) -> bool {
-        match self.closure.as_ref().map(|it| &it.body) {
-            Some(Body::Expression(it)) => {
-                it.has_branches() || it.instructions() > MOST_UNROLLED * self.pairing()
-            }
-            Some(Body::Injected(_)) => true,
-            None => false,
-        }
+        let instructions: u32 = self.expressions().map(Expression::instructions).sum();
+        matches!(
+            self.closure,
+            Some(Epilogue {
+                body: Body::Injected(_),
+                ..
+            })
+        ) || self.expressions().any(Expression::has_branches)
+            || instructions > MOST_UNROLLED * self.pairing()
     }
 
     /// The most units that a thread may finish together, or `None` if it takes an element at a time.
     pub fn units_at_once(&self) -> Option<u32> {
         let varying = self.count_inputs(InputKind::varies);
         let units = MOST_LOADED_AHEAD * 4 / self.accumulator.bytes() / varying.max(1);
-        (!self.is_rolled() && units > 0).then_some(units)
-    }
-
-    /// The parameters that say where the output lies.
-    pub fn params(&self) -> impl Iterator<Item = Param> + use<> {
-        let columns = (self.pairing() > 1).then_some(Param::OutColumns);
-        let stride = (self.batch == Batch::Strided).then_some(Param::OutStride);
-        [Param::Out, Param::OutPitch]
-            .into_iter()
-            .chain(columns)
-            .chain(stride)
-    }
-
-    /// The parameter that counts the output's columns.
-    pub fn columns(&self) -> Param {
-        if self.pairing() > 1 {
-            Param::OutColumns
+        let together = if self.unit_rows() > 1 {
+            1
         } else {
-            Param::N
-        }
+            units.div_ceil(self.pairing())
+        };
+        (!self.is_rolled() && units > 0).then_some(together)
     }
 
-    /// The names of the inputs' parameters, which are 64 bits each and follow all others.
-    pub fn input_params(&self) -> impl Iterator<Item = String> {
-        let names = |(index, input): (usize, &Input)| {
-            InputParam::of(input.kind, self.batch).map(move |param| param.name(index))
-        };
-        self.inputs().enumerate().flat_map(names)
+    /// The parameters that say how many columns there are, and where `out` and the parts of reductions lie.
+    pub fn params(&self) -> impl Iterator<Item = Param> + use<> {
+        let has_out = self.has_out();
+        let params = [
+            (Param::N, true),
+            (Param::Pairs, self.pairing() > 1),
+            (Param::Out, has_out),
+            (Param::OutPitch, has_out),
+            (Param::OutStride, has_out && self.batch.repeats(Side::A)),
+            (Param::Parts, self.reductions().next().is_some()),
+        ];
+        (params.into_iter()).filter_map(|(param, is_read)| is_read.then_some(param))
+    }
+
+    /// The parameters of the ops' own arguments, which are 64 bits each and follow all others.
+    pub fn arg_params(&self) -> impl Iterator<Item = (Role, ArgParam)> {
+        self.ops().flat_map(OpPlan::params)
     }
 }
 

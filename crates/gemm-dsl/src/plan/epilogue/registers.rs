@@ -1,8 +1,9 @@
 //! Whether an epilogue fits in a consumer's registers beside the accumulators. The margins are those
 //! with which ptxas does not spill.
 
-use super::{Chunk, OutputPlan};
-use crate::expr::{Body, Expression, InputKind};
+use super::op::OpRegisters;
+use super::{Chunk, OutputPlan, SUBTILE_COLUMNS};
+use crate::expr::{Expression, Fold, InputKind, Reducer};
 use crate::format::DType;
 use crate::plan::{CtaTile, Warps};
 use crate::spec::Batch;
@@ -15,22 +16,24 @@ const FREE_SCRATCH: u32 = 8;
 /// registers, and then store by TMA.
 pub fn subtiles_at_once(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u32> {
     let is_f64 = |dtype| dtype == DType::F64;
-    let has_f64 = is_f64(output.dtype) || output.inputs().any(|it| is_f64(it.dtype));
+    let has_f64 = is_f64(output.dtype)
+        || output.inputs().any(|it| is_f64(it.dtype))
+        || output.further().iter().any(|it| is_f64(it.dtype));
     let columns = if warps.is_swapped {
         Chunk::ROWS
     } else {
         warps.width
     };
     let row_bytes = columns / 2 * output.dtype.bytes();
-    let has_awkward_pairs = output.pairing() > 1 && !row_bytes.is_multiple_of(TMA_ALIGNMENT);
+    let has_awkward_pairs = output.out_pairing() > 1 && !row_bytes.is_multiple_of(TMA_ALIGNMENT);
     let is_ruled_out = output.group_alignment > 1 || output.is_rolled() || has_f64;
     if is_ruled_out || has_awkward_pairs || is_crowded(output, tile, warps) {
         return None;
     }
-    match output.closure.as_ref().map(|it| &it.body) {
-        Some(Body::Expression(expression)) => fit(output, Some(expression), warps),
-        _ if output.converts() => fit(output, None, warps),
-        _ => Some(warps.subtiles()),
+    match output.computes() {
+        true if output.is_simple() => fit(output, warps),
+        true => fit_along_rows(output, tile, warps),
+        false => Some(warps.subtiles()),
     }
 }
 
@@ -46,15 +49,14 @@ fn is_crowded(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> bool {
 }
 
 /// The subtiles for which the ops and the closure have registers, unless there is none.
-fn fit(output: &OutputPlan, expression: Option<&Expression>, warps: &Warps) -> Option<u32> {
-    let registers = expression.map_or(0, Expression::registers);
-    let instructions =
-        expression.map_or(0, Expression::instructions) + output.scales().count() as u32;
-    let (mut held, mut each) = (registers, 0);
-    for registers in output.ops().map(|op| op.registers(warps)) {
-        held += registers.held;
-        each += registers.per_subtile;
-    }
+fn fit(output: &OutputPlan, warps: &Warps) -> Option<u32> {
+    let instructions: u32 = output.expressions().map(Expression::instructions).sum();
+    let instructions = instructions + output.scales().count() as u32;
+    let registers = closure_registers(output);
+    let OpRegisters {
+        held,
+        per_subtile: each,
+    } = needed(output, warps);
     let room = (warps.idle + FREE_SCRATCH).checked_sub(held)?;
     if each == 0 {
         return Some(warps.subtiles());
@@ -78,5 +80,48 @@ fn fit(output: &OutputPlan, expression: Option<&Expression>, warps: &Warps) -> O
         // Matrices load fastest four subtiles at a time.
         most @ 4.. if most < warps.subtiles() => Some(most / 4 * 4),
         most => Some(most.min(warps.subtiles())),
+    }
+}
+
+/// The same for an epilogue that is not simple. Its ops take four subtiles at a time from the lanes that
+/// share a row of the product, so the tile must be neither swapped nor flexible.
+fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u32> {
+    const TOGETHER: u32 = 4;
+    let has_whole_runs = warps.width.is_multiple_of(TOGETHER * SUBTILE_COLUMNS);
+    // Units add up a row in another order.
+    let mut reducers = output.reductions().map(|it| it.reducer);
+    let sums_rows = output.folds().iter().any(|it| it.fold == Fold::Sum)
+        || reducers.any(|it| matches!(it, Reducer::RowSum | Reducer::RowLogSumExp));
+    let is_ruled_out = warps.is_swapped
+        || tile.is_flexible()
+        || (output.is_invariant && sums_rows)
+        || (output.pair_distance > 1 && output.has_matrices());
+    if is_ruled_out || !has_whole_runs {
+        return None;
+    }
+    let OpRegisters { held, per_subtile } = needed(output, warps);
+    let blocks = |width| 2 * warps.slabs * warps.width / output.pairing() / width;
+    let folded: u32 = output.folds().iter().map(|it| blocks(it.width) + 8).sum();
+    let room = warps.idle.checked_sub(held + folded + FREE_SCRATCH)?;
+    match room
+        .checked_div(per_subtile)
+        .map(|most| most / TOGETHER * TOGETHER)
+    {
+        Some(0) => None,
+        most => Some(most.unwrap_or(u32::MAX).min(warps.subtiles())),
+    }
+}
+
+fn closure_registers(output: &OutputPlan) -> u32 {
+    let each = output.expressions().map(Expression::registers);
+    each.max().unwrap_or(0)
+}
+
+/// What the closure and all ops need.
+fn needed(output: &OutputPlan, warps: &Warps) -> OpRegisters {
+    let of_ops = || output.ops().map(|op| op.registers(warps));
+    OpRegisters {
+        held: closure_registers(output) + of_ops().map(|it| it.held).sum::<u32>(),
+        per_subtile: of_ops().map(|it| it.per_subtile).sum(),
     }
 }

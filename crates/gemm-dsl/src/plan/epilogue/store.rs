@@ -20,6 +20,8 @@ pub struct Chunk {
     pub element_bytes: u32,
     /// The rows of the wgmma that make one of the chunk, and likewise its columns.
     pub pairing: [u32; 2],
+    /// How many of its columns a thread has side by side, unless it is transposed.
+    pub adjacent: u32,
     /// Whether those rows are columns of the output.
     pub is_transposed: bool,
 }
@@ -102,13 +104,14 @@ impl StorePlan {
         let width = warps.width / pairing[1];
         let full = Chunk::FULL_ROW_BYTES / dtype.bytes();
         let mut immediate = Vec::new();
-        for slab in 0..slabs {
+        for slab in (0..slabs).filter(|_| output.has_out()) {
             immediate.extend((0..width).step_by(full as usize).map(|column| Chunk {
                 slab,
                 column,
                 columns: full.min(width - column),
                 element_bytes: dtype.bytes(),
                 pairing,
+                adjacent: output.adjacent(pairing[1]),
                 is_transposed: warps.is_swapped,
             }));
         }

@@ -129,7 +129,7 @@ impl Partition {
         let wave = machine.resident_clusters(cluster_size);
         if plan.scheduler.tile.narrows {
             let tile_rows = u64::from(tiles_m) * u64::from(batches);
-            let step = plan.mainloop.arithmetic.narrowing_step();
+            let step = (plan.mainloop.arithmetic.narrowing_step()).max(plan.epilogue.alignment);
             launch_tile.columns =
                 narrowed(launch_tile, tile_rows, shape.n, wave).next_multiple_of(step);
         }

@@ -90,6 +90,13 @@ impl Ptx {
         words
     }
 
+    /// The same where `wanted`, and gives 0 elsewhere.
+    pub fn load_words_if(&self, wanted: Reg<bool>, from: Global, count: usize) -> Vec<Reg<u32>> {
+        let words = Vec::from_iter((0..count).map(|_| self.copy(0)));
+        self.when(wanted, || self.load_into(&words, from));
+        words
+    }
+
     fn load_into<A: Address, T: Scalar>(&self, values: &[Reg<T>], from: A) {
         for (from, values) in vectors(from, values) {
             let op = Op::Load(A::SPACE, T::TYPE, values.len());

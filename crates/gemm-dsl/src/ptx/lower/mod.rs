@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 use self::functions::{Functions, Wave};
 use super::{FloatCmp, Number, Ptx, Real, Reg};
 use crate::expr::{Expression, Leaf, Operation, Width};
+use crate::format::DType;
 
 #[derive(Clone, Copy)]
 enum Lowered<'a, S> {
@@ -67,6 +68,18 @@ impl Expression {
         });
         let register = |result: Lowered<F>| ptx.convert(result.number().register());
         results.flatten().map(register).collect()
+    }
+}
+
+impl Operation {
+    /// Emits a function of one number.
+    pub(crate) fn lower<S: Number>(self, ptx: &Ptx, x: Reg<S>) -> Reg<S> {
+        match S::DTYPE {
+            DType::F64 => {
+                ptx.convert(f64::unary(self, ptx.real(ptx.convert::<f64, S>(x))).register())
+            }
+            _ => ptx.convert(f32::unary(self, ptx.real(ptx.convert::<f32, S>(x))).register()),
+        }
     }
 }
 

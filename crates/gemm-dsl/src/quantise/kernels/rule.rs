@@ -1,6 +1,7 @@
 //! From a block's amax to its scale. Every operation is exactly rounded, so the host can repeat it.
 
 use super::Context;
+use crate::codegen::amax_scale;
 use crate::format::DType;
 use crate::ptx::{Cmp, FloatCmp, Global, Reg, Value};
 use crate::quantise::{LEAST_NVFP4_SCALE, LEAST_SCALE, NAN, Rule};
@@ -62,20 +63,22 @@ impl Context<'_> {
     /// The scale of a block of FP8 or i8, or the global scale of NVFP4. It never falls as `amax` rises.
     pub fn f32_scale(&self, amax: Reg<f32>) -> Reg<f32> {
         let (ptx, top) = (self.ptx, self.plan.output.largest_element());
-        let (amax, is_finite) = self.magnitude(amax);
         let top = match self.plan.rule {
             Rule::Nvfp4 => top * DType::E4m3.minifloat().largest,
             _ => top,
         };
-        let mut scale = ptx.max(ptx.div(amax, top), LEAST_SCALE);
-        if self.plan.rule == Rule::PowerOfTwo {
-            // The least scale is a power of two too, but a subnormal one.
-            let bits = ptx.reinterpret(scale);
-            let rounded = ptx.and(ptx.add(bits, FRACTION), !FRACTION);
-            let is_least = ptx.test(bits, Cmp::Eq, LEAST_SCALE.to_bits());
-            scale = ptx.reinterpret(ptx.select::<u32>(is_least, bits, rounded));
+        let scale = amax_scale(ptx, amax, top);
+        if self.plan.rule != Rule::PowerOfTwo {
+            return scale;
         }
-        ptx.select(is_finite, scale, NAN)
+        // The least scale is a power of two too, but a subnormal one. NaN stays as it is.
+        let bits = ptx.reinterpret(scale);
+        let rounded = ptx.and(ptx.add(bits, FRACTION), !FRACTION);
+        let is_kept = ptx.or(
+            ptx.test(bits, Cmp::Eq, LEAST_SCALE.to_bits()),
+            ptx.test(bits, Cmp::Ge, INFINITY),
+        );
+        ptx.reinterpret(ptx.select::<u32>(is_kept, bits, rounded))
     }
 
     /// The scale of the whole tensor, or NaN if it is infinite, negative or too small.

@@ -1,18 +1,20 @@
 //! What the ops of all inputs share: where the values lie, and how they are loaded and converted.
 
+use super::argument::{Argument, is_aligned};
 use super::{Context, Coord, Element, Owner, Unit};
+use crate::codegen::epilogue::pairs::Pairs;
 use crate::codegen::formats;
 use crate::codegen::param;
-use crate::codegen::util::address::{advanced, in_batch};
 use crate::codegen::util::words::{element, pack};
 use crate::expr::{Input, InputKind};
 use crate::format::DType;
-use crate::plan::{InputParam, InputPlan, Param};
-use crate::ptx::{Cmp, Global, Number, Ptx, Reg};
+use crate::plan::{ArgParam, InputPlan, OutputPlan, Param};
+use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg};
+use crate::target::VECTOR_BYTES;
 
 const CACHE_LINE_BYTES: u32 = 128;
 
-/// The bits of one value, or of a thread's values in one row of a subtile. Those narrower than f32
+/// The bits of one value, or of some adjacent ones. Those narrower than f32
 /// share a word, and an f64 has two.
 pub type Words = Vec<Reg<u32>>;
 
@@ -21,13 +23,21 @@ pub type Words = Vec<Reg<u32>>;
 pub struct Source<'a> {
     pub plan: InputPlan<'a>,
     pub input: &'a Input,
-    owner: Owner,
+    pub pairs: Pairs,
+    argument: Argument,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(plan: InputPlan<'a>, owner: Owner) -> Self {
-        let input = plan.input;
-        Self { plan, input, owner }
+    pub fn new(output: &OutputPlan, plan: InputPlan<'a>, owner: Owner) -> Self {
+        Self {
+            plan,
+            input: plan.input,
+            pairs: Pairs::new(output, plan.input.operands()),
+            argument: Argument {
+                plan: plan.arg,
+                owner,
+            },
+        }
     }
 
     pub fn bytes(&self) -> u32 {
@@ -35,17 +45,12 @@ impl<'a> Source<'a> {
     }
 
     pub fn columns(&self, ptx: &Ptx) -> Reg<u32> {
-        match self.plan.pairing {
-            1 => param(ptx, Param::N),
-            _ => param(ptx, Param::OutColumns),
-        }
+        param(ptx, Param::columns(self.plan.pairing))
     }
 
     /// The address of its first value, or the bits of a `scalar`.
     pub fn first(&self, ptx: &Ptx) -> Reg<u64> {
-        let address = ptx.param(&self.param(InputParam::Value));
-        let batch = self.owner.batch.filter(|_| self.plan.has_batches());
-        in_batch(ptx, address, batch, &self.param(InputParam::BatchStride))
+        self.argument.first(ptx)
     }
 
     /// The address of a vector's value, or of a matrix's row. One past the last gives the last's, whose
@@ -53,17 +58,15 @@ impl<'a> Source<'a> {
     pub fn line(&self, ptx: &Ptx, index: Reg<u32>) -> Reg<u64> {
         let count = match self.input.kind {
             InputKind::PerCol => self.columns(ptx),
-            _ => self.owner.end(ptx),
+            _ => self.argument.owner.end(ptx),
         };
-        let (first, index) = (self.first(ptx), ptx.min(index, ptx.sub(count, 1)));
-        advanced(ptx, first, index, &self.param(InputParam::Stride))
+        self.argument.line(ptx, ptx.min(index, ptx.sub(count, 1)))
     }
 
     /// Whether every row of a matrix starts at a multiple of `bytes`.
     pub fn is_aligned(&self, ptx: &Ptx, bytes: u32) -> Reg<bool> {
-        let first = self.first(ptx);
-        let bits = ptx.or(first, ptx.param::<u64>(&self.param(InputParam::Stride)));
-        ptx.test(ptx.and(ptx.resize::<u32, u64>(bits), bytes - 1), Cmp::Eq, 0)
+        let pitch = self.argument.word(ptx, ArgParam::Stride);
+        is_aligned(ptx, ptx.or(self.first(ptx), pitch), bytes)
     }
 
     /// Has each thread bring some of the cache lines of a CTA's tile into L2. `address` finds the value
@@ -110,44 +113,87 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// The bits of each value that the first `count` accumulators of a unit meet. `address` is as for
-    /// [`prefetch`](Self::prefetch).
+    /// The bits of each run of values that the first `count` evaluations of a unit meet. `address` is as
+    /// for [`prefetch`](Self::prefetch).
     pub fn load_unit(
         &self,
         ptx: &Ptx,
-        Unit { at, .. }: Unit,
+        Unit { at, is_wanted }: Unit,
         count: u32,
         address: impl Fn(Coord) -> Reg<u64>,
     ) -> Vec<Words> {
-        let count = if self.input.kind.has_columns() {
-            count
-        } else {
-            1
-        };
-        let (pairing, operands) = (self.plan.pairing, self.input.operands());
-        let mut bits = Vec::new();
-        for offset in (0..count).step_by((pairing * operands) as usize) {
-            let first = ptx.div_by(ptx.offset(at.column, offset), pairing);
-            for index in 0..operands {
-                let column = ptx.offset(first, index);
-                bits.push(self.load(ptx, address(Coord { column, ..at })));
-            }
+        if !self.input.kind.has_columns() {
+            return vec![self.load(ptx, address(at))];
         }
-        bits
+        let first = self.pairs.column(ptx, at.column);
+        let address = |offset| {
+            address(Coord {
+                column: ptx.offset(first, offset),
+                ..at
+            })
+        };
+        let starts = self.pairs.runs(count);
+        if count == 1 {
+            return starts
+                .into_iter()
+                .map(|it| self.load(ptx, address(it)))
+                .collect();
+        }
+        let bytes = count * self.bytes();
+        let last = ptx.add(first, starts[starts.len() - 1] + count - 1);
+        let is_inside = ptx.test(last, Cmp::Lt, self.columns(ptx));
+        let mut is_vector = ptx.and(
+            is_inside,
+            is_aligned(ptx, address(0), bytes.min(VECTOR_BYTES)),
+        );
+        if self.input.kind == InputKind::PerCol {
+            let [low, high] = ptx.split(self.argument.word(ptx, ArgParam::Stride));
+            let is_dense = ptx.test(ptx.or(ptx.xor(low, self.bytes()), high), Cmp::Eq, 0);
+            is_vector = ptx.and(is_vector, is_dense);
+        }
+        let (is_loaded, vectors) = (ptx.and(is_wanted, is_vector), address(0));
+        let load = |start| {
+            ptx.load_words_if(
+                is_loaded,
+                Global(vectors, start * self.bytes()),
+                bytes as usize / 4,
+            )
+        };
+        let runs = Vec::from_iter(starts.iter().map(load));
+        ptx.if_then(
+            "loaded",
+            Branch::Divergent,
+            ptx.and(is_wanted, ptx.not(is_vector)),
+            || {
+                for (start, run) in starts.iter().zip(&runs) {
+                    let values =
+                        (0..count).flat_map(|index| self.load(ptx, address(start + index)));
+                    for (&variable, word) in run.iter().zip(self.pack(ptx, values.collect())) {
+                        ptx.set(variable, word);
+                    }
+                }
+            },
+        );
+        runs
     }
 
-    /// An element's operands, from what [`load_unit`](Self::load_unit) gave.
+    /// An element's operands, from what [`load_unit`](Self::load_unit) gave for `count` evaluations.
     pub fn unit_operands<S: Number>(
         &self,
         ptx: &Ptx,
-        bits: &[Words],
+        runs: &[Words],
+        count: u32,
         element: &Element<S>,
     ) -> Vec<Reg<S>> {
-        let own = match self.input.kind.has_columns() {
-            true => self.of_element(bits, element),
-            false => bits,
+        let index = if self.input.kind.has_columns() {
+            element.index as u32
+        } else {
+            0
         };
-        own.iter().map(|bits| self.value(ptx, bits)).collect()
+        let places = self.pairs.in_runs(count, index).into_iter();
+        places
+            .map(|(run, at)| self.value_in(ptx, &runs[run], at))
+            .collect()
     }
 
     /// Those of a thread's adjacent values that go with an element.
@@ -158,27 +204,36 @@ impl<'a> Source<'a> {
 
     /// The value that has those bits.
     pub fn value<S: Number>(&self, ptx: &Ptx, bits: &[Reg<u32>]) -> Reg<S> {
-        match *bits {
-            [low, high] => ptx.convert(ptx.reinterpret::<f64, _>(ptx.join(low, high))),
-            _ => ptx.convert(formats::to_f32(ptx, self.input.dtype, bits[0])),
+        match (bits, self.input.dtype) {
+            (&[low, high], _) => ptx.convert(ptx.reinterpret::<f64, _>(ptx.join(low, high))),
+            (_, DType::I32) => ptx.convert(ptx.signed_to_f32(bits[0])),
+            (_, dtype) => ptx.convert(formats::to_f32(ptx, dtype, bits[0])),
         }
     }
 
-    /// Packs a thread's values in one row of a subtile: two adjacent ones, or one for a gated pair.
+    /// Packs some adjacent values.
     pub fn pack(&self, ptx: &Ptx, values: Vec<Reg<u32>>) -> Words {
-        if self.bytes() < 4 {
-            vec![pack(ptx, &values, self.bytes())]
-        } else {
-            values
+        match self.bytes() {
+            size @ ..4 => values
+                .chunks(4 / size as usize)
+                .map(|it| pack(ptx, it, size))
+                .collect(),
+            _ => values,
         }
     }
 
+    /// A thread's values in one row of a subtile.
     pub fn unpack<S: Number>(&self, ptx: &Ptx, words: &[Reg<u32>]) -> Vec<Reg<S>> {
-        let value = |index| self.value(ptx, &[element(ptx, words, index, self.bytes())]);
-        (0..2 / self.plan.pairing).map(value).collect()
+        (0..self.plan.adjacent)
+            .map(|index| self.value_in(ptx, words, index))
+            .collect()
     }
 
-    fn param(&self, param: InputParam) -> String {
-        param.name(self.plan.index)
+    /// One of the values that words hold.
+    fn value_in<S: Number>(&self, ptx: &Ptx, words: &[Reg<u32>], index: u32) -> Reg<S> {
+        match self.bytes() {
+            8 => self.value(ptx, &words[2 * index as usize..][..2]),
+            size => self.value(ptx, &[element(ptx, words, index, size)]),
+        }
     }
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::input::{Source, Words};
+use super::tile::transpose_quad;
 use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile};
 use crate::plan::SUBTILE_COLUMNS;
 use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg};
 
-/// The lanes that share a row.
-const QUAD: usize = 4;
+const QUAD: usize = super::tile::QUAD as usize;
 
 pub struct MatrixInput<'a, S> {
     source: Source<'a>,
@@ -82,8 +82,10 @@ impl<S: Number> EpilogueOp<S> for MatrixInput<'_, S> {
     }
 
     fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>) -> Vec<Reg<S>> {
-        if let EpilogueTile::Unit(..) = tile {
-            return self.source.unit_operands(ptx, &self.of_unit, element);
+        if let EpilogueTile::Unit(_, count) = *tile {
+            return self
+                .source
+                .unit_operands(ptx, &self.of_unit, count, element);
         }
         if element.index == 0 {
             let words = &self.loaded[element.row][(element.subtile - self.first_subtile) as usize];
@@ -131,7 +133,10 @@ impl Loader<'_> {
         if let Some(is_untraded) = pending.is_untraded {
             ptx.if_then("traded", Branch::Uniform, is_untraded, || {
                 for four in pending.loaded.iter().flat_map(|row| row.chunks_exact(QUAD)) {
-                    self.transpose(ptx, &four.concat());
+                    let (words, lane) = (four.concat(), self.tile.context.thread.lane);
+                    for (&word, traded) in words.iter().zip(transpose_quad(ptx, lane, &words)) {
+                        ptx.set(word, traded);
+                    }
                 }
             });
         }
@@ -160,21 +165,6 @@ impl Loader<'_> {
         self.tile.context.warps.thread_rows().map(of_row).collect()
     }
 
-    /// Word `i` of lane `j` of a quad becomes word `j` of lane `i`.
-    fn transpose(&self, ptx: &Ptx, words: &[Reg<u32>]) {
-        let lane = self.tile.context.thread.lane;
-        for bit in [1, 2] {
-            let is_upper = ptx.test(ptx.and(lane, bit as u32), Cmp::Ne, 0);
-            let partner = ptx.xor(lane, bit as u32);
-            for low in (0..QUAD).filter(|index| index & bit == 0) {
-                let (first, second) = (words[low], words[low + bit]);
-                let received = ptx.shuffle(ptx.select(is_upper, first, second), partner);
-                ptx.set(first, ptx.select::<u32>(is_upper, received, first));
-                ptx.set(second, ptx.select::<u32>(is_upper, second, received));
-            }
-        }
-    }
-
     fn one_by_one(&self, ptx: &Ptx, subtiles: Range<u32>) -> Loaded {
         let (source, warps) = (self.source, self.tile.context.warps);
         let (size, pairing, column) = (source.bytes(), source.plan.pairing, self.column(ptx));
@@ -201,7 +191,7 @@ impl Loader<'_> {
 
     /// The thread's first column of the matrix.
     fn column(&self, ptx: &Ptx) -> Reg<u32> {
-        ptx.div_by(self.tile.first().column, self.source.plan.pairing)
+        self.source.pairs.column(ptx, self.tile.first().column)
     }
 
     /// The address of that column in a row, counted from the thread's first.

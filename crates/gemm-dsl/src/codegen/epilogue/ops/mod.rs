@@ -1,25 +1,43 @@
-//! The parts of an epilogue that touch memory: one op for each input, and one that stores the output.
+//! The parts of an epilogue around its closure: one op for each input, and one for each output.
 //!
-//! To add a kind of op, give it a variant of [`OpPlan`], which says what registers and shared memory
-//! it needs, a file here, and a line in [`OpList::new`].
+//! To add a kind of op, give it a variant of [`OpPlan`], which says what parameters, registers and shared
+//! memory it needs, a file here, and a line in [`OpList::new`].
 
+mod argument;
+mod blocks;
+mod direct;
+mod index;
 mod input;
 mod matrix;
+mod matrix_output;
+mod quantise;
+mod reduction;
 mod scalar;
 mod store;
+mod tile;
 mod vector;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub use reduction::Parts;
+pub(super) use tile::{Element, EpilogueTile, WgmmaTile, columns_left};
+
+use self::argument::Argument;
+use self::blocks::{BlockOffset, Blocks};
+use self::direct::Destination;
+use self::index::IndexInput;
 use self::input::Source;
 use self::matrix::MatrixInput;
+use self::matrix_output::MatrixOutput;
+use self::reduction::{ColumnReduction, RowReduction};
 use self::scalar::ScalarInput;
 use self::store::StoreOutput;
 use self::vector::VectorInput;
-use super::evaluate::{dequantise, evaluate, evaluations_at_once};
+use super::evaluate::{Pass, dequantise};
 use super::tma_store::TmaStore;
 use super::{Context, Unit};
-use crate::codegen::scheduler::{Coord, Owner, TileCoord};
+use crate::codegen::scheduler::{Coord, Owner};
 use crate::plan::{OpPlan, OutputPlan};
 use crate::ptx::{Number, Ptx, Reg};
 
@@ -29,132 +47,180 @@ pub(super) trait EpilogueOp<S> {
     /// Brings this thread's share of what it will read for a CTA's tile into L2.
     fn prefetch(&self, ptx: &Ptx, context: &Context, origin: Coord) {}
 
+    /// Comes before a loop that takes a unit from each row of a run.
+    fn begin_rows(&mut self, ptx: &Ptx) {}
+
     /// Starts its loads. The accumulators are not finished yet, so it should not wait for them.
     fn begin_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {}
 
     /// Prepares for some subtiles of a [`WgmmaTile`], outside the branches that may skip them.
     fn begin_subtiles(&mut self, ptx: &Ptx, tile: &WgmmaTile, subtiles: Range<u32>) {}
 
-    /// Gives its operands for an element. Elements come by subtile, then by row, then by index.
+    /// Gives its operands for an element. Elements come by subtile, then by row, then by index, and all
+    /// of them come once more for each of the closure's folds.
     fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>) -> Vec<Reg<S>> {
         Vec::new()
     }
 
-    /// Takes what the closure made of an element.
-    fn receive(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>, result: Reg<S>) {}
+    /// Takes its share of what the closure made of an element.
+    fn receive(
+        &mut self,
+        ptx: &Ptx,
+        tile: &EpilogueTile,
+        element: &Element<S>,
+        results: &[Reg<S>],
+    ) {
+    }
 
     /// Writes what it has gathered.
     fn end_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {}
-}
 
-/// The accumulators that one thread takes through the ops together.
-#[derive(Clone, Copy)]
-pub(super) enum EpilogueTile<'a> {
-    /// All that it has of a CTA's tile, where the wgmmas left them.
-    Wgmma(WgmmaTile<'a>),
-    /// The first so many of a unit, which it has read from shared memory or from the workspace.
-    Unit(Unit, u32),
-}
-
-/// Its rows and columns are the wgmmas', and a *subtile* is 8 of those columns. A thread has two
-/// adjacent accumulators in each subtile of each of its rows.
-#[derive(Clone, Copy)]
-pub(super) struct WgmmaTile<'a> {
-    pub context: &'a Context<'a>,
-    pub store: &'a TmaStore<'a>,
-    /// Where the CTA's tile lies in the product.
-    pub place: TileCoord,
-    /// Where the thread's first accumulator does. Only an epilogue that computes works that out.
-    pub first: Option<Coord>,
-}
-
-/// One element of the output. In a unit, `subtile` and `row` are 0.
-pub(super) struct Element<'a, S> {
-    pub subtile: u32,
-    /// Which of the thread's rows it lies in.
-    pub row: usize,
-    /// How many of the thread's elements come before it there.
-    pub index: usize,
-    /// One, or a gated pair.
-    pub accumulators: &'a [Reg<S>],
+    /// Comes after that loop, which started at the unit `top`.
+    fn end_rows(&mut self, ptx: &Ptx, top: Unit) {}
 }
 
 /// All the ops of an epilogue, with the closure between those that visit and those that receive.
 pub(super) struct OpList<'a, S> {
     output: &'a OutputPlan,
     owner: Owner,
-    ops: Vec<Box<dyn EpilogueOp<S> + 'a>>,
+    /// Each with the count of results that it takes.
+    ops: Vec<(usize, Box<dyn EpilogueOp<S> + 'a>)>,
+    folds: Vec<Folded<S>>,
 }
 
-impl WgmmaTile<'_> {
-    fn first(&self) -> Coord {
-        self.first
-            .expect("only an epilogue that computes has inputs")
-    }
+/// One of the closure's folds, and the totals of the blocks that it has finished.
+struct Folded<S> {
+    blocks: Blocks<S>,
+    totals: BTreeMap<BlockOffset, Reg<S>>,
 }
 
 impl<'a, S: Number> OpList<'a, S> {
     pub fn new(output: &'a OutputPlan, owner: Owner) -> Self {
-        let source = |input| Source::new(input, owner);
+        let source = |input| Source::new(output, input, owner);
+        let parts = |plan| Parts {
+            output,
+            plan,
+            owner,
+        };
         let op = |plan| -> Box<dyn EpilogueOp<S>> {
             match plan {
                 OpPlan::Scalar(input) => Box::new(ScalarInput::new(source(input))),
                 OpPlan::Vector(input) => Box::new(VectorInput::new(source(input))),
                 OpPlan::Matrix(input) => Box::new(MatrixInput::new(source(input))),
+                OpPlan::Index(plan) => Box::new(IndexInput {
+                    kind: plan.input.kind,
+                }),
                 OpPlan::Store(output) => Box::new(StoreOutput::new(output, owner)),
+                OpPlan::MatrixOutput(plan, it) => {
+                    let argument = Some(Argument { plan, owner });
+                    let to = Destination::new(output, argument, owner, it.dtype, it.results);
+                    Box::new(MatrixOutput::new(output, to))
+                }
+                OpPlan::Reduction(plan) if plan.reducer.is_of_rows() => {
+                    Box::new(RowReduction::new(parts(plan)))
+                }
+                OpPlan::Reduction(plan) => Box::new(ColumnReduction::new(parts(plan))),
             }
         };
-        let ops = output.ops().map(op).collect();
-        Self { output, owner, ops }
-    }
-
-    pub fn prefetch(&self, ptx: &Ptx, context: &Context, origin: Coord) {
-        for op in &self.ops {
-            op.prefetch(ptx, context, origin);
+        let folds = output.folds().iter().map(|it| Folded {
+            blocks: Blocks::new(it.fold, it.width, 1),
+            totals: BTreeMap::new(),
+        });
+        Self {
+            output,
+            owner,
+            ops: output
+                .ops()
+                .map(|it| (it.results() as usize, op(it)))
+                .collect(),
+            folds: folds.collect(),
         }
     }
 
-    pub fn begin_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {
-        for op in &mut self.ops {
-            op.begin_tile(ptx, tile);
-        }
+    pub fn output(&self) -> &'a OutputPlan {
+        self.output
     }
 
-    pub fn begin_subtiles(&mut self, ptx: &Ptx, tile: &WgmmaTile, subtiles: Range<u32>) {
-        for op in &mut self.ops {
-            op.begin_subtiles(ptx, tile, subtiles.clone());
-        }
+    /// Runs one step of every op.
+    pub fn each(&mut self, mut step: impl FnMut(&mut dyn EpilogueOp<S>)) {
+        self.ops.iter_mut().for_each(|(_, op)| step(op.as_mut()));
     }
 
-    /// Takes each element's operands from the ops, evaluates the closure, and hands them the result.
-    pub fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, elements: &[Element<S>]) {
+    /// Takes elements through one pass: from the operands that the ops give, to those that take its results.
+    pub fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, pass: Pass, elements: &[Element<S>]) {
         let free_registers = match tile {
             EpilogueTile::Wgmma(tile) => tile.store.plan.free_registers,
             EpilogueTile::Unit(..) => 0,
         };
-        for elements in elements.chunks(evaluations_at_once(self.output, free_registers)) {
-            let operands = |element: &Element<S>| {
-                let of_ops = self.ops.iter_mut().map(|op| op.visit(ptx, tile, element));
-                let accumulators = element.accumulators.iter().copied();
-                dequantise(
-                    ptx,
-                    self.output,
-                    accumulators.chain(of_ops.flatten()).collect(),
-                )
-            };
-            let operands: Vec<_> = elements.iter().map(operands).collect();
-            let results = evaluate(ptx, self.output, self.owner, &operands);
-            for (element, result) in elements.iter().zip(results) {
-                for op in &mut self.ops {
-                    op.receive(ptx, tile, element, result);
-                }
+        for elements in elements.chunks(pass.at_once(self.output, free_registers)) {
+            let results = self.evaluate(ptx, tile, pass, elements);
+            for (element, results) in elements.iter().zip(results) {
+                self.deliver(ptx, tile, pass, element, &results);
             }
         }
     }
 
-    pub fn end_tile(mut self, ptx: &Ptx, tile: &EpilogueTile) {
-        for op in &mut self.ops {
-            op.end_tile(ptx, tile);
+    /// The results of a pass for each of a few elements.
+    pub fn evaluate(
+        &mut self,
+        ptx: &Ptx,
+        tile: &EpilogueTile,
+        pass: Pass,
+        elements: &[Element<S>],
+    ) -> Vec<Vec<Reg<S>>> {
+        let operands = |element: &Element<S>| {
+            let of_ops = self
+                .ops
+                .iter_mut()
+                .flat_map(|(_, op)| op.visit(ptx, tile, element));
+            let loaded = element.accumulators.iter().copied().chain(of_ops).collect();
+            let mut operands = dequantise(ptx, self.output, loaded);
+            let folded = self
+                .folds
+                .iter()
+                .map_while(|it| it.totals.get(&it.blocks.offset_of(element)));
+            operands.extend(folded);
+            operands
+        };
+        let operands: Vec<_> = elements.iter().map(operands).collect();
+        pass.evaluate(ptx, self.output, self.owner, &operands)
+    }
+
+    /// Hands an element's results to the fold of the pass, or else to the outputs.
+    pub fn deliver(
+        &mut self,
+        ptx: &Ptx,
+        tile: &EpilogueTile,
+        pass: Pass,
+        element: &Element<S>,
+        results: &[Reg<S>],
+    ) {
+        if let Pass::Fold(index) = pass {
+            let Folded { blocks, totals } = &mut self.folds[index];
+            let value = tile.unless_padding(
+                ptx,
+                self.output,
+                element,
+                results[0],
+                blocks.fold.identity(),
+            );
+            let block = blocks.offset_of(element);
+            return totals.extend(blocks.push(ptx, tile, block, value).map(|it| (block, it)));
+        }
+        // A result may be an accumulator as it is, whose register another result will take.
+        let is_alone = results.len() == 1;
+        let mut results = results
+            .iter()
+            .map(|&it| if is_alone { it } else { ptx.copy(it) });
+        let own = |(count, _): &(usize, _)| Vec::from_iter(results.by_ref().take(*count));
+        let shares = Vec::from_iter(self.ops.iter().map(own));
+        for ((_, op), own) in self
+            .ops
+            .iter_mut()
+            .zip(shares)
+            .filter(|it| !it.1.is_empty())
+        {
+            op.receive(ptx, tile, element, &own);
         }
     }
 }

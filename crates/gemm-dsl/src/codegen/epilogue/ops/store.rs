@@ -1,39 +1,54 @@
-//! The op that rounds the results into the output: by TMA from a whole tile, or else directly, at
-//! any alignment.
+//! The op that rounds the results into `out`: by TMA from a whole tile, or else directly.
 
-use super::{Coord, Element, EpilogueOp, EpilogueTile, Owner, Unit};
-use crate::codegen::param;
-use crate::codegen::util::words::{round, store_element};
-use crate::plan::{Chunk, OutputPlan, Param};
-use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg};
+use super::argument::Argument;
+use super::direct::Destination;
+use super::quantise::Quantiser;
+use super::{Element, EpilogueOp, EpilogueTile, Owner, WgmmaTile};
+use crate::codegen::util::words::round;
+use crate::plan::{Chunk, OutputPlan, SUBTILE_COLUMNS};
+use crate::ptx::{Number, Ptx, Reg};
 
 pub struct StoreOutput<'a, S> {
     output: &'a OutputPlan,
-    owner: Owner,
-    /// Each result so far, after its element's subtile and row.
-    results: Vec<(u32, usize, Reg<S>)>,
+    destination: Destination,
+    quantiser: Option<Quantiser<'a, S>>,
+    /// Each element so far, with its results in place of its accumulators.
+    finished: Vec<Element<S>>,
 }
 
 impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
-    fn receive(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>, result: Reg<S>) {
-        let mut kept = result;
-        // A launch with narrower wgmmas skips subtiles, so results replace their accumulators.
-        if matches!(tile, EpilogueTile::Wgmma(_)) && self.output.computes() {
-            kept = element.accumulators[0];
-            ptx.set(kept, result);
+    fn receive(
+        &mut self,
+        ptx: &Ptx,
+        tile: &EpilogueTile,
+        element: &Element<S>,
+        results: &[Reg<S>],
+    ) {
+        if let Some(quantiser) = &mut self.quantiser {
+            quantiser.measure(ptx, tile, element, results);
         }
-        self.results.push((element.subtile, element.row, kept));
+        let mut kept = results.to_vec();
+        // The next tile's wgmmas keep the accumulators' registers in use, and a launch with narrower ones
+        // skips subtiles. So results replace their accumulators.
+        if matches!(tile, EpilogueTile::Wgmma(_)) && self.output.computes() {
+            kept = element.accumulators[..results.len()].to_vec();
+            kept.iter()
+                .zip(results)
+                .for_each(|(&to, &from)| ptx.set(to, from));
+        }
+        self.finished.push(Element {
+            accumulators: kept,
+            ..*element
+        });
     }
 
     fn end_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {
-        match (*tile, &self.results[..]) {
-            (EpilogueTile::Wgmma(tile), _) => {
-                let words = |chunk: &Chunk| round(ptx, self.output.dtype, &self.of_chunk(chunk));
-                tile.store.store_tile(ptx, tile.place, &words);
-            }
-            (EpilogueTile::Unit(unit, _), &[(.., result)]) => self.store_one(ptx, unit, result),
-            (EpilogueTile::Unit(unit, _), results) => {
-                self.store_unit(ptx, unit, &Vec::from_iter(results.iter().map(|it| it.2)));
+        match *tile {
+            EpilogueTile::Wgmma(tile) => self.store_by_tma(ptx, &tile),
+            EpilogueTile::Unit(unit, _) => {
+                let results = self.finished.iter().map(|it| self.results(ptx, it));
+                self.destination
+                    .store_unit(ptx, unit, &Vec::from_iter(results));
             }
         }
     }
@@ -41,58 +56,51 @@ impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
 
 impl<'a, S: Number> StoreOutput<'a, S> {
     pub fn new(output: &'a OutputPlan, owner: Owner) -> Self {
+        let scales = output.scale_out().zip(output.scale_block);
         Self {
             output,
-            owner,
-            results: Vec::new(),
+            destination: Destination::new(output, None, owner, output.dtype, output.out_results()),
+            quantiser: scales
+                .map(|(plan, block)| Quantiser::new(output, Argument { plan, owner }, block)),
+            finished: Vec::new(),
         }
     }
 
-    fn of_chunk(&self, chunk: &Chunk) -> Vec<Reg<S>> {
-        let is_inside = |&&(subtile, row, _): &&(u32, usize, Reg<S>)| {
-            row as u32 / 2 == chunk.slab && chunk.subtiles().contains(&subtile)
+    /// What `out` has of an element, before it is rounded.
+    fn results(&self, ptx: &Ptx, element: &Element<S>) -> Vec<Reg<S>> {
+        let result = |(index, &result)| match &self.quantiser {
+            Some(quantiser) => quantiser.scaled(ptx, element, index, result),
+            None => result,
         };
-        let inside = self.results.iter().filter(is_inside);
-        inside.map(|it| it.2).collect()
+        element
+            .accumulators
+            .iter()
+            .enumerate()
+            .map(result)
+            .collect()
     }
 
-    /// Stores those of a unit's columns that the output has: as one vector, if it can.
-    fn store_unit(&self, ptx: &Ptx, Unit { at, is_wanted }: Unit, results: &[Reg<S>]) {
-        let (size, count) = (self.output.dtype.bytes(), results.len() as u32);
-        let (column, target) = self.target(ptx, at);
-        let words = round(ptx, self.output.dtype, results);
-        let vector_columns = param(ptx, Param::VectorColumns);
-        let is_vector = ptx.test(vector_columns, Cmp::Ge, ptx.add(column, count));
-        ptx.when(ptx.and(is_wanted, is_vector), || match size * count {
-            bytes @ ..4 => ptx.store_bytes(Global(target, 0), words[0], bytes),
-            _ => ptx.store(Global(target, 0), &words),
-        });
-        let is_at_edge = ptx.and(is_wanted, ptx.not(is_vector));
-        ptx.if_then("stored", Branch::Divergent, is_at_edge, || {
-            for index in 0..count {
-                ptx.when(self.has_column(ptx, ptx.offset(column, index)), || {
-                    store_element(ptx, Global(target, index * size), &words, index, size)
-                });
+    fn store_by_tma(&self, ptx: &Ptx, tile: &WgmmaTile) {
+        // Each result after its subtile of the wgmmas, and its row of the thread's.
+        let mut placed = Vec::new();
+        for element in &self.finished {
+            let columns = self.destination.pairs.offsets(element.offset[1]);
+            for (column, result) in columns.into_iter().zip(self.results(ptx, element)) {
+                let subtile = match self.output.pair_distance {
+                    1 => element.subtile,
+                    _ => column * self.destination.pairing / SUBTILE_COLUMNS,
+                };
+                placed.push((subtile, element.row, result));
             }
-        });
-    }
-
-    fn store_one(&self, ptx: &Ptx, Unit { at, is_wanted }: Unit, result: Reg<S>) {
-        let (column, target) = self.target(ptx, at);
-        let words = round(ptx, self.output.dtype, &[result; 2]);
-        ptx.when(ptx.and(is_wanted, self.has_column(ptx, column)), || {
-            store_element(ptx, Global(target, 0), &words, 0, self.output.dtype.bytes());
-        });
-    }
-
-    /// The column of the output for a place in the product, and its address.
-    fn target(&self, ptx: &Ptx, at: Coord) -> (Reg<u32>, Reg<u64>) {
-        let column = ptx.div_by(at.column, self.output.pairing());
-        let row = self.owner.out_row(ptx, at.row);
-        (column, ptx.mad_wide(column, self.output.dtype.bytes(), row))
-    }
-
-    fn has_column(&self, ptx: &Ptx, column: Reg<u32>) -> Reg<bool> {
-        ptx.test(column, Cmp::Lt, param(ptx, self.output.columns()))
+        }
+        placed.sort_by_key(|&(subtile, row, _)| (subtile, row));
+        let words = |chunk: &Chunk| {
+            let is_inside = |&&(subtile, row, _): &&(u32, usize, Reg<S>)| {
+                row as u32 / 2 == chunk.slab && chunk.subtiles().contains(&subtile)
+            };
+            let inside = placed.iter().filter(is_inside).map(|it| it.2);
+            round(ptx, self.output.dtype, &Vec::from_iter(inside))
+        };
+        tile.store.store_tile(ptx, tile.place, &words);
     }
 }

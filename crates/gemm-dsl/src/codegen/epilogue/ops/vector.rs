@@ -8,7 +8,9 @@ use std::ops::Range;
 
 use super::input::{Source, Words};
 use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile};
+use crate::codegen::epilogue::pairs::Pairs;
 use crate::expr::InputKind;
+use crate::plan::SUBTILE_COLUMNS;
 use crate::ptx::{Cmp, Number, Ptx, Reg};
 use crate::target::WARP_THREADS;
 
@@ -55,7 +57,7 @@ impl<'a, S> VectorInput<'a, S> {
 
     fn load_rows(&self, ptx: &Ptx, tile: &WgmmaTile) -> Vec<Words> {
         let (pairing, operands) = (self.source.plan.pairing, self.source.input.operands());
-        let first = ptx.div_by(self.along(tile.first()), pairing);
+        let first = self.source.pairs.column(ptx, self.along(tile.first()));
         let rows = tile.context.warps.thread_rows();
         let offsets = rows.flat_map(|row| row / pairing..row / pairing + operands);
         offsets.map(|at| self.load(ptx, first, at)).collect()
@@ -64,17 +66,35 @@ impl<'a, S> VectorInput<'a, S> {
     fn load_share(&self, ptx: &Ptx, tile: &WgmmaTile) -> Vec<Words> {
         let Context { warps, thread, .. } = tile.context;
         let pairing = self.source.plan.pairing;
-        let (start, count) = (self.along(tile.place.origin), 2 / pairing);
+        let (start, count) = (self.along(tile.place.origin), self.source.plan.adjacent);
         let first = ptx.mad(thread.lane, count, ptx.div_by(start, pairing));
         let share = |register| {
             let load = |index| self.load(ptx, first, register * WARP_THREADS * count + index)[0];
             self.source.pack(ptx, (0..count).map(load).collect())
         };
-        let registers = warps.subtiles().div_ceil(SUBTILES_A_REGISTER);
+        let registers = (2 * warps.subtiles() / (pairing * count)).div_ceil(SUBTILES_A_REGISTER);
         (0..registers).map(share).collect()
     }
 
-    /// This thread's values in a subtile, from the lane that loaded them.
+    /// The values for this thread's elements in a subtile, in order.
+    fn of_subtile(&self, ptx: &Ptx, lane: Reg<u32>, subtile: u32) -> Vec<Reg<S>>
+    where
+        S: Number,
+    {
+        let own = |subtile| self.source.unpack(ptx, &self.fetch(ptx, lane, subtile));
+        let Pairs::Apart(2..) = self.source.pairs else {
+            return own(subtile);
+        };
+        let columns = self.source.pairs.offsets(subtile * SUBTILE_COLUMNS);
+        let [firsts, seconds] = [0, 1].map(|half| own(columns[half] / SUBTILE_COLUMNS));
+        firsts
+            .into_iter()
+            .zip(seconds)
+            .flat_map(<[_; 2]>::from)
+            .collect()
+    }
+
+    /// This thread's bits in one of the vector's own subtiles, from the lane that loaded them.
     fn fetch(&self, ptx: &Ptx, lane: Reg<u32>, subtile: u32) -> Words {
         let lane = ptx.offset(ptx.and(lane, 3), subtile % SUBTILES_A_REGISTER * 4);
         let words = &self.bits[(subtile / SUBTILES_A_REGISTER) as usize];
@@ -108,15 +128,16 @@ impl<S: Number> EpilogueOp<S> for VectorInput<'_, S> {
 
     fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>) -> Vec<Reg<S>> {
         match tile {
-            EpilogueTile::Unit(..) => self.source.unit_operands(ptx, &self.bits, element),
+            &EpilogueTile::Unit(_, count) => {
+                self.source.unit_operands(ptx, &self.bits, count, element)
+            }
             EpilogueTile::Wgmma(tile) if self.runs_down(tile) => {
                 let count = self.source.input.operands() as usize;
                 self.values[element.row * count..][..count].to_vec()
             }
             EpilogueTile::Wgmma(tile) => {
                 if (element.row, element.index) == (0, 0) {
-                    let words = self.fetch(ptx, tile.context.thread.lane, element.subtile);
-                    self.values = self.source.unpack(ptx, &words);
+                    self.values = self.of_subtile(ptx, tile.context.thread.lane, element.subtile);
                     if let Some(trader) = tile.context.trader(ptx) {
                         let is_second = ptx.test(trader, Cmp::Ne, 0);
                         self.values = vec![ptx.select(is_second, self.values[1], self.values[0])];
