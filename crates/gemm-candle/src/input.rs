@@ -45,6 +45,11 @@ impl<'a, T: Element> Input<'a, T> {
         Self::new(tensor, Place::batches(tensor.layout()))
     }
 
+    /// One column of every element, for a `per_row` input: `[B, T]` is `B·T × 1`.
+    pub fn vector(tensor: &'a Tensor) -> Result<Self> {
+        Self::new(tensor, Place::vector(tensor.layout()))
+    }
+
     fn new(tensor: &'a Tensor, place: Option<Place>) -> Result<Self> {
         if T::ALIAS != Some(tensor.dtype()) {
             expect_dtype::<T>(tensor, T::Stored::DTYPE)?;

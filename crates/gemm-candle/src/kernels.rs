@@ -15,7 +15,7 @@ pub struct Kernels {
     pub candle: candle_core::Device,
     pub device: Device,
     pub matmul: Matmul,
-    /// Those of packed weights, by their declarations.
+    /// Those of packed weights and of epilogues, by their declarations.
     products: Mutex<HashMap<String, Kernel>>,
     quantisers: Mutex<HashMap<(Recipe, TypeId), AnyQuantiser>>,
 }

@@ -1,7 +1,7 @@
 //! Runs [`gemm_kernel!`](gemm_runtime::gemm_kernel) on candle's tensors.
 //!
-//! [`Linear`] takes the place of `candle_nn::Linear`, also for quantised weights. For a kernel of
-//! your own, [`device`] gives candle's stream, [`Input`] views a tensor, and [`Output`] becomes one.
+//! [`Linear`] takes the place of `candle_nn::Linear`, also for quantised weights, and [`Fused`] gives
+//! one an epilogue. For a kernel of your own, [`device`] gives candle's stream, [`Input`] views a tensor, and [`Output`] becomes one.
 //!
 //! ```
 //! use candle_core::{DType, Device, Module, Tensor};
@@ -18,7 +18,10 @@
 //! With the `cuda` feature, a launch uses CUDA tensors where they lie. CPU tensors are copied to the
 //! simulator, which runs the same PTX slowly, and is there for tests.
 
+mod checks;
 mod element;
+mod erased;
+mod fused;
 mod input;
 mod kernels;
 mod linear;
@@ -34,6 +37,7 @@ pub use gemm_runtime;
 use gemm_runtime::Device;
 
 pub use element::Element;
+pub use fused::Fused;
 pub use input::{Ends, Input};
 pub use linear::{Format, Linear};
 pub use loading::{linear, linear_no_bias};

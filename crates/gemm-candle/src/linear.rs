@@ -9,9 +9,9 @@ use gemm_runtime::quantise::{
 };
 use gemm_runtime::{AnyScales, AnyView, Args, E2M1x2, E8M0, F8E4M3, bf16, f16};
 
+use crate::checks::{borrowable, check_bias, expect_device, expect_dims, expect_dtype, matrix};
 use crate::kernels::Kernels;
 use crate::packed::Product;
-use crate::place::Place;
 use crate::{Element, Input, Output};
 
 /// y = x · wᵀ + bias, in place of `candle_nn::Linear` for inference: its output has no gradient.
@@ -196,6 +196,16 @@ impl Linear {
         })
     }
 
+    pub(crate) fn check_input(&self, x: &Tensor) -> Result<()> {
+        let Weights { k, dtype, .. } = self.weights;
+        expect_device("x", x, &self.kernels)?;
+        expect_dtype("x", x, &[dtype])?;
+        if x.dims().last() != Some(&k) {
+            bail!("`x` is {:?}, and needs to be [.., {k}]", x.dims());
+        }
+        Ok(())
+    }
+
     fn quantise_from<T>(&self, format: Format) -> Result<Self>
     where
         T: Element + Wide + candle_core::WithDType,
@@ -252,12 +262,7 @@ impl Linear {
 
 impl Module for Linear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let Weights { k, dtype, .. } = self.weights;
-        expect_device("x", x, &self.kernels)?;
-        expect_dtype("x", x, &[dtype])?;
-        if x.dims().last() != Some(&k) {
-            bail!("`x` is {:?}, and needs to be [.., {k}]", x.dims());
-        }
+        self.check_input(x)?;
         match &self.weights.launch {
             Launch::Stored(launch) => launch(self, &borrowable(x)?),
             Launch::Packed(product, launch) => launch(self, product, &borrowable(x)?),
@@ -342,57 +347,4 @@ impl fmt::Debug for Linear {
             ")"
         })
     }
-}
-
-/// The tensor itself if its rows can be viewed, and else a copy.
-fn borrowable(tensor: &Tensor) -> Result<Tensor> {
-    match Place::rows(tensor.layout()) {
-        Some(_) => Ok(tensor.clone()),
-        None => tensor.contiguous(),
-    }
-}
-
-fn matrix(weight: &Tensor) -> Result<(usize, usize)> {
-    match *weight.dims() {
-        [n, k] => Ok((n, k)),
-        ref dims => bail!("`weight` is {dims:?}, and needs to be [N, K]"),
-    }
-}
-
-pub fn check_bias(bias: &Tensor, n: usize, dtype: DType, kernels: &Kernels) -> Result<()> {
-    expect_device("bias", bias, kernels)?;
-    // A checkpoint's bias keeps its precision as f32.
-    expect_dtype("bias", bias, &[dtype, DType::F32])?;
-    expect_dims("bias", bias, &[n])
-}
-
-fn expect_dims(name: &str, tensor: &Tensor, needed: &[usize]) -> Result<()> {
-    if tensor.dims() != needed {
-        bail!(
-            "`{name}` is {:?}, and needs to be {needed:?}",
-            tensor.dims()
-        );
-    }
-    Ok(())
-}
-
-fn expect_dtype(name: &str, tensor: &Tensor, allowed: &[DType]) -> Result<()> {
-    let got = tensor.dtype();
-    if !allowed.contains(&got) {
-        let allowed: Vec<_> = allowed.iter().map(|dtype| format!("{dtype:?}")).collect();
-        bail!(
-            "`{name}` is {got:?}, and needs to be {}",
-            allowed.join(" or ")
-        );
-    }
-    Ok(())
-}
-
-/// Two candle devices of one GPU may have different streams, so the GPU alone is not enough.
-fn expect_device(name: &str, tensor: &Tensor, kernels: &Kernels) -> Result<()> {
-    let (got, needed) = (tensor.device(), &kernels.candle);
-    if !got.same_device(needed) {
-        bail!("`{name}` is on {got:?}, and needs to be with the weights, on {needed:?}");
-    }
-    Ok(())
 }

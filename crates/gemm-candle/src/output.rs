@@ -3,7 +3,7 @@
 use std::fmt;
 
 use candle_core::{Device, Error, Result, Shape, Tensor, bail};
-use gemm_runtime::{Buffer, ViewMut};
+use gemm_runtime::{Buffer, ScalesMut, ViewMut};
 
 use crate::element::{Element, Owned};
 use crate::{SIMULATOR, unsupported};
@@ -49,6 +49,17 @@ impl<T: Element> Output<T> {
     /// One matrix, whose rows run over every dimension but the last. `ViewMut::batched` cuts it into several.
     pub fn view_mut(&mut self) -> ViewMut<'_, T> {
         T::view_mut(&mut self.memory, self.size).expect("the memory was made for this size")
+    }
+
+    /// One column of every element, for a reduction such as `row_sum`: `[B, T]` is `B·T × 1`.
+    pub fn vector_mut(&mut self) -> ViewMut<'_, T> {
+        let size = [self.shape.elem_count(), 1];
+        T::view_mut(&mut self.memory, size).expect("the memory was made for this size")
+    }
+
+    /// [`view_mut`](Self::view_mut), as the scales of a quantised `out`.
+    pub fn scales_mut(&mut self) -> ScalesMut<'_, T> {
+        self.view_mut().into()
     }
 
     /// The tensor, over the same CUDA memory and without waiting for the launch. It has no gradient.

@@ -6,14 +6,17 @@ use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Error, Result, Tensor, bail};
 use gemm_runtime::{Buffer, E2M1x2, E8M0, F8E4M3, Kernel, PackArgs, Packed, bf16, f16};
 
+use crate::checks::check_bias;
 use crate::kernels::Kernels;
-use crate::linear::{Launch, Weights, check_bias, launch_packed};
+use crate::linear::{Launch, Weights, launch_packed};
 use crate::{Element, Input, Linear};
 
 /// Packed weights, and the kernel that multiplies by them.
 pub struct Product {
     pub kernel: Kernel,
     pub b: Packed,
+    /// The keys that describe them, with no epilogue.
+    declaration: String,
 }
 
 /// What a declaration says of weights: their `precision` and their `scaling`.
@@ -63,23 +66,49 @@ impl Linear {
         let Some(scales) = self.scales() else {
             return Ok(self.clone());
         };
-        match (self.weight().dtype(), scales.dtype()) {
-            (DType::U8, _) => self.pack_as::<E2M1x2, E8M0>(scales, ["e2m1", "mx"]),
-            (_, dtype) => {
-                let n = self.weight().dim(0)?;
+        let form = self.stored_form()?;
+        let form = form.each_ref().map(String::as_str);
+        match scales.dtype() {
+            DType::BF16 => self.pack_as::<F8E4M3, bf16>(scales, form),
+            DType::F16 => self.pack_as::<F8E4M3, f16>(scales, form),
+            DType::F32 => self.pack_as::<F8E4M3, f32>(scales, form),
+            _ => self.pack_as::<E2M1x2, E8M0>(scales, form),
+        }
+    }
+
+    /// The keys that describe the activations and the weights.
+    pub(crate) fn declaration(&self) -> Result<String> {
+        Ok(match &self.weights.launch {
+            Launch::Packed(product, _) => product.declaration.clone(),
+            Launch::Stored(_) => {
+                let form = self.stored_form()?;
+                keys(
+                    self.weights.dtype,
+                    form.each_ref().map(String::as_str),
+                    "col",
+                )
+            }
+        })
+    }
+
+    /// The [`Form`] of weights that are in tensors.
+    fn stored_form(&self) -> Result<[String; 2]> {
+        let (weight, n) = (self.weight().dtype(), self.weight().dim(0)?);
+        Ok(match self.scales() {
+            None => [weight.as_str(), "none"].map(str::to_owned),
+            Some(_) if weight == DType::U8 => ["e2m1", "mx"].map(str::to_owned),
+            Some(scales) => {
                 let recipe = match *scales.dims() {
                     _ if scales.elem_count() == 1 => "tensor",
                     [rows] | [rows, 1] if rows == n => "row",
                     _ => "block_128x128",
                 };
-                let form = ["e4m3", &format!("{recipe}<{}>", dtype.as_str())];
-                match dtype {
-                    DType::BF16 => self.pack_as::<F8E4M3, bf16>(scales, form),
-                    DType::F16 => self.pack_as::<F8E4M3, f16>(scales, form),
-                    _ => self.pack_as::<F8E4M3, f32>(scales, form),
-                }
+                [
+                    "e4m3".to_owned(),
+                    format!("{recipe}<{}>", scales.dtype().as_str()),
+                ]
             }
-        }
+        })
     }
 
     fn pack_as<W: Element, S: Element>(&self, scales: &Tensor, form: Form<'_>) -> Result<Self> {
@@ -95,7 +124,7 @@ impl Linear {
     /// A layer of `n` outputs, whose weights `pack` makes with its kernel.
     pub(crate) fn packed(
         kernels: &Kernels,
-        [b, scaling]: Form<'_>,
+        form @ [b, _]: Form<'_>,
         n: usize,
         bias: Option<Tensor>,
         dtype: DType,
@@ -106,23 +135,33 @@ impl Linear {
             DType::F16 => launch_packed::<f16>,
             _ => bail!("`dtype` is {dtype:?}, and needs to be BF16 or F16 for {b} weights"),
         };
-        let a = dtype.as_str();
-        let mut declaration =
-            format!("precision: {a} * {b}, scaling: none * {scaling}, layout: row * packed");
+        let (declaration, mut epilogue) = (keys(dtype, form, "packed"), String::new());
         if let Some(bias) = &bias {
             check_bias(bias, n, dtype, kernels)?;
             let dtype = bias.dtype().as_str();
-            declaration += &format!(", epilogue: |acc, bias: per_col<{dtype}>| acc + bias");
+            epilogue = format!(", epilogue: |acc, bias: per_col<{dtype}>| acc + bias");
         }
-        let kernel = kernels.product(declaration)?;
+        let kernel = kernels.product(format!("{declaration}{epilogue}"))?;
         let b = pack(&kernel)?;
         let weights = Weights {
             elements: Tensor::zeros((n, 1), DType::U8, &kernels.candle)?.narrow(1, 0, 0)?,
             scales: None,
             k: b.k(),
             dtype,
-            launch: Launch::Packed(Arc::new(Product { kernel, b }), launch),
+            launch: Launch::Packed(
+                Arc::new(Product {
+                    kernel,
+                    b,
+                    declaration,
+                }),
+                launch,
+            ),
         };
         Self::load(weights, bias)
     }
+}
+
+fn keys(activations: DType, [b, scaling]: Form<'_>, layout: &str) -> String {
+    let a = activations.as_str();
+    format!("precision: {a} * {b}, scaling: none * {scaling}, layout: row * {layout}")
 }

@@ -21,6 +21,23 @@ impl Place {
         Self::new(layout, layout.dims().len().saturating_sub(2))
     }
 
+    /// One column, of every element in order.
+    pub fn vector(layout: &Layout) -> Option<Self> {
+        let len = layout.shape().elem_count();
+        let (offset, stride) = match len {
+            0 => (0, 1),
+            _ => (
+                layout.start_offset(),
+                merged(layout.dims(), layout.stride())?,
+            ),
+        };
+        Some(Self {
+            offset,
+            size: [1, len, 1],
+            strides: [0, stride],
+        })
+    }
+
     fn new(layout: &Layout, first_row: usize) -> Option<Self> {
         let (dims, strides) = (layout.dims(), layout.stride());
         let last = dims.len().saturating_sub(1);

@@ -50,7 +50,11 @@ fn a_joined_layer_gives_its_whole_result() -> Result<()> {
     );
     let checkpoint = Checkpoint::open(&folder).unwrap();
     let parts = ["gate", "up"].map(|name| checkpoint.layer(name).unwrap());
-    let layer = Linear::from_layer(&Layer::pair(&parts[0], &parts[1], 1).unwrap(), BF16, device())?;
+    let layer = Linear::from_layer(
+        &Layer::pair(&parts[0], &parts[1], 1).unwrap(),
+        BF16,
+        device(),
+    )?;
     let y = gate.y().into_iter().zip(up.y()).flat_map(<[f64; 2]>::from);
     check_exact(&layer, gate.x(), y.collect(), BF16)
 }
