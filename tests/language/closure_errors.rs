@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use crate::closures::expression;
 use crate::{canonical, refusal};
 
-const PREFIX: &str = "precision: bf16, tile: 64x64x64, epilogue: ";
+pub const PREFIX: &str = "precision: bf16, tile: 64x64x64, epilogue: ";
 
 /// The guilty text, the message and the help of each error.
 #[track_caller]
-fn mistakes(closure: &str) -> Vec<[String; 3]> {
+pub fn mistakes(closure: &str) -> Vec<[String; 3]> {
     let text = format!("{PREFIX}{closure}");
     let error = refusal(&text);
     let diagnostics = error.diagnostics().iter().cloned();
@@ -98,7 +98,12 @@ fn each_mistake_gets_one_error_at_its_tokens() {
         ],
         ["|[x, y], [p, q]: per_col<f32>| p", "[p, q]", "needs a name"],
     ];
-    for [closure, guilty, message] in cases {
+    check_mistakes(&cases);
+}
+
+/// Each closure has one error, at this text and with this in its message.
+pub fn check_mistakes(cases: &[[&str; 3]]) {
+    for &[closure, guilty, message] in cases {
         let found = mistakes(closure);
         let is_right = matches!(&found[..], [[at, it, _]] if at == guilty && it.contains(message));
         assert!(is_right, "{closure}: {found:#?}");
@@ -216,6 +221,8 @@ fn a_mangled_closure_is_refused_or_reads_back() {
         "| mut x | { let y : bool = x > 0 && ! ( x == 2.5 ) ; if y { x *= f32 :: MAX ; } x as f32 }",
         "| x | if x < 0 { x } else if ( x > 1 ) ^ true || { x ; false } { 2 . ln ( ) } else { r#x }",
         "| _ , x : per_row < e4m3 > | { injected ( 16 ) }",
+        "| x , h : & mut matrix < f16 > , s : & mut row_sum | { * h = x ; if x > 0 { * s = col_index } else { * s = 1 } }",
+        "| [ x , y ] , out @ [ p , q ] | -> [ f32 ; 2 ] { let [ u , v ] = [ x + p , q ] ; [ block_sum ( u , 32 ) , v * y ] }",
     ];
     let words: Vec<_> = closures
         .iter()
@@ -233,7 +240,7 @@ fn a_mangled_closure_is_refused_or_reads_back() {
         any::<bool>(),
     );
     let (mut accepted, mut refused) = (0, 0);
-    for (closure, edits, is_spaced) in declarations::sample(&mangled, 3, 6000) {
+    for (closure, edits, is_spaced) in declarations::sample(&mangled, 3, 9000) {
         let mut words: Vec<_> = closure.split(' ').collect();
         for (at, removed, inserted) in edits {
             let at = at.index(words.len());

@@ -8,6 +8,8 @@ mod generic;
 mod hygiene;
 mod integers;
 mod manual;
+mod output_errors;
+mod outputs;
 mod recipes;
 mod signature;
 mod suggestions;

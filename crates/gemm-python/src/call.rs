@@ -189,6 +189,10 @@ impl<'py> Arg<'_, 'py> {
                 format!("with `{with}`, on {there}"),
             ));
         }
+        if self.is_output() && other.is_output() && self.tensor.may_overlap(&other.tensor) {
+            let got = format!("in the memory of `{with}`");
+            return Err(wrong_value(name, got, "apart from every other output"));
+        }
         // The runtime sees only how many rows there are.
         if let (Some(ours), Some(theirs)) = (self.row_dims(), other.row_dims())
             && !ours.eq(theirs)

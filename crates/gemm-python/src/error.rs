@@ -35,6 +35,9 @@ pub fn renamed<'a>(error: Error, names: impl IntoIterator<Item = [&'a str; 2]>) 
         } => refusal(operand, got, needed),
         Error::Input {
             name, got, needed, ..
+        }
+        | Error::Output {
+            name, got, needed, ..
         } => refusal(name, got, needed),
         Error::Spec(_) | Error::Layer { .. } | Error::TooLarge { .. } => error.to_string(),
         _ => return PyRuntimeError::new_err(error.to_string()),

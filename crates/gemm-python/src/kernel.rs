@@ -33,6 +33,8 @@ pub struct Argument {
     /// are, or `updated` for one that it reads.
     kind: &'static str,
     is_batched: bool,
+    /// Whether it is a matrix that may have any strides.
+    is_strided: bool,
 }
 
 #[pymethods]
@@ -190,6 +192,7 @@ impl Argument {
                 (Access::Write, _) => "output",
             },
             is_batched: arg.batching.repeats(),
+            is_strided: arg.storage == Storage::Strided,
         }
     }
 }

@@ -50,7 +50,7 @@ pub struct Place {
     size: [usize; 3],
     /// In elements.
     strides: [usize; 3],
-    /// `None` for an input at any strides.
+    /// `None` for any strides.
     major: Option<Major>,
     access: Access,
 }
@@ -103,9 +103,9 @@ impl Place {
         };
         let first = |majors: &[Major]| majors.iter().copied().find(|major| fits(*major));
         let major = match wanted.order {
-            Order::Strided if wanted.access == Access::Read => None,
+            Order::Strided => None,
             Order::Dense if !is_empty && rows > 1 && strides[1] != cols => return None,
-            Order::Dense | Order::Strided => Some(first(&[Major::Row])?),
+            Order::Dense => Some(first(&[Major::Row])?),
             // The layout also says which way a byte's values are paired.
             Order::Either(major) if dtype.packing() == 1 => {
                 Some(first(&[major, Major::Row, Major::Col])?)
@@ -169,7 +169,11 @@ impl Place {
         } = *self;
         let offset = offset_bytes / dtype.bytes() as usize;
         let Some(major) = self.major else {
-            return (memory.scales_as(dtype, offset, self.size, strides)).map(Value::Strided);
+            return match self.is_output() {
+                true => (memory.scales_mut_as(dtype, offset, self.size, strides))
+                    .map(Value::WriteStrided),
+                false => (memory.scales_as(dtype, offset, self.size, strides)).map(Value::Strided),
+            };
         };
         let (size, strides) = match major {
             Major::Row => ([batches, rows, cols], [strides[0], strides[1]]),

@@ -126,9 +126,26 @@ impl Tensor {
         span.unwrap_or(self.address..self.address)
     }
 
+    /// False if their spans are apart, or if they lie side by side, as columns of one matrix do.
     pub fn may_overlap(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.span(), other.span());
-        ours.start.max(theirs.start) < ours.end.min(theirs.end)
+        let are_side_by_side = |dim: &Dim| {
+            let period = dim.stride_bytes.unsigned_abs() as u64;
+            let gap = (theirs.start % period + period - ours.start % period) % period;
+            self.width(period) <= gap && gap + other.width(period) <= period
+        };
+        let mut dims = stepped(&self.dims)
+            .chain(stepped(&other.dims))
+            .filter(|dim| dim.stride_bytes != 0);
+        ours.start.max(theirs.start) < ours.end.min(theirs.end) && !dims.any(are_side_by_side)
+    }
+
+    /// The bytes that it spans, without the steps that are whole periods.
+    fn width(&self, period: u64) -> u64 {
+        let steps = stepped(&self.dims)
+            .map(|dim| (dim.stride_bytes.unsigned_abs() as u64, dim.len as u64 - 1));
+        let within = steps.filter(|(stride, _)| !stride.is_multiple_of(period));
+        within.map(|(stride, count)| stride * count).sum::<u64>() + self.element_bytes as u64
     }
 
     pub fn shape(&self) -> String {

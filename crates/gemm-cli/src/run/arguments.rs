@@ -99,14 +99,16 @@ fn source<'a>(
         Role::Out if arg.access == Access::ReadWrite => {
             required("the epilogue reads as the old output")?
         }
-        // Rows past the last group keep their old values.
-        Role::Out if arg.batching == Batching::GroupedRows && checkpoint.has_tensor(name) => {
-            required("is there")?
-        }
-        Role::Out if sources.renamed(name).is_some() => required("--tensor names")?,
+        _ if keeps_rows(arg) && checkpoint.has_tensor(name) => required("is there")?,
+        _ if keeps_rows(arg) && sources.renamed(name).is_some() => required("--tensor names")?,
         Role::Out | Role::ScaleOut | Role::Output(_) => return Ok(None),
     };
     Ok(Some(Source::Tensors(tensor.into())))
+}
+
+/// Whether it is an output whose rows past the last group keep any old values that the files have.
+pub fn keeps_rows(arg: &Arg) -> bool {
+    matches!(arg.role, Role::Out | Role::ScaleOut) && arg.batching == Batching::GroupedRows
 }
 
 /// The value of an argument that is passed by value.

@@ -1,10 +1,10 @@
-//! The output: what it holds before the launch, and its file.
+//! The outputs: what each holds before the launch, and their file.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use gemm_dsl::Shape;
-use gemm_dsl::signature::Arg;
+use gemm_dsl::signature::{Arg, Axis, Dim, Storage};
 use gemm_runtime::Device;
 use gemm_runtime::checkpoint::tools::{AnyBuffer, Stack, stored_type};
 use safetensors::tensor::TensorView;
@@ -13,7 +13,7 @@ use super::batches::readings;
 use super::forms::{Form, Rows};
 use crate::output::{print, write_files};
 
-/// Repeated, this is a NaN of every output type.
+/// Repeated, this is a NaN of every float, and no index.
 const POISON: u8 = 0xFF;
 
 pub struct Destination<'a> {
@@ -22,6 +22,7 @@ pub struct Destination<'a> {
     pub old: Option<Stack<'a>>,
     /// The batches, and the rows and columns of each.
     size: [usize; 3],
+    /// The dimensions that make up those rows.
     rows: Rows,
     /// The launch writes this many of each batch's rows.
     written_rows: usize,
@@ -40,9 +41,14 @@ impl<'a> Destination<'a> {
                 anyhow!("`{name}` is {old}, and the old output must be {stored} {form}{leading}")
             })
         };
+        let old = old.map(read).transpose()?;
+        let rows = match arg.dims[0] {
+            Dim::Blocks(Axis::M, _) => rows,
+            _ => Rows(vec![m as usize]),
+        };
         Ok(Self {
             arg,
-            old: old.map(read).transpose()?,
+            old,
             size: [1, m as usize, n as usize],
             rows,
             written_rows: m as usize,
@@ -51,7 +57,7 @@ impl<'a> Destination<'a> {
 
     /// Fits it to the launch's batches, or to the ends of its groups.
     pub fn cover(&mut self, batches: usize, group_ends: Option<&[i32]>) {
-        match group_ends {
+        match group_ends.filter(|_| !self.arg.batching.repeats()) {
             Some(ends) => self.written_rows = ends.last().map_or(0, |&end| end as usize),
             None => self.size[0] = batches,
         }
@@ -61,7 +67,8 @@ impl<'a> Destination<'a> {
     fn shape(&self) -> Vec<usize> {
         let [batches, _, columns] = self.size;
         let leading = self.arg.batching.repeats().then_some(batches);
-        [leading.as_slice(), &self.rows.0, &[columns]].concat()
+        let columns = (self.arg.storage != Storage::Vector).then_some(columns);
+        [leading.as_slice(), &self.rows.0, columns.as_slice()].concat()
     }
 
     /// The old output. Without one, poison in the rows that the launch will write, and zeros after.
@@ -80,18 +87,25 @@ impl<'a> Destination<'a> {
         AnyBuffer::new(device, dtype, self.size, fill)
             .with_context(|| format!("cannot set up `{}`, of {:?}", self.arg.name, self.shape()))
     }
+}
 
-    pub fn save(&self, out: &AnyBuffer, path: &Path) -> Result<()> {
-        let (name, dtype, shape) = (&self.arg.name, stored_type(self.arg.dtype), self.shape());
-        let bytes = out.bytes()?;
-        let tensor = TensorView::new(dtype, shape.clone(), &bytes)?;
-        write_files(&[(
-            path.to_owned(),
-            &safetensors::serialize([(name, tensor)], None)?,
-        )])?;
-        print(format_args!(
-            "wrote `{name}`, {dtype} {shape:?}, to {}",
-            path.display()
-        ))
+/// Writes every output to one file. `buffers` are in the order of `destinations`.
+pub fn save(destinations: &[Destination<'_>], buffers: &[AnyBuffer], path: &Path) -> Result<()> {
+    let bytes = buffers
+        .iter()
+        .map(AnyBuffer::bytes)
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut tensors = Vec::new();
+    for (it, bytes) in destinations.iter().zip(&bytes) {
+        let tensor = TensorView::new(stored_type(it.arg.dtype), it.shape(), bytes)?;
+        tensors.push((&it.arg.name, tensor));
     }
+    write_files(&[(
+        path.to_owned(),
+        &safetensors::serialize(tensors.clone(), None)?,
+    )])?;
+    tensors.iter().try_for_each(|(name, tensor)| {
+        let (dtype, shape, path) = (tensor.dtype(), tensor.shape(), path.display());
+        print(format_args!("wrote `{name}`, {dtype} {shape:?}, to {path}"))
+    })
 }

@@ -17,10 +17,11 @@ mod sources;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use gemm_dsl::signature::Role;
+use gemm_dsl::signature::{Arg, Role};
+use gemm_runtime::Spec;
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::CheckpointExt;
-use gemm_runtime::tools::KernelExt;
+use gemm_runtime::tools::{KernelExt, SpecExt};
 
 use self::declared::Declared;
 use self::product::Product;
@@ -38,7 +39,7 @@ pub struct Run {
     /// A safetensors or GGUF file with `a` [M, K], `b` [N, K] or other arguments, or a model's folder; may repeat
     #[arg(long = "input", value_name = "FILE", required = true)]
     inputs: Vec<PathBuf>,
-    /// The safetensors file to write `out` [M, N] to
+    /// The safetensors file to write `out` [M, N] to, with any further outputs
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
@@ -59,7 +60,7 @@ impl Run {
         let stated = self.spec.as_deref().map(parse).transpose()?;
         let mut checkpoint = Checkpoint::open_all(&self.inputs)?;
         (self.ignored.iter()).try_for_each(|name| checkpoint.ignore(name))?;
-        self.check_output(&checkpoint)?;
+        self.check_output(&checkpoint, stated.as_ref())?;
 
         let declared = Declared::new(&self.sources, &checkpoint, stated.as_ref())?;
         let spec = &declared.spec;
@@ -78,7 +79,7 @@ impl Run {
     }
 
     /// Refuses an output that would cost the user an input, or part of a model.
-    fn check_output(&self, checkpoint: &Checkpoint) -> Result<()> {
+    fn check_output(&self, checkpoint: &Checkpoint, stated: Option<&Spec>) -> Result<()> {
         let output = &self.output;
         let is_spec = self.spec.as_ref().is_some_and(|it| names_file(it, output));
         ensure!(
@@ -86,10 +87,11 @@ impl Run {
             "{} is also an input, or would be read in place of one: choose another --output",
             output.display()
         );
-        let has_weights = |old: Checkpoint| {
-            old.tensor_names()
-                .any(|name| Role::named(name) != Some(Role::Out))
+        let is_written = |name: &str| {
+            let arg = stated.and_then(|it| it.signature().named(name));
+            Role::Out.name() == Some(name) || arg.is_some_and(Arg::is_output)
         };
+        let has_weights = |old: Checkpoint| !old.tensor_names().all(is_written);
         ensure!(
             !(checkpoint.has_folder_of(output)
                 && output.is_file()

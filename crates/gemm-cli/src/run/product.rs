@@ -12,7 +12,7 @@ use gemm_runtime::{Buffer, Device, Kernel};
 
 use super::arguments::{self, Found, Source};
 use super::declared::Declared;
-use super::destination::Destination;
+use super::destination::{self, Destination};
 use super::sources::Sources;
 use super::{batches, leftovers, operand};
 use crate::size::check_shape;
@@ -22,7 +22,7 @@ pub struct Product<'a> {
     inputs: Vec<(&'a Arg, Input<'a>)>,
     /// What `b` is packed from, if it is.
     packing: Vec<(Role, Array<'a>)>,
-    destination: Destination<'a>,
+    destinations: Vec<Destination<'a>>,
     /// Lines on where the arguments come from.
     pub report: Vec<String>,
 }
@@ -68,22 +68,26 @@ impl<'a> Product<'a> {
             };
             inputs.push((arg, input));
         }
-        let out = signature
-            .with_role(Role::Out)
-            .context("the declaration has no output")?;
-        let old = found.with_role(Role::Out).map(|(_, source)| source.stack());
-        let mut destination = Destination::check(out, shape, rows, old)?;
+        let destination = |arg: &'a Arg| {
+            let old = found.with_role(arg.role).map(|(_, source)| source.stack());
+            Destination::check(arg, shape, rows.clone(), old)
+        };
+        let outputs = signature.iter().filter(|arg| arg.is_output());
+        let mut destinations = outputs.map(destination).collect::<Result<Vec<_>>>()?;
 
         let arrays = inputs.iter().filter_map(|(arg, input)| match input {
             Input::Array(array) => Some((arg.name.as_str(), &array.stack)),
             _ => None,
         });
-        let old = destination.old.as_ref().map(|old| (out.name.as_str(), old));
+        let old =
+            (destinations.iter()).filter_map(|it| Some((it.arg.name.as_str(), it.old.as_ref()?)));
         let count = batches::count(
             &Vec::from_iter(arrays.chain(old)),
             ends.as_ref().map(Vec::len),
         )?;
-        destination.cover(count, ends.as_deref());
+        for destination in &mut destinations {
+            destination.cover(count, ends.as_deref());
+        }
         if let Some(scale) = &declared.input_scale {
             let values = Input::Calibrated(scale.values(ends.as_deref(), shape.m));
             inputs.extend(signature.with_role(scale.role).map(|arg| (arg, values)));
@@ -103,7 +107,7 @@ impl<'a> Product<'a> {
         Ok(Self {
             inputs,
             packing,
-            destination,
+            destinations,
             report: report(declared, &found),
         })
     }
@@ -119,15 +123,14 @@ impl<'a> Product<'a> {
         let b = packed
             .as_ref()
             .map(|it| (Side::B.name(), Value::Read(it.view().into())));
-        let mut out = self.destination.upload(device)?;
+        let outputs = self.destinations.iter().map(|it| it.upload(device));
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
         let names = self.inputs.iter().map(|(arg, _)| arg.name.as_str());
         let inputs = names.zip(uploaded.iter().map(Uploaded::value));
-        let out_value = (
-            self.destination.arg.name.as_str(),
-            Value::Write(out.view_mut()),
-        );
-        kernel.launch(device, inputs.chain(b).chain([out_value]).collect())?;
-        self.destination.save(&out, output)
+        let names = self.destinations.iter().map(|it| it.arg.name.as_str());
+        let written = names.zip(outputs.iter_mut().map(|it| Value::Write(it.view_mut())));
+        kernel.launch(device, inputs.chain(b).chain(written).collect())?;
+        destination::save(&self.destinations, &outputs, output)
     }
 }
 

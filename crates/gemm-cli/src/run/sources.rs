@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use gemm_dsl::expr::Input;
-use gemm_dsl::signature::{Access, Batching, Role};
+use gemm_dsl::signature::{Access, Role};
 use gemm_dsl::{Side, Spec};
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{CheckpointExt, Tensor};
 use gemm_runtime::tools::SpecExt;
 
+use super::arguments::keeps_rows;
 use super::declared::Declared;
 
 #[derive(clap::Args)]
@@ -85,8 +86,7 @@ impl Sources {
             }
         }
         let args = declared.args();
-        let read =
-            args.filter(|it| it.access != Access::Write || it.batching == Batching::GroupedRows);
+        let read = args.filter(|it| it.access != Access::Write || keeps_rows(it));
         let read = Vec::from_iter(read.map(|arg| arg.name.as_str()));
         let mut roles = self.tensors.iter().map(|choice| choice.role.as_str());
         let Some(role) = roles.find(|role| !read.contains(role)) else {

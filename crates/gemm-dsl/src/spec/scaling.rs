@@ -128,6 +128,9 @@ pub fn reconcile(spec: &mut Spec, elements: [Elements; 2]) -> Vec<Conflict> {
 
 fn scaling_conflict(spec: &mut Spec, elements: [Elements; 2]) -> Option<Conflict> {
     let (mut faults, mut offers) = (Vec::new(), Vec::new());
+    let may_be_of_out = spec.scaling == [Scale::BLOCK_1X128; 2]
+        && spec.out_scaling == Scale::NONE
+        && spec.precision.out.is_fp8();
     for side in Side::BOTH {
         let (operand, name) = (spec.operand(side), side.name());
         let (dtype, scale) = (operand.dtype, operand.scale);
@@ -161,6 +164,11 @@ fn scaling_conflict(spec: &mut Spec, elements: [Elements; 2]) -> Option<Conflict
     }
     offers.dedup();
     let help = match offers.is_empty() {
+        true if may_be_of_out => format!(
+            "to quantise the output, use `scaling: {} -> {}`; otherwise change `precision`",
+            spec.scaling_name(),
+            Scale::BLOCK_1X128
+        ),
         true => format!(
             "if that describes the data, use `scaling: {}`; otherwise change `precision`",
             spec.scaling_name()

@@ -20,6 +20,7 @@ class Argument:
     dims: tuple[tuple[str, int], ...]
     kind: str
     is_batched: bool
+    is_strided: bool
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ class Declaration:
             rows = rows[-1:]
         if output.is_batched:
             for argument, tensor in zip((self.a, self.b, *self.inputs), inputs):
-                if argument.is_batched and tensor.ndim > 2 and (not shape or shape == [1]):
+                if argument.dims[0][0] == "E":
+                    shape = [math.prod(tensor.shape)]
+                elif argument.is_batched and tensor.ndim > 2 and (not shape or shape == [1]):
                     shape = [tensor.shape[-3]]
         for dim in output.dims:
             axis, block = dim
@@ -66,7 +69,9 @@ def kernel_of(spec: str) -> _native.Kernel:
 @functools.cache
 def declare(spec: str) -> Declaration:
     kernel = kernel_of(spec)
-    arguments = [Argument(it.name, it.dtype, tuple(it.dims), it.kind, it.is_batched) for it in kernel.arguments()]
+    arguments = [
+        Argument(it.name, it.dtype, tuple(it.dims), it.kind, it.is_batched, it.is_strided) for it in kernel.arguments()
+    ]
     a, b, *inputs = [it for it in arguments if it.kind == "input"]
     scalars = [it.name for it in arguments if it.kind == "scalar"]
     outputs = [it for it in arguments if it.kind not in ("scalar", "input")]

@@ -76,6 +76,10 @@ class Framework(ABC):
     @abstractmethod
     def broadcast(self, tensor: Tensor, shape: Sequence[int]) -> Tensor: ...
 
+    def empty_scales(self, like: Tensor, shape: Sequence[int], dtype: DType) -> Tensor:
+        """Kernels load the f32 scales of blocks fastest by columns, and `torch._scaled_mm` takes them only so."""
+        return self.empty(like, [shape[-1], math.prod(shape[:-1])], dtype).T.reshape(*shape)
+
     def check_output(self, out: Tensor, shape: Sequence[int], dtype: DType) -> None:
         if out.dtype != dtype:
             raise TypeError(refusal("out", self.name_of(out.dtype), self.name_of(dtype)))
@@ -155,7 +159,8 @@ class Framework(ABC):
         outputs = []
         for output, tensor in zip(declaration.outputs, given):
             if tensor is None:
-                tensor = self.empty(inputs[0], declaration.shape_of(output, inputs), output.dtype)
+                allocate = self.empty_scales if output.is_strided else self.empty
+                tensor = allocate(inputs[0], declaration.shape_of(output, inputs), output.dtype)
                 if output.kind == "partial":
                     self.clear(tensor)
             outputs.append(tensor)
@@ -175,8 +180,7 @@ class Framework(ABC):
                 x, [-(-side // unit) * unit for side, unit in zip((down, across), padding)], scale_dtype
             )
         elif block_depth and scale_dtype == "float32":
-            # Kernels load these fastest by columns, and `torch._scaled_mm` takes them only so.
-            scales = self.empty(x, [across, down], scale_dtype).T.reshape(*rows, across)
+            scales = self.empty_scales(x, [*rows, across], scale_dtype)
         else:
             scales = self.empty(x, [*rows, across], scale_dtype)
         global_scale = self.empty(x, [1], "float32") if has_global and not is_given else None

@@ -34,6 +34,11 @@ class Kernel:
         it = self._declaration
         return ("a", "b", *[input.name for input in it.inputs], *it.scalars, *[output.name for output in it.outputs])
 
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of what a call returns, in order."""
+        return tuple([output.name for output in self._declaration.outputs])
+
     def summary(self) -> str:
         """A line for each module, with its tile, cluster, stages and shared memory, and a hash of its PTX."""
         return kernel_of(self.spec).summary()
@@ -75,8 +80,9 @@ class Kernel:
     def __call__(self, /, a: Tensor, b: Tensor, out: Tensor | None = None, **named: Tensor | float | None) -> Tensor:
         """Computes `out = epilogue(a @ b)` for `a` of `[..., M, K]` and `b` of `[K, N]`, and returns `out`.
 
-        If the layout is `packed`, `b` is what `pack` returned. Scales, `group_ends` and the epilogue's inputs go by
-        their names. An output that is not given is allocated. The result has no gradient.
+        If the layout is `packed`, `b` is what `pack` returned. Scales, `group_ends` and the epilogue's inputs and
+        further outputs go by their names. An output that is not given is allocated. Several are returned as a tuple,
+        in the order of `outputs`. The results have no gradient.
         """
         # Plain loops keep an eager call cheap.
         declaration, framework = self._declaration, framework_of(a)

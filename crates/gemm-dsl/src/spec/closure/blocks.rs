@@ -70,10 +70,10 @@ impl<'a> Reader<'a> {
 
     fn binding(&mut self) -> Read<()> {
         self.take();
-        let start = self.position;
-        self.eat("mut");
-        self.take();
-        let name = Name::read(self.since(start)).map_err(|error| self.stop(error))?;
+        if self.eat("[") {
+            return self.pair_binding();
+        }
+        let name = self.new_name()?;
         let width = self.width();
         let kind = match self.eat(":") {
             false => None,
@@ -95,7 +95,33 @@ impl<'a> Reader<'a> {
         self.expect(";")
     }
 
-    fn assignment(&mut self) -> Read<()> {
+    /// `let [p, q] = pair;`, from the first name.
+    fn pair_binding(&mut self) -> Read<()> {
+        let first = self.new_name()?;
+        self.expect(",")?;
+        let names = [first, self.new_name()?];
+        self.eat(",");
+        self.expect("]")?;
+        self.expect("=")?;
+        let value = self.expression()?;
+        let terms = match self.paired(value)? {
+            Term::Pair(pair) => pair.map(Term::Value),
+            _ => [Term::Unknown; 2],
+        };
+        for (name, term) in names.into_iter().zip(terms) {
+            self.declare(name, term);
+        }
+        self.expect(";")
+    }
+
+    fn new_name(&mut self) -> Read<Name<'a>> {
+        let start = self.position;
+        self.eat("mut");
+        self.take();
+        Name::read(self.since(start)).map_err(|error| self.stop(error))
+    }
+
+    pub fn assignment(&mut self) -> Read<()> {
         if !self
             .peek()
             .starts_with(|it: char| it.is_alphabetic() || it == '_')
@@ -103,7 +129,15 @@ impl<'a> Reader<'a> {
             return Err(self.unexpected("a variable"));
         }
         let target = self.take();
-        let variable = self.find(target)?;
+        let variable = match self.index_named(target.tokens[0].text) {
+            Some(_) => {
+                let word = target.tokens[0].text;
+                let help = format!("copy it first, with `let mut {word} = {word};`");
+                self.note(target.error(format!("`{word}` is not mutable"), help))?;
+                None
+            }
+            None => self.find(target)?,
+        };
         let operator = self.take().tokens[0].text.trim_end_matches('=');
         let value = self.expression()?;
         if let Some(index) = variable.filter(|&index| self.output(index).is_some()) {

@@ -62,20 +62,28 @@ pub fn input_type(phrase: Phrase, width: Width) -> Result<(InputKind, DType), Di
 
 /// Whether a type is that of an output, or is meant to be.
 pub fn is_output(phrase: Phrase) -> bool {
-    let first = phrase.tokens.first().map_or("", |it| it.text);
-    let name = phrase.split_once("<").0.name().unwrap_or_default();
-    matches!(first, "&" | "mut") && phrase.tokens.iter().any(|it| it.text == "mut")
+    let name = phrase
+        .part(marks(phrase)..phrase.tokens.len())
+        .split_once("<")
+        .0;
+    let name = name.name().unwrap_or_default();
+    phrase.tokens[..marks(phrase)]
+        .iter()
+        .any(|it| it.text == "mut")
         || matches!(OUTPUT_KINDS.find(&name), Some(OutputKind::Reduced(_)))
+}
+
+/// How many of a type's first tokens are `&` or `mut`.
+fn marks(phrase: Phrase) -> usize {
+    let tokens = phrase.tokens.iter();
+    tokens
+        .take_while(|it| matches!(it.text, "&" | "mut"))
+        .count()
 }
 
 /// `&mut kind` or `&mut kind<T>`.
 pub fn output_type(whole: Phrase, width: Width) -> Result<(OutputKind, DType), Diagnostic> {
-    let is_mark = |text| matches!(text, "&" | "mut");
-    let marks = whole
-        .tokens
-        .iter()
-        .take_while(|it| is_mark(it.text))
-        .count();
+    let marks = marks(whole);
     let phrase = whole.part(marks..whole.tokens.len());
     if !matches!(whole.tokens, [first, second, ..] if [first.text, second.text] == ["&", "mut"])
         || marks > 2
@@ -93,13 +101,13 @@ pub fn output_type(whole: Phrase, width: Width) -> Result<(OutputKind, DType), D
             Ok(_) => "use `max_abs`, or add up a `row_sum`",
             Err(_) => return error,
         };
-        name.error(format!("{} is a kind of input", name.quoted()), help)
+        phrase.error(format!("{} is a kind of input", name.quoted()), help)
     })?;
     let name = OUTPUT_KINDS.name(kind);
     let usual = usual_type(kind);
     let help = match usual {
-        Some(_) => format!("write `&mut {name}`"),
-        None => format!("name a type of float, as in `&mut {name}<bf16>`"),
+        Some(_) => format!("write `{name}`"),
+        None => format!("name a type of float, as in `{name}<bf16>`"),
     };
     let element = match (element.map(|it| (it, it.tokens)), usual) {
         (None, Some(dtype)) => return Ok((kind, dtype)),

@@ -4,6 +4,7 @@
 //! any other is noted, and its value then raises no further error.
 
 mod blocks;
+mod calls;
 mod implicit;
 mod kinds;
 mod operators;
@@ -13,6 +14,7 @@ mod results;
 mod tokens;
 mod words;
 
+use super::lex::Token;
 use super::names::FUNCTIONS;
 use super::phrase::Phrase;
 use super::{Diagnostic, names};
@@ -41,7 +43,9 @@ fn read(value: Phrase, width: Width) -> Result<Option<Epilogue>, Vec<Diagnostic>
         tokens: &tokens,
         ..value
     });
-    let (list, body) = halves(closure, width)?;
+    let (list, result, body) = parts(closure)?;
+    let check_result = |count| result.map_or(Ok(()), |it| check_result(it, width, count));
+    check_result(None)?;
     let mut errors = Vec::new();
     let parameters = Parameters::read(list, width, &mut errors);
     let read = match sites(body) {
@@ -77,6 +81,7 @@ fn read(value: Phrase, width: Width) -> Result<Option<Epilogue>, Vec<Diagnostic>
     let Some((meaning, text)) = read.filter(|_| errors.is_empty()) else {
         return Err(errors);
     };
+    check_result(Some(meaning.out_results))?;
     results::check_old_out(&parameters, meaning.out_results)?;
     let declared = parameters.inputs.iter().map(|it| it.input.clone());
     Ok(Some(Epilogue {
@@ -96,8 +101,8 @@ fn bare(phrase: Phrase) -> Phrase {
     (0..3).fold(phrase, |phrase, _| phrase.unwrapped())
 }
 
-/// The parameters and the body.
-fn halves(closure: Phrase, width: Width) -> Result<(Phrase, Phrase), Diagnostic> {
+/// The parameters, any type of result, and the body.
+fn parts(closure: Phrase) -> Result<(Phrase, Option<Phrase>, Phrase), Diagnostic> {
     let tokens = closure.tokens;
     let text = |at: usize| tokens.get(at).map_or("", |token| token.text);
     let open = usize::from(text(0) == "move");
@@ -121,19 +126,40 @@ fn halves(closure: Phrase, width: Width) -> Result<(Phrase, Phrase), Diagnostic>
         let bar = closure.part(open..open + 1);
         return Err(bar.error("this `|` has no partner", "put `|` after the parameters"));
     };
-    let mut start = close + 1;
+    let (mut start, mut result) = (close + 1, None);
     if text(start) == "->" {
-        let result = closure.part(start + 1..tokens.len().min(start + 2));
-        if text(start + 1) != width.name() {
-            let help = format!("write `{width}`: `precision` says what the result is rounded to");
-            return Err(result.expected(&format!("`{width}`, which this epilogue gives"), help));
-        }
-        start += 2;
+        // A type is one token, or one pair of brackets.
+        let mut depth = 0;
+        let is_last = |token: &Token| {
+            depth += token.nesting();
+            depth <= 0
+        };
+        let len = tokens[start + 1..]
+            .iter()
+            .position(is_last)
+            .map_or(0, |last| last + 1);
+        result = Some(closure.part(start + 1..start + 1 + len));
+        start += 1 + len;
     }
     Ok((
         closure.part(open + 1..close),
+        result,
         closure.part(start..tokens.len()),
     ))
+}
+
+/// Holds a stated type of result to what the body gives. Without a body, it may be any that one can.
+fn check_result(stated: Phrase, width: Width, out_results: Option<u32>) -> Result<(), Diagnostic> {
+    let types = ["()".to_owned(), width.to_string(), format!("[{width}; 2]")];
+    let spelt: String = stated.tokens.iter().map(|it| it.text).collect();
+    let count = types.iter().position(|it| it.replace(' ', "") == spelt);
+    let wanted = out_results.map(|it| it as usize).or(count).unwrap_or(1);
+    if count == Some(wanted) {
+        return Ok(());
+    }
+    let wanted = &types[wanted];
+    let help = format!("write `{wanted}`: `precision` says what the result is rounded to");
+    Err(stated.expected(&format!("`{wanted}`, which this epilogue gives"), help))
 }
 
 /// The P of a body that is `injected(P)`.

@@ -1,12 +1,11 @@
-//! Expressions: operators in Rust's precedence, calls, casts, names and numbers.
+//! Expressions: operators in Rust's precedence, casts, names and numbers.
 
 use super::reader::{Located, Read, Reader, Term};
 use super::tokens::is_number;
 use super::words;
 use crate::expr::{Kind, Operation, Value};
-use crate::spec::names::{FOLDS, FUNCTIONS};
 use crate::spec::phrase::Phrase;
-use crate::text::{excerpt, typo_of};
+use crate::text::typo_of;
 
 /// How tightly a binary operator binds.
 fn precedence(operator: &str) -> Option<u8> {
@@ -178,12 +177,7 @@ impl<'a> Reader<'a> {
             }
             "{" => self.block(),
             "[" => self.pair(),
-            "*" if self
-                .parameters
-                .outputs
-                .iter()
-                .any(|it| it.0.spelling() == self.peek_at(1)) =>
-            {
+            "*" if self.names_output(1) => {
                 self.take();
                 let name = self.take();
                 self.read_output(name)
@@ -274,50 +268,5 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(values)
-    }
-
-    /// Reads the arguments, from their opening bracket.
-    fn call(&mut self, name: Phrase, receiver: Option<Located<'a>>) -> Read<Term> {
-        let mut arguments = Vec::from_iter(receiver);
-        arguments.extend(self.list(["(", ")"])?);
-        if let Some(fold) = name.name().and_then(|name| FOLDS.find(&name)) {
-            return self.fold(fold, name, &arguments);
-        }
-        let function = match FUNCTIONS.parse(name) {
-            Ok(function) => function,
-            Err(_) if name.name().is_some_and(|name| name == "injected") => {
-                let help = "write it alone, as in `|acc| injected(4)`";
-                return Err(self.stop(name.error("`injected` must be the whole body", help)));
-            }
-            Err(error) => return self.note(error),
-        };
-        // It reads as "out, scaled by beta", but would let a NaN in the old output through.
-        if function == Operation::Scaled
-            && let Some(Located { at, .. }) = receiver
-            && matches!(at.tokens, [only] if only.text == "out")
-        {
-            let message = "`scaled` takes the factor first, and here that would be `out`";
-            return self.note(name.error(message, "write `scaled(beta, out)`"));
-        }
-        if arguments.len() == function.arity() {
-            return self.apply(function, &arguments);
-        }
-        let skipped = usize::from(receiver.is_some());
-        let (wanted, got) = (function.arity() - skipped, arguments.len() - skipped);
-        let usage = &function.operand_names()[skipped..];
-        let (method, plural) = (
-            ["", "the method "][skipped],
-            if wanted == 1 { "" } else { "s" },
-        );
-        let message = format!(
-            "{method}{} takes {wanted} argument{plural}, and has {got}",
-            name.quoted()
-        );
-        let help = format!(
-            "write `{}({})`",
-            excerpt(name.tokens[0].text),
-            usage.join(", ")
-        );
-        self.note(name.error(message, help))
     }
 }

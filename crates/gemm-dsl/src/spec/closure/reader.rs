@@ -169,6 +169,7 @@ impl<'a> Reader<'a> {
             "**" => {
                 "there is no power operator: write `x * x`, or `exp(y * ln(x))` for a positive x"
             }
+            "," if wanted == "`)`" => "there are no tuples: write a pair as `[x, y]`",
             "?" => "write `if condition { x } else { y }`",
             "and" | "or" => "write `&&` or `||`",
             "[" => "an input already stands for this element's value, and takes no index",
@@ -250,14 +251,7 @@ impl<'a> Reader<'a> {
     /// The term if it has the type of `model`. Otherwise that is a mistake.
     pub fn typed_as(&mut self, value: Located, model: Term) -> Read<Term> {
         match (model, value.term) {
-            (Term::Pair(_), Term::Pair(_) | Term::Unknown) | (Term::Unknown, Term::Pair(_)) => {
-                Ok(value.term)
-            }
-            (Term::Pair(_), other) => {
-                let text = excerpt(&print(value.at.tokens));
-                let message = format!("expected a pair, but `{text}` gives {}", other.describe());
-                self.note(value.at.error(message, "give two values, as in `[x, y]`"))
-            }
+            (Term::Pair(_), _) | (Term::Unknown, Term::Pair(_)) => self.paired(value),
             (Term::Value(model), _) => self.typed(value, model.kind()),
             (Term::Unit | Term::Unknown, _) => self.typed(value, Kind::Number),
         }

@@ -4,6 +4,7 @@ use super::implicit::Implicit;
 use super::parameters::{Name, Parameters};
 use super::reader::{Located, Read, Reader, Term};
 use super::tokens::print;
+use super::words::unraw;
 use crate::expr::{Body, Expression, InputKind, Kind, Output, OutputKind, Reducer};
 use crate::spec::Diagnostic;
 use crate::spec::names::OUTPUT_KINDS;
@@ -20,10 +21,14 @@ pub struct Meaning {
 
 impl<'a> Reader<'a> {
     pub fn whole(&mut self, are_parameters_sound: bool) -> Read<Option<Meaning>> {
-        let result = match self.is_at_output() {
-            true => self.assign_output().map(|()| self.located(0, Term::Unit))?,
-            false => self.expression()?,
+        let term = if self.is_at_output() {
+            self.assign_output().map(|()| Term::Unit)?
+        } else if self.names_output(0) && self.assigns_at(1) {
+            self.assignment().map(|()| Term::Unit)?
+        } else {
+            self.expression()?.term
         };
+        let result = self.located(0, term);
         if !self.peek().is_empty() {
             return Err(self.unexpected("an operator or the end of the closure"));
         }
@@ -31,7 +36,7 @@ impl<'a> Reader<'a> {
         let out = match result.term {
             Term::Unit if may_be_unit => Term::Unit,
             Term::Unit => self.note(result.at.error(
-                "the epilogue writes nothing: it has no final value, and no `&mut` parameter",
+                "the closure gives no value and has no `&mut` parameter, so it writes nothing",
                 "end each block with a value, and give each `if` an `else`",
             ))?,
             Term::Pair(_) => result.term,
@@ -114,6 +119,22 @@ impl<'a> Reader<'a> {
                 _ => Term::Unknown,
             },
         )
+    }
+
+    /// The term if it is a pair. Otherwise that is a mistake.
+    pub fn paired(&mut self, Located { term, at }: Located) -> Read<Term> {
+        if matches!(term, Term::Pair(_) | Term::Unknown) {
+            return Ok(term);
+        }
+        let text = excerpt(&print(at.tokens));
+        let message = format!("expected a pair, but `{text}` gives {}", term.describe());
+        self.note(at.error(message, "give two values, as in `[x, y]`"))
+    }
+
+    /// Whether the token so far ahead is the name of an output.
+    pub fn names_output(&self, ahead: usize) -> bool {
+        let name = unraw(self.peek_at(ahead));
+        self.parameters.outputs.iter().any(|it| it.0.name == name)
     }
 
     /// The output that the variable at `index` is, if it is one.
