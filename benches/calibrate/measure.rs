@@ -81,7 +81,7 @@ impl Measure {
             );
             let batches = match declared.batch {
                 Batch::Single => 1,
-                Batch::Strided | Batch::Grouped => self.batches,
+                _ => self.batches,
             };
             let mut shapes = self.shapes.clone();
             if shapes.is_empty() {

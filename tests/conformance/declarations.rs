@@ -3,7 +3,8 @@
 use std::ops::RangeBounds;
 
 use gemm_check::{
-    ActOrder, Argument, Batch, Case, Data, Major, Placement, ScalePlacement, Stacking, Vectors,
+    ActOrder, Argument, Batch, Case, Data, Gather, Major, Placement, ScalePlacement, Stacking,
+    Vectors,
 };
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
@@ -163,13 +164,13 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
     let (longest, most_batches): (u32, u32) = match declared.batch {
         Batch::Single if declared.epilogue.is_none() => (600, 1),
         Batch::Single => (300, 1),
-        Batch::Strided => (200, 3),
+        Batch::Strided | Batch::GroupedK => (200, 3),
         Batch::Grouped => (270, 5),
     };
     let side = move || prop_oneof![1..20_u32, 1..longest];
     let vectors = select(&[Vectors::Contiguous, Vectors::Strided, Vectors::Table][..]);
     let ends = proptest::option::of(select(ODD_ENDS))
-        .prop_map(|ends| ends.filter(|_| declared.batch == Batch::Grouped));
+        .prop_map(|ends| ends.filter(|_| declared.batch.has_groups()));
     let parts = (
         (
             side(),
@@ -193,6 +194,10 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
                 .act_order(
                     [ActOrder::None, ActOrder::Shared, ActOrder::PerBatch][seed as usize % 3],
                 )
+                .gather(Gather {
+                    source_rows: Some((seed >> 8) as u32 % (2 * m)),
+                    ..Gather::default()
+                })
                 .scale_a(scale_a)
                 .scale_b(scale_b)
                 .batches(batches)

@@ -22,7 +22,7 @@ fn each_argument_has_its_type_its_size_and_a_description() {
         "b e2m1 [40, 6] The right operand: K rows and N columns for each expert.",
         "scale_b e4m3 [6, 3] The scales of `b`: N rows and ⌈K / 16⌉ columns for each expert.",
         "global_scale_b f32 [1, 1] A scale that multiplies all of `b`: one value for each expert.",
-        "group_ends i32 [3, 1] The row of `a` before which each group ends: one value for each expert.",
+        "group_ends i32 [3, 1] The index before which each group ends: one value for each expert.",
         "bias f16 [6, 1] An input of the epilogue: a vector of N values for each expert.",
         "alpha f32 [1, 1] An input of the epilogue: one value.",
         "r f32 [5, 1] An input of the epilogue: a vector of M values, sorted by expert.",

@@ -37,6 +37,7 @@ pub use gemm_dsl::{Accumulate, Batch, DType, Major, Scale, ScaleLayout, Shape, S
 pub use inputs::batches::{Argument, Batches, Stacking, uneven_ends};
 pub use inputs::case::{ActOrder, Case, Data, Placement, ScalePlacement, Vectors, untuned};
 pub use inputs::epilogue::{EpilogueInput, EpilogueInputs};
+pub use inputs::gather::Gather;
 pub use inputs::outputs::{Output, Outputs};
 pub use inputs::random::Distribution;
 pub use inputs::upload::{DeviceInput, DeviceInputs, Place};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use gemm_check::{ActOrder, CheckError, Cpu, Data, Outcome, Reference, Shape, Trial};
+use gemm_check::{ActOrder, CheckError, Cpu, Data, Gather, Outcome, Reference, Shape, Trial};
 use gemm_dsl::signature::Role;
 use gemm_runtime::Kernel;
 use gemm_runtime::tools::{KernelExt, SpecExt};
@@ -112,6 +112,10 @@ impl Check {
                 Pass::Extremes => Data::Integers,
             };
             let mut case = problem.case().data(data).seed(self.seed);
+            case = case.gather(Gather {
+                source_rows: problem.source_rows,
+                stays_inside: false,
+            });
             if self.act_order {
                 case = case.act_order(ActOrder::PerBatch);
             }

@@ -29,7 +29,8 @@ pub fn check_fits(spec: &Spec, problem: Problem, is_on_host: bool) -> Result<()>
     let total = |weight: fn(&Arg) -> f64| {
         let of_arg = |arg: &Arg| {
             let count = if arg.batching.repeats() { batches } else { 1 };
-            f64::from(count) * values(arg, shape, batches) * weight(arg)
+            let size = arg.size_with_rows(shape, batches, problem.source_rows.unwrap_or(shape.m));
+            f64::from(count) * size.map(f64::from).iter().product::<f64>() * weight(arg)
         };
         let args = signatures.iter().flat_map(|it| it.iter());
         let stored = args.filter(|arg| arg.storage != Storage::Packed);

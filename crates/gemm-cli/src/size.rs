@@ -4,22 +4,26 @@ use std::fmt;
 
 use anyhow::{Result, bail, ensure};
 use clap::value_parser;
-use gemm_check::{Case, Placement, uneven_ends};
+use gemm_check::{Case, Gather, Placement, uneven_ends};
 use gemm_dsl::{Batch, Shape, Size, Spec, has_leading_zero};
 
 const DEFAULT_BATCHES: u32 = 4;
 /// The checker lists every batch on the host.
 const MAX_BATCHES: i64 = 1 << 20;
 
-#[derive(clap::Args, Clone)]
+#[derive(clap::Args, Clone, Default)]
 pub struct BatchOptions {
-    /// The batches of a `strided` declaration, or the experts of a `grouped` one [default: 4]
+    /// The batches of a `strided` declaration, or the experts of a `grouped` or `grouped_k` one [default: 4]
     #[arg(long, visible_alias = "experts", value_name = "COUNT",
         value_parser = value_parser!(u32).range(..=MAX_BATCHES))]
     pub batches: Option<u32>,
-    /// The rows of each expert, as in 3,0,17 [default: seeded and uneven, with M in all]
+    /// The rows of each expert, or its K under `grouped_k`, as in 3,0,17 [default: seeded and uneven, with M or K in all]
     #[arg(long, value_name = "ROWS,...", value_delimiter = ',', value_parser = group_rows)]
     pub groups: Vec<u32>,
+    /// The rows of `a` that `gather: a` picks from, at random [default: M]
+    #[arg(long, visible_alias = "tokens", value_name = "COUNT",
+        value_parser = value_parser!(u32).range(..=i64::from(Shape::MAX_DIMENSION)))]
+    pub source_rows: Option<u32>,
 }
 
 fn group_rows(text: &str) -> Result<u32> {
@@ -33,9 +37,11 @@ fn group_rows(text: &str) -> Result<u32> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Problem {
-    /// For groups, M counts the rows of them all.
+    /// For groups, M counts the rows of them all, or K their depths.
     pub shape: Shape,
     pub batches: Batches,
+    /// The rows of `a`, if it is gathered from.
+    pub source_rows: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,22 +49,28 @@ pub enum Batches {
     Single,
     Strided(u32),
     Grouped {
-        /// They never fall, and none is past M.
+        /// They never fall, and none is past M or K.
         ends: &'static [i32],
+        share_k: bool,
         is_seeded: bool,
     },
 }
 
 impl BatchOptions {
     pub fn are_given(&self) -> bool {
-        self.batches.is_some() || !self.groups.is_empty()
+        self.batches.is_some() || !self.groups.is_empty() || self.source_rows.is_some()
     }
 
     /// Refuses an option that none of the declarations would use.
     pub fn check_use<'a>(&self, specs: impl IntoIterator<Item = &'a Spec>) -> Result<()> {
-        let modes = Vec::from_iter(specs.into_iter().map(|spec| spec.batch));
+        let (modes, gather): (Vec<_>, Vec<_>) =
+            specs.into_iter().map(|it| (it.batch, it.gathers)).unzip();
         ensure!(
-            self.groups.is_empty() || modes.contains(&Batch::Grouped),
+            self.source_rows.is_none() || gather.contains(&true),
+            "--source-rows (or --tokens) needs a declaration with `gather: a`"
+        );
+        ensure!(
+            self.groups.is_empty() || modes.iter().any(|mode| mode.has_groups()),
             "--groups needs a declaration with `batch: grouped`"
         );
         ensure!(
@@ -77,34 +89,44 @@ impl BatchOptions {
     pub fn problem(&self, spec: &Spec, shape: Shape, seed: u64) -> Result<Problem> {
         check_shape(spec, shape)?;
         let count = self.batches.unwrap_or(DEFAULT_BATCHES);
+        let share_k = spec.batch == Batch::GroupedK;
+        let (name, total) = if share_k {
+            ("K", shape.k)
+        } else {
+            ("M", shape.m)
+        };
         let batches = match spec.batch {
             Batch::Single => Batches::Single,
             Batch::Strided => Batches::Strided(count),
-            Batch::Grouped if self.groups.is_empty() => Batches::Grouped {
-                ends: uneven_ends(shape.m, count as usize, seed).leak(),
+            Batch::Grouped | Batch::GroupedK if self.groups.is_empty() => Batches::Grouped {
+                ends: uneven_ends(total, count as usize, seed).leak(),
+                share_k,
                 is_seeded: true,
             },
-            Batch::Grouped => {
-                let (m, rows) = (
-                    shape.m,
-                    self.groups.iter().map(|&it| u64::from(it)).sum::<u64>(),
-                );
+            Batch::Grouped | Batch::GroupedK => {
+                let rows = self.groups.iter().map(|&it| u64::from(it)).sum::<u64>();
                 ensure!(
-                    rows <= m.into(),
-                    "--groups has {rows} rows in all, and M is {m}: M counts the rows of every group"
+                    rows <= total.into(),
+                    "--groups has {rows} rows in all, and {name} is {total}: {name} counts the rows of every group"
                 );
-                self.check_commas(u64::from(m) - rows)?;
+                self.check_commas(u64::from(total) - rows)?;
                 let ends = self.groups.iter().scan(0, |end, &rows| {
                     *end += rows as i32;
                     Some(*end)
                 });
                 Batches::Grouped {
                     ends: Vec::from_iter(ends).leak(),
+                    share_k,
                     is_seeded: false,
                 }
             }
         };
-        Ok(Problem { shape, batches })
+        let source_rows = spec.gathers.then(|| self.source_rows.unwrap_or(shape.m));
+        Ok(Problem {
+            shape,
+            batches,
+            source_rows,
+        })
     }
 
     /// Refuses two groups that could be one, written with a comma for its thousands, unless M has too
@@ -128,7 +150,11 @@ impl BatchOptions {
 impl Problem {
     pub fn single(shape: Shape) -> Self {
         let batches = Batches::Single;
-        Self { shape, batches }
+        Self {
+            shape,
+            batches,
+            source_rows: None,
+        }
     }
 
     pub fn size(self) -> Size {
@@ -141,7 +167,7 @@ impl Problem {
         Size { shape, batches }
     }
 
-    /// The rows that each batch or expert multiplies.
+    /// The rows of each batch, or of each expert's group.
     pub fn rows(self) -> Vec<u32> {
         let Batches::Grouped { ends, .. } = self.batches else {
             return vec![self.shape.m; self.size().batches as usize];
@@ -155,8 +181,28 @@ impl Problem {
         self.rows().into_iter().map(u64::from).sum::<u64>() as f64
     }
 
+    /// What each batch or expert multiplies, unless it writes nothing.
+    pub fn shapes(self) -> impl Iterator<Item = Shape> {
+        let shape = move |rows| match self.shares_k() {
+            true => Shape {
+                k: rows,
+                ..self.shape
+            },
+            false => Shape {
+                m: rows,
+                ..self.shape
+            },
+        };
+        self.rows().into_iter().map(shape).filter(|it| it.m > 0)
+    }
+
     pub fn multiplications(self) -> f64 {
-        self.total_rows() * f64::from(self.shape.n) * f64::from(self.shape.k)
+        let of_batch = |Shape { m, n, k }| f64::from(m) * f64::from(n) * f64::from(k);
+        self.shapes().map(of_batch).sum()
+    }
+
+    pub fn shares_k(self) -> bool {
+        matches!(self.batches, Batches::Grouped { share_k: true, .. })
     }
 
     pub fn is_grouped(self) -> bool {
@@ -165,7 +211,12 @@ impl Problem {
 
     /// With dense matrices.
     pub fn case(self) -> Case {
-        let case = Case::new(self.shape).all(Placement::default());
+        let case = Case::new(self.shape)
+            .all(Placement::default())
+            .gather(Gather {
+                source_rows: self.source_rows,
+                stays_inside: true,
+            });
         match self.batches {
             Batches::Grouped { ends, .. } => case.group_ends(ends),
             _ => case.batches(self.size().batches),

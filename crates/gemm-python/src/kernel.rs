@@ -169,7 +169,7 @@ impl Argument {
         };
         let dim = |(dim, packing): (Dim, u32)| match dim {
             Dim::One => ("1", 1),
-            Dim::Blocks(axis, len) => (["M", "N", "K"][axis as usize], len * packing),
+            Dim::Blocks(axis, len) => (["M", "N", "K", "R"][axis as usize], len * packing),
             Dim::Experts => ("E", 1),
             Dim::BytesOfK(_) => unreachable!("only packing takes such an argument"),
         };

@@ -102,7 +102,8 @@ pub use view::{
 /// | `determinism` | `repeatable`, `batch_invariant` or `none` | `repeatable` |
 /// | `layout` | `A * B`, each `row` or `col`. Quantised weights may be [`packed`](Packed), and integer and GGUF weights always are | `row * col` |
 /// | `epilogue` | a closure, such as `\|acc, bias: per_col<bf16>\| gelu(acc + bias)` or `\|[gate, up]\| silu(gate) * up`. Its inputs are `scalar`, `device_scalar`, `per_row<T>`, `per_col<T>`, `matrix<T>` and `out` | `none` |
-/// | `batch` | `single`, `strided`, or `grouped` for a mixture of experts | `single` |
+/// | `batch` | `single`, `strided`, `grouped` for a mixture of experts, or `grouped_k` for its weight gradients | `single` |
+/// | `gather` | `a`, for a list that says which of its rows each row of the product takes, or `none` | `none` |
 /// | `arch` | `sm_80`, `sm_89`, `sm_90a` or a `[list]`. `auto` serves every GPU from Ampere on: its portable builds choose their own tile and stages, and have no clusters | `auto` |
 ///
 /// `struct Name` comes with a `struct NameArgs` of the views `a`, `b` and `out`, the [`Scales`] that

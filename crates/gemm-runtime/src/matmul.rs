@@ -37,6 +37,7 @@ const SCALE_RESULT: &str = "scale_result";
 /// | `precision` | The types of `a`, `b` and `out` |
 /// | `layout` | Their layouts. A column-major `out` is computed as the transposed product. [`Packed`](crate::Packed) weights bring their own type and scaling |
 /// | `batch` | `grouped` with `group_ends`, and otherwise `strided` if `out` has batches |
+/// | `gather` | Whether there is a list to [`gather`](Args::gather) by |
 /// | `scaling` | The type and the shape of each operand's [scales](crate::Scales), and whether it has a global one. `row` scales must be one column |
 /// | `epilogue` | The inputs `bias`, which is `per_col`, and `scale_result`, a `device_scalar` that multiplies the biased sum |
 #[derive(Clone)]
@@ -63,6 +64,7 @@ struct Form {
     layout: Layout,
     scaling: [Scale; 2],
     batch: Batch,
+    gathers: bool,
     /// Its type, and the operand that has a row or a column for each of its values.
     bias: Option<(DType, Side)>,
     scale_result: Option<DType>,
@@ -146,7 +148,8 @@ impl Matmul {
         let is_row_major = matrix(args, Role::Out)?.in_layout(Major::Row).is_some();
         // Groups are runs of rows. Packed weights can only be `b`, and a layer is checked only as that.
         let is_layer = weights(args).is_some_and(|it| it.origin.is_some());
-        if is_row_major || is_layer || form.layout.is_packed || form.batch == Batch::Grouped {
+        let picks_rows = form.batch == Batch::Grouped || form.gathers;
+        if is_row_major || is_layer || form.layout.is_packed || picks_rows {
             return Ok((self.cached(form)?, None));
         }
         let transposed = args.transposed();
@@ -190,7 +193,8 @@ impl Form {
             let needed = format!("{k}xN, since `a` is {m}x{k}");
             return Err(mismatch("b", format!("{b_rows}x{n}"), needed));
         }
-        if (out.rows, out.cols) != (m, n) {
+        let gathers = args.get(Role::Gather).is_some();
+        if !gathers && (out.rows, out.cols) != (m, n) {
             let needed = format!("{m}x{n}, since `a` is {m}x{k} and `b` is {k}x{n}");
             return Err(mismatch(
                 "out",
@@ -235,6 +239,7 @@ impl Form {
                 (None, 1) => Batch::Single,
                 (None, _) => Batch::Strided,
             },
+            gathers,
             bias: input(BIAS).map(|dtype| (dtype, Side::B)),
             scale_result: input(SCALE_RESULT),
         })
@@ -243,6 +248,7 @@ impl Form {
     fn declaration(self) -> String {
         let mut spec = gemm_dsl::Spec::new(self.precision);
         (spec.layout, spec.scaling, spec.batch) = (self.layout, self.scaling, self.batch);
+        spec.gathers = self.gathers;
         if self.precision.a.is_fp8() && self.precision.b.is_fp8() {
             spec.accumulate = self.settings.accumulate;
         }

@@ -1,6 +1,8 @@
 //! Strided batches, and the groups of a mixture of experts.
 
+mod gathered;
 mod grouped;
+mod grouped_k;
 mod invariance;
 mod refusals;
 mod strided;

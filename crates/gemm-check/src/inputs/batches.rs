@@ -191,6 +191,13 @@ pub(crate) fn groups(ends: &[i32], rows: usize) -> Vec<Range<usize>> {
     ends.iter().map(group).collect()
 }
 
+/// An expert's run of K: from the end before to its own, each of which counts as within `0..=k`.
+pub(crate) fn run_of_k(ends: &[i32], expert: usize, k: usize) -> Range<usize> {
+    let end = |expert: usize| usize::try_from(ends[expert]).unwrap_or(0).min(k);
+    let start = expert.checked_sub(1).map_or(0, end);
+    start..end(expert).max(start)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
 
 use super::batches::{Argument, Stack, Stacking};
+use super::gather::Gather;
 
 /// The values that fill the inputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,6 +130,7 @@ pub struct Case {
     pub(crate) vectors: Vectors,
     pub(crate) batches: usize,
     pub(crate) group_ends: Option<&'static [i32]>,
+    pub(crate) gather: Gather,
     pub(crate) act_order: ActOrder,
     stackings: [Stacking; Argument::ALL.len()],
 }
@@ -149,6 +151,7 @@ impl Case {
             vectors: Vectors::Contiguous,
             batches: 1,
             group_ends: None,
+            gather: Gather::default(),
             act_order: ActOrder::None,
             stackings: Default::default(),
         }
@@ -241,8 +244,8 @@ impl Case {
         Self { vectors, ..self }
     }
 
-    /// Sets the number of batches, or of experts, who get seeded and uneven groups that cover all M
-    /// rows. It means nothing to `batch: single`.
+    /// Sets the number of batches, or of experts, who get seeded and uneven groups that cover all of
+    /// M or K. It means nothing to `batch: single`.
     pub fn batches(self, count: u32) -> Self {
         Self {
             batches: count as usize,
@@ -258,6 +261,16 @@ impl Case {
             group_ends: Some(ends),
             ..self
         }
+    }
+
+    /// Sets what `gather: a` picks from. The list lies as the scales of `a` do, and is stacked as an input is.
+    pub fn gather(self, gather: Gather) -> Self {
+        Self { gather, ..self }
+    }
+
+    /// The rows of an `a` that is gathered from.
+    pub(crate) fn source_rows(&self) -> u32 {
+        self.gather.source_rows.unwrap_or(self.shape.m)
     }
 
     /// Sets the act-order. It means nothing to a declaration that takes no `g_idx`.
@@ -281,7 +294,7 @@ impl Case {
 
     /// The rows and columns of an argument.
     pub(crate) fn size_of(&self, arg: &Arg) -> [usize; 2] {
-        arg.size(self.shape, self.batches as u32)
+        arg.size_with_rows(self.shape, self.batches as u32, self.source_rows())
             .map(|len| len as usize)
     }
 

@@ -4,6 +4,7 @@ pub mod batches;
 pub mod case;
 pub mod epilogue;
 mod extremes;
+pub mod gather;
 pub mod long;
 pub mod outputs;
 pub mod random;
@@ -51,7 +52,7 @@ pub(crate) const GUARD_LEN: usize = 1024;
 pub struct Inputs {
     pub(crate) signature: Signature,
     pub(crate) pack_signature: Signature,
-    /// `[M, K]`.
+    /// `[M, K]`, or with any number of rows if it is gathered from.
     pub a: Input,
     /// `[K, N]`, as it is stored, even if a launch takes it packed.
     pub b: Input,
@@ -59,6 +60,10 @@ pub struct Inputs {
     pub tolerance: Tolerance,
     /// The ends of a grouped GEMM's groups.
     pub group_ends: Option<Vec<i32>>,
+    /// Whether those are along K, and not along M.
+    pub(crate) groups_k: bool,
+    /// The row of `a` that each row of the product takes, under `gather: a`.
+    pub gather: Option<InputScales>,
     /// What the epilogue takes besides the accumulators.
     pub epilogue: Option<EpilogueInputs>,
     /// The type of the output.
@@ -90,7 +95,7 @@ pub struct Input {
     pub g_idx: Option<Vec<i32>>,
 }
 
-/// The scales of an [`Input`].
+/// The scales of an [`Input`], or other values that lie at any strides.
 #[derive(Clone, Debug)]
 pub struct InputScales {
     /// The scales.
@@ -111,8 +116,16 @@ impl Inputs {
         let out_type = declared.precision.out;
         let out = stack.of_frames(place(size, Major::Row, out_type, case.out));
         let further = (signature.iter()).filter(|arg| arg.is_output() && arg.role != Role::Out);
+        let groups_k = declared.batch == Batch::GroupedK;
+        let gather = signature.with_role(Role::Gather).map(|arg| {
+            InputScales::new(arg, case, case.scales[0], |batch| {
+                let (m, seed) = (case.shape.m as usize, batch_seed(case.seed, batch));
+                case.gather.indices(m, case.source_rows(), seed)
+            })
+        });
         let ends = |_| match case.group_ends {
             Some(ends) => ends.to_vec(),
+            None if groups_k => uneven_ends(case.shape.k, case.batches, case.seed),
             None => uneven_ends(case.shape.m, case.batches, case.seed),
         };
         let epilogue =
@@ -124,6 +137,8 @@ impl Inputs {
             b: Input::generate(spec, case, Side::B)?,
             tolerance: recipe::tolerance(declared, case.data, case.shape.k),
             group_ends: signature.with_role(Role::GroupEnds).map(ends),
+            groups_k,
+            gather: gather.transpose()?,
             epilogue: epilogue.transpose()?,
             out_type,
             out,

@@ -66,6 +66,7 @@ impl Inputs {
                 Role::Scale(side) => self.operand(side).scales.as_ref().map(placed),
                 Role::GlobalScale(side) => self.operand(side).global_scale.as_ref().map(placed),
                 Role::GroupEnds => Some((&ends, Place::Frame(ends_frame))),
+                Role::Gather => self.gather.as_ref().map(placed),
                 Role::Input(index) => self.epilogue.as_ref().map(|epilogue| {
                     let input = &epilogue.inputs[usize::from(index)];
                     let place = match (arg.storage, epilogue.vectors) {

@@ -24,6 +24,18 @@ pub struct Matrix<'a> {
     scaling: Option<Scaling<'a>>,
     /// Where the values come from instead, if they are integer or GGUF weights.
     codes: Option<Codes<'a>>,
+    /// Which stored row each of its rows is, if they are gathered.
+    list: Option<RowList<'a>>,
+}
+
+/// Indices of the rows of a row-major matrix. One outside them stands for a row of zeros.
+#[derive(Clone, Copy, Debug)]
+struct RowList<'a> {
+    memory: &'a HostMemory,
+    grid: Grid,
+    /// The entry for the matrix's first row.
+    first: usize,
+    stored_rows: usize,
 }
 
 /// What multiplies the elements of a [`Matrix`].
@@ -80,6 +92,7 @@ impl<'a> Matrix<'a> {
             bytes: bytemuck::cast_slice(elements),
             scaling: None,
             codes: None,
+            list: None,
         })
     }
 
@@ -91,7 +104,13 @@ impl<'a> Matrix<'a> {
             bytes: &[],
             scaling: None,
             codes: Some(codes),
+            list: None,
         }
+    }
+
+    /// The number of its columns.
+    pub fn cols(&self) -> usize {
+        self.frame.cols
     }
 
     /// The transpose.
@@ -119,6 +138,9 @@ impl<'a> Matrix<'a> {
             self.frame.rows,
             self.frame.cols
         );
+        let Some(row) = self.stored_row(row) else {
+            return 0.0;
+        };
         let index = self.frame.index(row, col);
         if let Some(codes) = &self.codes {
             return codes.get(index, Group::weight);
@@ -142,7 +164,34 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// The rows that a column of indices picks.
+    pub(crate) fn gathered(mut self, memory: &'a HostMemory, grid: Grid) -> Self {
+        let stored_rows = std::mem::replace(&mut self.frame.rows, grid.rows);
+        self.list = Some(RowList {
+            memory,
+            grid,
+            first: 0,
+            stored_rows,
+        });
+        self
+    }
+
+    /// Where a row is stored, unless it is one of zeros.
+    fn stored_row(&self, row: usize) -> Option<usize> {
+        let Some(list) = self.list else {
+            return Some(row);
+        };
+        let index = list.memory.get(list.grid.index(list.first + row, 0));
+        (0.0..list.stored_rows as f64)
+            .contains(&index)
+            .then_some(index as usize)
+    }
+
     pub(crate) fn select_rows(mut self, rows: Range<usize>) -> Self {
+        if let Some(list) = &mut self.list {
+            (list.first, self.frame.rows) = (list.first + rows.start, rows.len());
+            return self;
+        }
         if let Some(scaling) = &mut self.scaling {
             scaling.origin[usize::from(scaling.is_transposed)] += rows.start;
         }
@@ -172,6 +221,9 @@ impl<'a> Matrix<'a> {
         if let Some(codes) = &self.codes {
             return codes.read(self.frame.line(line).start, values, Group::weight);
         }
+        let Some(line) = self.stored_row(line) else {
+            return values.fill(0.0);
+        };
         with_scalar!(self.dtype, T => {
             let elements = self.elements();
             for (value, index) in values.iter_mut().zip(self.frame.line(line)) {

@@ -10,7 +10,7 @@ use super::rule::Rule;
 use super::tolerance::{ErrorModel, Sum, Tolerance};
 use crate::error::CheckError;
 use crate::inputs::Inputs;
-use crate::inputs::batches::groups;
+use crate::inputs::batches::{groups, run_of_k};
 use crate::inputs::outputs::Output;
 use crate::memory::HostMemory;
 use crate::memory::format::Format;
@@ -83,7 +83,7 @@ impl Product<'_> {
 impl Inputs {
     /// The product of each batch or expert, in order.
     pub fn products(&self) -> Result<Vec<Product<'_>>, CheckError> {
-        let rows = match &self.group_ends {
+        let rows = match self.group_ends.as_ref().filter(|_| !self.groups_k) {
             Some(ends) => groups(ends, self.out.rows),
             None => vec![0..self.out.rows; self.out.batches.count],
         };
@@ -96,7 +96,14 @@ impl Inputs {
         batch: usize,
         rows: Range<usize>,
     ) -> Result<Product<'_>, CheckError> {
-        let (a, b) = (self.a.batch(batch)?, self.b.batch(batch)?);
+        let (mut a, mut b) = (self.a.batch(batch)?, self.b.batch(batch)?);
+        if let Some(list) = &self.gather {
+            a = a.gathered(&list.memory, list.grid.batch(batch));
+        }
+        if let Some(ends) = self.group_ends.as_ref().filter(|_| self.groups_k) {
+            let run = run_of_k(ends, batch, b.frame.rows);
+            (a, b) = (a.t().select_rows(run.clone()).t(), b.select_rows(run));
+        }
         Ok(Product { batch, rows, a, b })
     }
 
@@ -125,7 +132,11 @@ impl Inputs {
 
     pub(crate) fn rule(&self, tolerance: Tolerance) -> Rule<'_> {
         let packing = self.a.memory.dtype().packing() as usize;
-        let k = self.a.frame.unpacked(packing).cols;
+        let mut k = self.a.frame.unpacked(packing).cols;
+        if let Some(ends) = self.group_ends.as_ref().filter(|_| self.groups_k) {
+            let depths = (0..ends.len()).map(|expert| run_of_k(ends, expert, k).len());
+            k = depths.max().unwrap_or(0);
+        }
         Rule {
             model: ErrorModel::new(Format::of(self.out_type), k, tolerance),
             epilogue: self.epilogue.as_ref(),

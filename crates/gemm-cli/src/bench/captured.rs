@@ -13,6 +13,7 @@ use super::work::Work;
 use super::workload::Workload;
 use crate::cuda::{Capability, Recipe};
 use crate::output::cause;
+use crate::size::Problem;
 
 /// A longer launch gains under 2% from overlapping the one before.
 const SHORT_LAUNCH_US: f64 = 100.0;
@@ -77,7 +78,8 @@ impl Indices {
         let ours_us = times_us[self.ours];
         let dense_timing = |dense_us: f64| DenseTiming {
             dense_us,
-            vs_dense: dense_us / ours_us * problem.total_rows() / f64::from(problem.shape.m),
+            vs_dense: dense_us / ours_us * problem.multiplications()
+                / Problem::single(problem.shape).multiplications(),
         };
         let peer_timing = |(peer, peers): (Peer, Peers)| PeerTiming {
             peer_us: times_us[peers.first],

@@ -180,8 +180,8 @@ impl Bencher {
                 checking,
             )
         });
-        let dense = problem
-            .is_grouped()
+        // One product over all of K has too few tiles to be a yardstick for groups along it.
+        let dense = (problem.is_grouped() && !problem.shares_k())
             .then(|| self.enter_dense(captured, entry, checking));
         let dense = dense.transpose().or_else(|error| {
             if is_wrong_result(&error) {
@@ -225,7 +225,7 @@ impl Bencher {
         checking: Checking,
     ) -> Result<usize> {
         let mut declared = grouped.spec().declared().clone();
-        declared.batch = Batch::Single;
+        (declared.batch, declared.gathers) = (Batch::Single, false);
         let spec = declared.to_string().parse()?;
         let loader = self.device.with_arch(grouped.arch())?;
         let kernel = Programs::random(&spec, SEED).load(&loader, &spec)?;

@@ -88,6 +88,7 @@ mod tests {
             ("8x4096x4096", Batches::Strided(8), [true, true, true]),
         ] {
             let problem = Problem {
+                source_rows: None,
                 shape: shape.parse().unwrap(),
                 batches,
             };

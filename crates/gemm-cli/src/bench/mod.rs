@@ -197,7 +197,7 @@ impl Bench {
             shape: targets[0].shape,
             batches: BatchOptions {
                 batches: targets[0].batches,
-                groups: Vec::new(),
+                ..BatchOptions::default()
             },
             goals: targets[0].goals,
             layer: targets[0].layer,

@@ -329,6 +329,7 @@ mod tests {
         };
         let mut row = row(None, ours, Err("wrong".to_owned()));
         row.problem.batches = Batches::Grouped {
+            share_k: false,
             ends: &[100, 100, 500],
             is_seeded: true,
         };

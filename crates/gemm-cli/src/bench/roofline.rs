@@ -1,6 +1,6 @@
 //! Whether a product is bound by memory, and by how many bytes.
 
-use gemm_dsl::signature::{Arg, Role, Storage};
+use gemm_dsl::signature::{Arg, Axis, Dim, Role, Storage};
 use gemm_dsl::target::Machine;
 use gemm_dsl::{Arch, PackedMatrix, Shape};
 use gemm_runtime::Spec;
@@ -28,8 +28,12 @@ pub fn moved_bytes(spec: &Spec, problem: Problem) -> f64 {
 
 /// A launch touches nothing of an empty expert.
 fn stored_bytes(spec: &Spec, problem: Problem, is_counted: fn(&Arg) -> bool) -> f64 {
-    let of_batch = |m| {
-        let shape = Shape { m, ..problem.shape };
+    let m = f64::from(problem.shape.m);
+    // A row that is gathered several times need be read only once.
+    let distinct = problem
+        .source_rows
+        .map_or(1.0, |rows| (f64::from(rows) / m).min(1.0));
+    let of_batch = |shape: Shape| {
         let args = spec.signature().iter().filter(|arg| is_counted(arg));
         let bytes = |arg: &Arg| match (arg.storage, spec.plan().packed_format()) {
             (Storage::Packed, Some(format)) => {
@@ -37,12 +41,14 @@ fn stored_bytes(spec: &Spec, problem: Problem, is_counted: fn(&Arg) -> bool) -> 
                     |batches| PackedMatrix::new(format, [batches, shape.n, shape.k], 0).bytes();
                 (allocated(1) - allocated(0)) as f64
             }
+            _ if matches!(arg.dims[0], Dim::Blocks(Axis::R, _)) => {
+                distinct * values(arg, shape, 1) * value_bytes(arg.dtype)
+            }
             _ => values(arg, shape, 1) * value_bytes(arg.dtype),
         };
         args.map(bytes).sum::<f64>()
     };
-    let busy = problem.rows().into_iter().filter(|&rows| rows > 0);
-    busy.map(of_batch).sum()
+    problem.shapes().map(of_batch).sum()
 }
 
 /// Those bytes, if they are worth reporting: for groups,
@@ -107,6 +113,7 @@ mod tests {
         ] {
             let spec: Spec = format!("precision: {precision}").parse().unwrap();
             let options = BatchOptions {
+                source_rows: None,
                 batches: Some(3),
                 groups: vec![5, 0, 11],
             };

@@ -29,7 +29,7 @@ impl SpotCheck {
         let noise = noise(spec, k);
         let spot = |at: Position| {
             let Product { a, b, .. } = &products[at.batch];
-            let terms = (0..k as usize).map(|i| a.get(at.row, i) * b.get(i, at.col));
+            let terms = (0..a.cols()).map(|i| a.get(at.row, i) * b.get(i, at.col));
             let (sum, squares) = terms.fold((0.0, 0.0), |(sum, squares): (f64, f64), term| {
                 (sum + term, squares + term * term)
             });

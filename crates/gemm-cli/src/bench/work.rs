@@ -44,7 +44,9 @@ impl Work {
     pub fn same_peer(spec: &Spec, problem: Problem) -> Result<Option<(Self, Recipe)>> {
         let declared = &plain(spec);
         let recipe = match problem.batches {
-            Batches::Single => Recipe::of(declared, problem.shape),
+            Batches::Single | Batches::Grouped { share_k: true, .. } => {
+                Recipe::of(declared, problem.shape)
+            }
             Batches::Strided(_) => {
                 Recipe::of(declared, problem.shape).filter(|it| it.modes == [None; 2])
             }
@@ -80,12 +82,17 @@ impl Work {
     /// cuBLASLt takes groups one by one.
     fn peer(ours: &Spec, problem: Problem, recipe: Recipe) -> Result<Self> {
         let mut spec = plain(ours);
-        let mut problems = vec![problem];
+        // It has no way to gather, and is given the rows in place.
+        spec.gathers = false;
+        let mut problems = vec![Problem {
+            source_rows: None,
+            ..problem
+        }];
         if problem.is_grouped() {
-            let groups = problem.rows().into_iter().filter(|&rows| rows > 0);
-            let shape = |rows| Shape {
-                m: recipe.padded_rows(rows),
-                ..problem.shape
+            let groups = problem.shapes().filter(|it| it.k > 0);
+            let shape = |group: Shape| Shape {
+                m: recipe.padded_rows(group.m),
+                ..group
             };
             problems = groups.map(shape).map(Problem::single).collect();
             spec.batch = Batch::Single;
@@ -113,7 +120,9 @@ impl Work {
         let read: f64 = self.problems.iter().map(bytes).sum();
         let sets = (ROTATING_INPUT_BYTES / read).ceil() as usize;
         match self.problems[..] {
-            [problem] if problem.batches == Batches::Single => sets.clamp(2, MAX_INPUT_SETS),
+            [problem] if problem.batches == Batches::Single || problem.shares_k() => {
+                sets.clamp(2, MAX_INPUT_SETS)
+            }
             [problem] => {
                 let busy = problem.rows().into_iter().filter(|&rows| rows > 0).count();
                 let allocated = read * f64::from(problem.size().batches) / busy as f64;
@@ -161,6 +170,7 @@ mod tests {
         let options = BatchOptions {
             batches: None,
             groups: groups.into(),
+            source_rows: None,
         };
         let problem = options.problem(spec.declared(), shape.parse().unwrap(), SEED);
         Work::ours(&spec, problem.unwrap())

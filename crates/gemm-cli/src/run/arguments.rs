@@ -96,6 +96,7 @@ fn source<'a>(
             _ => required("the epilogue reads")?,
         },
         Role::GroupEnds => required("`batch: grouped` needs")?,
+        Role::Gather => required("`gather: a` needs")?,
         Role::Out if arg.access == Access::ReadWrite => {
             required("the epilogue reads as the old output")?
         }

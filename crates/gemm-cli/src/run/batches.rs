@@ -24,7 +24,9 @@ pub fn readings<'a>(
         Batching::PerBatch => Err(", after a leading dimension if there are batches"),
         Batching::PerExpert => Err(", after a leading dimension if each expert has its own"),
         _ if !would_lead => Err(""),
-        Batching::GroupedRows => Err(", with no leading dimension: the groups share it"),
+        Batching::GroupedRows | Batching::Shared => {
+            Err(", with no leading dimension: the groups share it")
+        }
         Batching::Single => Err("; a leading dimension needs `batch: strided` or `grouped`"),
     }
 }

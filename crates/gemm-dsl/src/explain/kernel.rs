@@ -69,6 +69,16 @@ impl Report {
             text += ", summed exactly in i32";
         }
         self.line("tensor cores", text);
+        if plan.gathers(Side::A) {
+            let who = match plan.has_tma() {
+                true => format!("{} spare warps", plan.stage.gather_warps()),
+                false => "all warps".to_owned(),
+            };
+            self.line(
+                "gather",
+                format!("{who} copy the listed rows of `a` to the stages"),
+            );
+        }
         if plan.decodes() {
             self.line("decode", "`b` in registers, read at its stored size");
         }

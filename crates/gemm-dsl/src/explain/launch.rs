@@ -14,7 +14,7 @@ impl Report {
         let times = match plan.spec.batch {
             Batch::Single => String::new(),
             Batch::Strided => format!(" in each of {} batches", thousands(batches)),
-            Batch::Grouped => format!(" over {} experts", thousands(batches)),
+            Batch::Grouped | Batch::GroupedK => format!(" over {} experts", thousands(batches)),
         };
         let gpu = format!("an H100 SXM with {} SMs", MACHINE.sms);
         self.line("shape", format!("{shape}{times}, dense, on {gpu}"));
@@ -59,13 +59,20 @@ impl Report {
                     format!(", as its pitch of {pitch} bytes is no multiple of 16"),
                     "more",
                 ),
+                CopyPlan::Transpose(_) if mainloop.batch == Batch::GroupedK => (
+                    "transpose",
+                    ", as a load cannot start amid a line along K".to_owned(),
+                    "of the estimate",
+                ),
                 CopyPlan::Transpose(_) => (
                     "transpose",
                     format!(", as the tensor cores need K contiguous in {input}"),
                     "of the estimate",
                 ),
                 CopyPlan::Expand(_, to) => ("expand", format!(" to {to}"), "of the estimate"),
-                CopyPlan::Sort(..) => unreachable!("only weights can ask for that, and not a plan"),
+                CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_) => {
+                    unreachable!("only weights can ask for that, and not a plan")
+                }
             };
             self.line(
                 label,
@@ -120,10 +127,15 @@ fn roofline(plan: &Plan, problem: &Problem) -> String {
     let b = problem.b.repeated(match plan.spec.batch {
         // An expert with no rows is not read.
         Batch::Grouped => problem.batches.min(m),
+        Batch::GroupedK => 1,
         _ => problem.batches,
     });
     let bytes: f64 = [problem.a, b, out].iter().map(|it| it.bytes() as f64).sum();
-    let products: f64 = [out.batches.count, m, n, k].map(f64::from).iter().product();
+    let repeats = match plan.spec.batch {
+        Batch::GroupedK => 1,
+        _ => out.batches.count,
+    };
+    let products: f64 = [repeats, m, n, k].map(f64::from).iter().product();
     let arithmetic = 2.0 * products / plan.h100_flops_per_us();
     let memory = bytes / Machine::H100_BYTES_PER_US;
     let bound = if arithmetic > memory {

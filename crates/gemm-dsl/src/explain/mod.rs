@@ -10,7 +10,7 @@ use crate::format::OperandFormat;
 use crate::heuristics::Builds;
 use crate::launch::{Launches, Matrix, PackedMatrix, Problem};
 use crate::plan::{Arithmetic, CopyPlan, KernelPlan, ModulePlan, Plan, Schedule, Size};
-use crate::spec::{Side, Spec};
+use crate::spec::{Batch, Side, Spec};
 use crate::target::{Feature, Machine};
 use crate::text::thousands;
 
@@ -72,8 +72,13 @@ impl Plan {
                 .repeated(batches_of(side))
         });
         let columns = self.spec.output_columns(shape.n);
-        let out = Matrix::dense(self.spec.precision.out, 0, shape.m, columns)
-            .repeated(batches_of(Side::A));
+        let out =
+            Matrix::dense(self.spec.precision.out, 0, shape.m, columns).repeated(
+                match self.spec.batch.of_output() {
+                    Batch::Strided => batches,
+                    _ => 1,
+                },
+            );
         Problem {
             shape,
             batches,
@@ -121,8 +126,11 @@ impl Report {
                     true => "copies an operand that TMA cannot address",
                     false => "copies an operand whose lines are not aligned",
                 },
-                ModulePlan::Copy(CopyPlan::Transpose(_)) => "makes an operand K-major",
-                ModulePlan::Copy(CopyPlan::Sort(..)) => {
+                ModulePlan::Copy(CopyPlan::Transpose(_)) => match plan.spec.batch {
+                    Batch::GroupedK => "makes an operand MN-major",
+                    _ => "makes an operand K-major",
+                },
+                ModulePlan::Copy(CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_)) => {
                     "sorts the K of `a`, if `b` was packed from act-order"
                 }
                 ModulePlan::Pack(_) => "packs `b`, once",

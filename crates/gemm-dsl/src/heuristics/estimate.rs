@@ -40,7 +40,7 @@ impl Plan {
             cost::of(kernel, size.shape, &partition, machine)
         };
         if self.spec.batch != Batch::Grouped {
-            return of_batches(size);
+            return of_batches(size.of_mean_k(self.spec.batch));
         }
         let each = likely_groups(size).map(of_batches);
         let mut mean = each[0].clone();
@@ -53,7 +53,10 @@ impl Plan {
 
 /// The share of its time that a choice is taken to lose under sustained load.
 fn power_penalty(kernel: &KernelPlan, size: Size, choice: Choice, machine: Machine) -> f64 {
-    let (mainloop, Shape { m, n, k }) = (&kernel.mainloop, size.shape);
+    let (mainloop, Shape { m, n, k }) = (
+        &kernel.mainloop,
+        size.of_mean_k(kernel.scheduler.batch).shape,
+    );
     if mainloop.is_packed() {
         return 0.0;
     }

@@ -79,6 +79,10 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
             .iter_mut()
             .for_each(|it| it.sharing = (1, it.sharing.0 * it.sharing.1));
     }
+    if spec.gathers {
+        // Each CTA copies its own rows of `a`, so it gains nothing from a neighbour along N.
+        configs.iter_mut().for_each(|it| it.sharing.1 = 1);
+    }
     if output.is_rolled() {
         configs.retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.schedule.uses_workspace());
         configs.iter_mut().for_each(|it| it.sharing = (1, 1));
@@ -149,6 +153,7 @@ fn may_flex(spec: &Spec, arithmetic: &Arithmetic) -> bool {
     (spec.cluster, spec.stages) == (None, None)
         && spec.reduction.is_none_or(|it| it == Reduction::None)
         && spec.batch != Batch::Grouped
+        && !spec.gathers
         && scales_allow
         && !arithmetic.is_mn_major(Side::A)
         && !OutputPlan::of(spec).is_rolled()
@@ -185,6 +190,7 @@ fn of_tile(spec: &Spec, arithmetic: &Arithmetic, tile: Tile) -> Vec<Config> {
     let pair = match may_share {
         false => (1, 1),
         true if tile.n >= tile.m && spec.batch != Batch::Grouped => (2, 1),
+        true if spec.gathers => (1, 1),
         true => (1, 2),
     };
     let config = |sharing, schedule| tables::fixed((tile.m, tile.n, tile.k), sharing, schedule);
@@ -192,6 +198,7 @@ fn of_tile(spec: &Spec, arithmetic: &Arithmetic, tile: Tile) -> Vec<Config> {
         [Persistent, SplitK(None), StreamK].map(|schedule| config(pair, schedule));
     let cluster = config((1, 1), TilePerCluster(None));
     match spec.target().has(Feature::Tma) {
+        true if spec.batch == Batch::GroupedK => vec![persistent, cluster, split_k],
         true => vec![persistent, cluster, split_k, stream_k],
         // A portable kernel would take every tile of stream-K through the workspace.
         false => vec![persistent, split_k],

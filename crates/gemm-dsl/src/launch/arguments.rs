@@ -1,15 +1,15 @@
 //! The value of each parameter of the kernel that multiplies, and of the reduce kernel.
 
 use super::Argument::{self, U32, U64};
-use super::{Matrix, Problem};
+use super::{Matrix, Problem, TensorMap};
 use crate::format::{OperandFormat, ScaleLayout};
 use crate::plan::{
     HELPER_THREADS, KernelPlan, OutputPlan, Param, Partition, ReducePlan, ScaleField, Schedule,
     UNIT,
 };
 use crate::ptx::reciprocal;
-use crate::spec::Side;
 use crate::spec::signature::Role;
+use crate::spec::{Batch, Side};
 use crate::target::TMA_ALIGNMENT;
 
 /// Deferred stores further apart than this many K blocks disturb the loads no less.
@@ -97,6 +97,11 @@ impl Arguments<'_> {
             Param::Operand(side) => U64(problem.operand(side).address),
             Param::Pitch(side) => U64(problem.operand(side).pitch_bytes),
             Param::BatchStride(side) => U64(problem.operand(side).batches.stride_bytes),
+            Param::Gather => U64(problem.gather()[0]),
+            Param::GatherStride => U64(problem.gather()[1]),
+            Param::GatherBatchStride => U64(problem.gather()[2]),
+            Param::SourceRows => U32(problem.source_rows()),
+            Param::IsSorted => U32(problem.packed().map_or(0, |it| it.orders.min(1))),
             Param::PackedZeros => U64(problem.packed().map_or(0, |it| it.zeros())),
             Param::Scale(side, field) => U64(problem.scale(side, self.format(side), field)),
             Param::GlobalScale(side) => address(Role::GlobalScale(side)),
@@ -145,7 +150,12 @@ impl Arguments<'_> {
             dtype: tile.dtype,
             ..*self.problem.operand(side)
         };
-        self.map(matrix, side, box_size, tile.swizzle_bytes)
+        let batch = self.kernel.mainloop.batch;
+        let map = self.map(matrix, batch.repeats(side), box_size, tile.swizzle_bytes);
+        Argument::TensorMap(match batch {
+            Batch::GroupedK => map.in_windows(tile.depth()),
+            _ => map,
+        })
     }
 
     fn output_map(&self, is_tail: bool) -> Argument {
@@ -164,21 +174,23 @@ impl Arguments<'_> {
             store.full_chunk()
         };
         let [rows, columns] = chunk.size();
-        self.map(
+        Argument::TensorMap(self.map(
             self.problem.out,
-            Side::A,
+            self.kernel.epilogue.output.batch.repeats(Side::A),
             [columns, rows],
             chunk.swizzle_bytes(),
-        )
+        ))
     }
 
-    /// The map of a matrix that has batches if the operand `like` does.
-    fn map(&self, matrix: Matrix, like: Side, box_size: [u32; 2], swizzle_bytes: u32) -> Argument {
-        let (somewhere, is_batched) = (
-            self.problem.somewhere(),
-            self.kernel.scheduler.batch.repeats(like),
-        );
-        Argument::TensorMap(matrix.tensor_map(box_size, swizzle_bytes, somewhere, is_batched))
+    fn map(
+        &self,
+        matrix: Matrix,
+        is_batched: bool,
+        box_size: [u32; 2],
+        swizzle_bytes: u32,
+    ) -> TensorMap {
+        let somewhere = self.problem.somewhere();
+        matrix.tensor_map(box_size, swizzle_bytes, somewhere, is_batched)
     }
 
     fn has_paired_scales(&self) -> bool {

@@ -49,6 +49,10 @@ impl Plan {
             CopyParam::Order => U64(order().0),
             CopyParam::OrderStride => U64(order().1.stride_bytes),
             CopyParam::LastOrder => U32(order().1.count.saturating_sub(1)),
+            CopyParam::Gather => U64(problem.gather()[0]),
+            CopyParam::GatherStride => U64(problem.gather()[1]),
+            CopyParam::GatherBatchStride => U64(problem.gather()[2]),
+            CopyParam::SourceRows => U32(problem.source_rows()),
             CopyParam::GroupEnds => {
                 U64(problem.strided(Role::GroupEnds).map_or(0, |it| it.address))
             }

@@ -104,8 +104,14 @@ impl Plan {
                 CopyPlan::Sort(..) if self.spec.batch == Batch::Strided => {
                     problem.packed().map(|it| it.orders)
                 }
+                CopyPlan::GatherAndSort(_) if self.spec.batch == Batch::Strided => {
+                    Some(problem.batches)
+                }
                 _ => None,
             };
+            if let CopyPlan::GatherAndSort(_) = kernel {
+                source.lines = problem.shape.m;
+            }
             source.batches.count = source.batches.count.max(batches.unwrap_or(0));
             let target = source.copy(kernel, address)?;
             Some(OperandCopy {

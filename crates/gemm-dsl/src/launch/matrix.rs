@@ -70,6 +70,25 @@ impl TensorMap {
     pub fn rank(&self) -> u32 {
         2 + u32::from(self.is_batched)
     }
+
+    /// The same memory as overlapping *windows* of so many lines, one from each line on. TMA clips a box
+    /// to its window, and so fills it with zeros for the lines that a group lacks.
+    pub(super) fn in_windows(self, lines: u32) -> Self {
+        let batches = Batches {
+            count: self.matrix.lines,
+            stride_bytes: self.matrix.pitch_bytes,
+        };
+        let matrix = Matrix {
+            lines,
+            batches,
+            ..self.matrix
+        };
+        Self {
+            matrix,
+            is_batched: true,
+            ..self
+        }
+    }
 }
 
 impl Matrix {
@@ -144,7 +163,7 @@ impl Matrix {
             ..
         } = self;
         let dense = match kernel {
-            CopyPlan::Repack(_) | CopyPlan::Sort(..) => {
+            CopyPlan::Repack(_) | CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_) => {
                 Self::dense(dtype, address, lines, line_length)
             }
             CopyPlan::Transpose(_) => Self::dense(dtype, address, line_length, lines),

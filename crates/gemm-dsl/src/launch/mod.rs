@@ -64,7 +64,7 @@ pub struct Launch<'a> {
     pub inputs: &'a [u64],
 }
 
-const MAX_ARGUMENTS: usize = 54;
+const MAX_ARGUMENTS: usize = 58;
 
 impl Launch<'_> {
     /// The most parameters that a kernel has, but for those of the epilogue's own arguments...
@@ -91,7 +91,12 @@ mod tests {
         ];
         let mut longest = 0;
         for types in types {
-            for batch in ["", "batch: strided,", "batch: grouped,"] {
+            for batch in [
+                "",
+                "batch: strided,",
+                "batch: grouped,",
+                "batch: strided, gather: a,",
+            ] {
                 for epilogue in ["", "epilogue: |[gate, up]| gate * up"] {
                     for reduction in ["auto", "cluster", "two_phase", "stream_k"] {
                         let builds: Builds = format!(

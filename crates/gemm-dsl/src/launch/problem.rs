@@ -105,6 +105,22 @@ impl<'a> Problem<'a> {
         grid.map_or(0, |grid| grid_field(&grid, format, self.shape.k, field))
     }
 
+    /// The address of the list of rows to gather, its stride and its batch stride, or zeros if there is none.
+    pub(super) fn gather(&self) -> [u64; 3] {
+        let list = self.strided(Role::Gather);
+        list.map_or([0; 3], |it| {
+            [it.address, it.stride_bytes[0], it.batches.stride_bytes]
+        })
+    }
+
+    /// The rows that it picks from, whatever copy has since been made of them.
+    pub(super) fn source_rows(&self) -> u32 {
+        match self.arg(Role::Operand(Side::A)) {
+            Some(ArgValue::Matrix(a)) => a.lines,
+            _ => self.a.lines,
+        }
+    }
+
     /// `b`, if it is packed.
     pub(super) fn packed(&self) -> Option<&'a PackedMatrix> {
         match self.arg(Role::Operand(Side::B))? {
@@ -134,7 +150,7 @@ fn absent_out(spec: &Spec, shape: Shape, batches: u32) -> Matrix {
         lines: shape.m,
         line_length: columns,
         pitch_bytes,
-        batches: match spec.batch {
+        batches: match spec.batch.of_output() {
             Batch::Strided => Batches::new(batches, pitch_bytes.saturating_mul(shape.m.into())),
             _ => Batches::ONE,
         },

@@ -19,6 +19,8 @@ pub enum CopyPlan {
     Expand(OperandFormat, DType),
     /// Puts the K of an `a` with elements of this many bytes in the order of packed weights.
     Sort(u32, Major),
+    /// The same for the rows of `a` that a list picks, since each expert may have an order of its own.
+    GatherAndSort(u32),
 }
 
 impl CopyPlan {
@@ -50,12 +52,19 @@ impl CopyPlan {
 
     /// The kernel that `a` needs if `b` was packed from act-order.
     pub(crate) fn sort(spec: &Spec) -> Self {
-        Self::Sort(spec.precision.a.bytes(), spec.layout.a)
+        match spec.gathers {
+            true => Self::GatherAndSort(spec.precision.a.bytes()),
+            false => Self::Sort(spec.precision.a.bytes(), spec.layout.a),
+        }
+    }
+
+    pub(crate) fn sorts(self) -> bool {
+        matches!(self, Self::Sort(..) | Self::GatherAndSort(_))
     }
 
     pub(crate) fn name(self) -> String {
         match self {
-            Self::Sort(..) => "sort".to_owned(),
+            Self::Sort(..) | Self::GatherAndSort(_) => "sort".to_owned(),
             Self::Repack(1) => "repack_bytes".to_owned(),
             Self::Repack(2) => "repack".to_owned(),
             Self::Repack(bytes) => format!("repack_f{}", 8 * bytes),
@@ -79,7 +88,7 @@ impl CopyPlan {
     pub(crate) fn segment(self) -> [u32; 2] {
         match self {
             Self::Repack(bytes) => [1, Self::WORDS * WARP_THREADS * (4 / bytes).max(1)],
-            Self::Sort(..) => [1, 4 * WARP_THREADS],
+            Self::Sort(..) | Self::GatherAndSort(_) => [1, 4 * WARP_THREADS],
             // Each lane writes whole sectors.
             Self::Transpose(_) => [32, WARP_THREADS],
             Self::Expand(operand, _) => [4, WARP_THREADS * Self::VALUES / operand.dtype.packing()],
@@ -87,7 +96,7 @@ impl CopyPlan {
     }
 
     /// Each launch asks for these, so they are not on the heap.
-    pub(crate) fn params(self, batch: Batch) -> ArrayVec<CopyParam, 16> {
+    pub(crate) fn params(self, batch: Batch) -> ArrayVec<CopyParam, 18> {
         use CopyParam::*;
         let mut params = ArrayVec::from_iter([Source, SourcePitch, Target, TargetPitch]);
         params.extend([Lines, SourceLength, Segments]);
@@ -95,10 +104,14 @@ impl CopyPlan {
             Self::Repack(_) => params.push(TargetLength),
             Self::Transpose(_) => {}
             Self::Expand(..) => params.push(VectorLength),
-            Self::Sort(..) if batch == Batch::Grouped => {
-                params.extend([Order, OrderStride, LastOrder, GroupEnds])
-            }
             Self::Sort(..) => params.extend([Order, OrderStride]),
+            Self::GatherAndSort(_) => {
+                params.extend([Order, OrderStride, Gather, GatherStride, SourceRows]);
+                params.extend((batch == Batch::Strided).then_some(GatherBatchStride));
+            }
+        }
+        if self.sorts() && batch == Batch::Grouped {
+            params.extend([LastOrder, GroupEnds]);
         }
         let is_batched = batch != Batch::Single;
         if is_batched {

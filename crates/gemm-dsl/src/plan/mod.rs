@@ -25,8 +25,8 @@ pub use fit_error::FitError;
 pub use helpers::{ElementwisePlan, EpilogueKernel, HELPER_THREADS, ReducePlan};
 pub use kernel::KernelPlan;
 pub use mainloop::{
-    Arithmetic, MainloopKind, MainloopPlan, MmaKind, OperandTile, Route, ScaleRole, StageLayout,
-    StagedScales, UniformScale, Warps, WgmmaPlan,
+    Arithmetic, GatherPlan, MainloopKind, MainloopPlan, MmaKind, OperandTile, Route, ScaleRole,
+    StageLayout, StagedScales, UniformScale, Warps, WgmmaPlan,
 };
 pub use pack::PackPlan;
 use params::ParamSet;

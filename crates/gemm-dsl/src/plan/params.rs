@@ -102,6 +102,13 @@ params! {
     Operand(side: Side): U64 = side.name(),
     Pitch(side: Side): U64 = side.of(["a_pitch", "b_pitch"]),
     BatchStride(side: Side): U64 = side.of(["a_stride", "b_stride"]),
+    /// The list of the rows of `a` to gather, and how many rows there are to pick from.
+    Gather: U64 = "gather",
+    GatherStride: U64 = "gather_stride",
+    GatherBatchStride: U64 = "gather_batch_stride",
+    SourceRows: U32 = "source_rows",
+    /// 1 if the sort kernel has put those rows in the product's order.
+    IsSorted: U32 = "is_sorted",
     /// The zeros that follow packed weights.
     PackedZeros: U64 = "packed_zeros",
     Scale(side: Side, field: ScaleField): U64 = field.name(Some(side)),
@@ -157,6 +164,11 @@ params! {
     Order: U64 = "order",
     OrderStride: U64 = "order_stride",
     LastOrder: U32 = "last_order",
+    /// The source's line for each of the target's, and how many lines there are to pick from.
+    Gather: U64 = "gather",
+    GatherStride: U64 = "gather_stride",
+    GatherBatchStride: U64 = "gather_batch_stride",
+    SourceRows: U32 = "source_rows",
     GroupEnds: U64 = "group_ends",
 }
 

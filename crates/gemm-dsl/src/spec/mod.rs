@@ -3,6 +3,7 @@
 mod closure;
 mod diagnostic;
 mod entries;
+mod experts;
 mod integers;
 mod lex;
 mod names;
@@ -60,6 +61,8 @@ pub struct Spec {
     pub out_scaling: Scale,
     /// How many products a launch computes.
     pub batch: Batch,
+    /// Whether a list says which row of `a` each row of the product takes.
+    pub gathers: bool,
     /// The targets, in order and with no repeats.
     pub arch: Option<Vec<Arch>>,
 }
@@ -85,6 +88,7 @@ impl Spec {
             pair_distance: 1,
             out_scaling: Scale::NONE,
             batch: Batch::Single,
+            gathers: false,
             arch: None,
         }
     }
@@ -183,6 +187,7 @@ impl Spec {
             Key::PairDistance => (self.pair_distance != 1).then(|| self.pair_distance.to_string()),
             Key::Epilogue => self.epilogue.as_ref().map(Epilogue::to_string),
             Key::Batch => (self.batch != Batch::Single).then(|| self.batch.to_string()),
+            Key::Gather => self.gathers.then(|| "a".to_owned()),
         }
     }
 }

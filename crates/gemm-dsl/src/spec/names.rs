@@ -107,6 +107,7 @@ pub enum Key {
     PairDistance,
     Epilogue,
     Batch,
+    Gather,
     Arch,
 }
 
@@ -146,6 +147,7 @@ pub const KEYS: Vocabulary<Key> = Vocabulary {
         (Key::PairDistance, "pair_distance"),
         (Key::Epilogue, "epilogue"),
         (Key::Batch, "batch"),
+        (Key::Gather, "gather"),
         (Key::Arch, "arch"),
     ],
 };
@@ -299,5 +301,11 @@ pub const BATCHES: Vocabulary<Batch> = Vocabulary {
         (Batch::Single, "single none"),
         (Batch::Strided, "strided batched strided_batched"),
         (Batch::Grouped, "grouped moe"),
+        (Batch::GroupedK, "grouped_k k_grouped"),
     ],
+};
+
+pub const GATHERS: Vocabulary<bool> = Vocabulary {
+    noun: "operand to gather",
+    known: &[(true, "a"), (false, "none")],
 };

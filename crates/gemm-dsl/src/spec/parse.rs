@@ -9,7 +9,7 @@ use super::names::{Key, Vocabulary};
 use super::phrase::Phrase;
 use super::{
     Cluster, Diagnostic, Layout, Major, Precision, Reduction, Shape, Spec, ValueError, closure,
-    integers, names, results, scaling, weights,
+    experts, integers, names, results, scaling, weights,
 };
 use crate::expr::{InputKind, Width};
 use crate::format::{DType, Elements};
@@ -106,6 +106,7 @@ impl Declaration {
         conflicts.extend(results::reconcile(&mut self.spec, has_epilogue));
         conflicts.extend(integers::reconcile(&mut self.spec));
         conflicts.extend(weights::reconcile(&mut self.spec));
+        conflicts.extend(experts::reconcile(&mut self.spec));
         for (key, message, help) in conflicts {
             if has_types && (has_scaling || key != Key::ScaleLayout) {
                 let span = self.span(key).unwrap_or(0..0);
@@ -167,6 +168,7 @@ fn set(
         Key::PairDistance => spec.pair_distance = results::pair_distance(value)?,
         Key::Epilogue => spec.epilogue = closure::epilogue(value, width)?,
         Key::Batch => spec.batch = names::BATCHES.parse(value)?,
+        Key::Gather => spec.gathers = names::GATHERS.parse(value)?,
     }
     Ok(())
 }

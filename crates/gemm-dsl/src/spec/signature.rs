@@ -42,8 +42,10 @@ pub enum Role {
     Scale(Side),
     /// One more scale, which multiplies all of an operand.
     GlobalScale(Side),
-    /// The row of `a` before which each expert's group ends.
+    /// The row, or the k, before which each expert's group ends.
     GroupEnds,
+    /// The row of `a` that each row of the product takes.
+    Gather,
     /// The input with this index in [`Epilogue::inputs`].
     Input(u8),
     /// The result.
@@ -59,7 +61,7 @@ pub enum Role {
 }
 
 /// The name and the description of each role that the declaration does not name.
-const BUILT_IN: [(Role, &str, &str); 9] = [
+const BUILT_IN: [(Role, &str, &str); 10] = [
     (Role::Operand(Side::A), "a", "The left operand"),
     (Role::Operand(Side::B), "b", "The right operand"),
     (Role::Scale(Side::A), "scale_a", "The scales of `a`"),
@@ -77,7 +79,12 @@ const BUILT_IN: [(Role, &str, &str); 9] = [
     (
         Role::GroupEnds,
         "group_ends",
-        "The row of `a` before which each group ends",
+        "The index before which each group ends",
+    ),
+    (
+        Role::Gather,
+        "gather",
+        "The row of `a` that each row of the product takes",
     ),
     (Role::Out, "out", "The result"),
     (
@@ -113,6 +120,8 @@ pub enum Axis {
     M,
     N,
     K,
+    /// The rows of an `a` that is gathered from, which may be any number.
+    R,
 }
 
 /// How an argument lies in memory.
@@ -143,6 +152,8 @@ pub enum Batching {
     PerExpert,
     /// There is only one, and each expert takes a group of its rows.
     GroupedRows,
+    /// There is only one, from which every expert takes what it multiplies.
+    Shared,
 }
 
 /// What a launch does to an argument's memory.
@@ -243,18 +254,31 @@ impl Arg {
             batching: Batching::of(spec.batch, side),
             access: Access::Read,
         };
+        let rows_of_a = if spec.gathers { Axis::R } else { Axis::M };
+        let of_operand = |dtype, dims, storage, side| Self {
+            batching: match Batching::of(spec.batch, side) {
+                Batching::GroupedRows if spec.gathers => Batching::Shared,
+                _ if spec.batch == Batch::GroupedK => Batching::Shared,
+                batching => batching,
+            },
+            ..arg(dtype, dims, storage, side)
+        };
         Some(match role {
+            Role::Gather if spec.gathers => {
+                arg(DType::I32, [m, Dim::One], Storage::Vector, Side::A)
+            }
+            Role::Gather => return None,
             Role::Operand(side) => {
                 let storage = Storage::Matrix(side.of([spec.layout.a, spec.layout.b]));
-                let dims = side.of([[m, k], [k, n]]);
-                arg(spec.operand(side).dtype, dims, storage, side)
+                let dims = side.of([[Dim::Blocks(rows_of_a, 1), k], [k, n]]);
+                of_operand(spec.operand(side).dtype, dims, storage, side)
             }
             Role::Scale(side) => {
                 let operand = spec.operand(side);
                 let blocks =
                     |axis, len: Option<u32>| len.map_or(Dim::One, |it| Dim::Blocks(axis, it));
                 let dims = [
-                    blocks(side.of([Axis::M, Axis::N]), operand.scale.block_rows()),
+                    blocks(side.of([rows_of_a, Axis::N]), operand.scale.block_rows()),
                     blocks(Axis::K, operand.scale.block_depth()),
                 ];
                 let storage = match operand.scale_layout {
@@ -262,12 +286,12 @@ impl Arg {
                     ScaleLayout::Strided if dims[1] == Dim::One => Storage::Vector,
                     ScaleLayout::Strided => Storage::Strided,
                 };
-                arg(operand.scale.dtype()?, dims, storage, side)
+                of_operand(operand.scale.dtype()?, dims, storage, side)
             }
             Role::GlobalScale(side) if spec.operand(side).scale.has_global() => {
                 arg(DType::F32, [Dim::One; 2], Storage::Vector, side)
             }
-            Role::GroupEnds if spec.batch == Batch::Grouped => Self {
+            Role::GroupEnds if spec.batch.has_groups() => Self {
                 batching: Batching::Single,
                 ..arg(
                     DType::I32,
@@ -352,11 +376,17 @@ impl Arg {
         self.access != Access::Read
     }
 
-    /// Its rows and columns in a launch of this shape, with this many batches or experts.
+    /// Its rows and columns in a launch of this shape, with this many batches or experts, if `a` has M rows.
     pub fn size(&self, shape: Shape, batches: u32) -> [u32; 2] {
+        self.size_with_rows(shape, batches, shape.m)
+    }
+
+    /// The same if `a` has this many, as only one that is gathered from can.
+    pub fn size_with_rows(&self, shape: Shape, batches: u32, rows_of_a: u32) -> [u32; 2] {
+        let axes = [shape.m, shape.n, shape.k, rows_of_a];
         self.dims.map(|dim| match dim {
             Dim::One => 1,
-            Dim::Blocks(axis, len) => [shape.m, shape.n, shape.k][axis as usize].div_ceil(len),
+            Dim::Blocks(axis, len) => axes[axis as usize].div_ceil(len),
             Dim::BytesOfK(dtype) => (shape.k / dtype.run()[0]).saturating_mul(dtype.run()[1]),
             Dim::Experts => batches,
         })
@@ -370,7 +400,7 @@ impl Role {
         let entry = BUILT_IN.iter().find(|entry| entry.1 == name);
         entry
             .map(|entry| entry.0)
-            .filter(|&it| it != Self::ScaleOut)
+            .filter(|&it| !matches!(it, Self::ScaleOut | Self::Gather))
     }
 
     /// The name of its argument, unless the declaration chooses that.
@@ -392,6 +422,7 @@ impl Batching {
             Batch::Single => Self::Single,
             Batch::Strided => Self::PerBatch,
             Batch::Grouped => side.of([Self::GroupedRows, Self::PerExpert]),
+            Batch::GroupedK => Self::PerExpert,
         }
     }
 
@@ -418,7 +449,7 @@ impl fmt::Display for Arg {
             ([rows, columns], _) => format!("{rows} rows and {columns} columns"),
         };
         let each = match self.batching {
-            Batching::Single => "",
+            Batching::Single | Batching::Shared => "",
             Batching::PerBatch => " in each batch",
             Batching::PerExpert => " for each expert",
             Batching::GroupedRows if self.dims[0] == Dim::One => "",

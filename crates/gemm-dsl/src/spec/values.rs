@@ -186,6 +186,8 @@ pub enum Batch {
     Strided,
     /// One for each expert, which has a `b` of its own and a run of the rows of `a`.
     Grouped,
+    /// One for each expert, which has an output of its own and a run of K.
+    GroupedK,
 }
 
 /// How often the truncated accumulators of the FP8 tensor cores move to f32.

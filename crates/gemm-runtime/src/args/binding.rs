@@ -16,7 +16,7 @@ use crate::{Device, Error, Result, Spec};
 /// borrowed from the stack, so a launch allocates nothing.
 pub struct Binding<'s, 'a> {
     pub(super) spec: &'s Spec,
-    values: &'s mut [Option<Value<'a>>],
+    pub(super) values: &'s mut [Option<Value<'a>>],
 }
 
 /// The checkpoint's layer that a view came from. Slicing or transposing the view forgets it.
@@ -70,6 +70,7 @@ pub fn undeclared(spec: &gemm_dsl::Spec, role: Role) -> Error {
             format!("the scaling of `{operand}` is `{recipe}`")
         }
         Role::GroupEnds => format!("`batch` is `{}`", spec.batch),
+        Role::Gather => "the declaration has no `gather: a`".to_owned(),
         Role::Out => "the epilogue has no final value".to_owned(),
         Role::ScaleOut => "`scaling` does not end in `-> block_1x128`".to_owned(),
         _ => "the declaration does not take it".to_owned(),

@@ -18,8 +18,18 @@ impl Binding<'_, '_> {
     /// The addresses there are still offsets into each one's memory.
     pub fn check(&self, checked: &mut Checked) -> Result<Size> {
         let (spec, size) = (self.spec.declared(), self.size()?);
+        let rows_of_a = self.rows_of_a();
         for (arg, value) in self.iter() {
-            checked.push((arg.role, Wanted { spec, arg, size }.check(value)?));
+            checked.push((
+                arg.role,
+                Wanted {
+                    spec,
+                    arg,
+                    size,
+                    rows_of_a,
+                }
+                .check(value)?,
+            ));
         }
         Ok(size)
     }
@@ -30,6 +40,8 @@ pub struct Wanted<'a> {
     pub spec: &'a Spec,
     pub arg: &'a Arg,
     pub size: Size,
+    /// These are M, unless `a` is gathered from.
+    pub rows_of_a: u32,
 }
 
 impl Wanted<'_> {
@@ -77,7 +89,7 @@ impl Wanted<'_> {
 
     /// The value as the kernel takes it, if it has the argument's size.
     pub fn orient<'v>(&self, given: AnyScales<'v>) -> Option<AnyScales<'v>> {
-        let wanted = self.arg.size(self.size.shape, self.size.batches);
+        let wanted = self.dims();
         let [rows, cols] = wanted.map(|count| count as usize);
         match self.arg.storage {
             Storage::ByValue | Storage::Packed => None,
@@ -89,6 +101,11 @@ impl Wanted<'_> {
                     .then_some(given)
             }
         }
+    }
+
+    fn dims(&self) -> [u32; 2] {
+        let Size { shape, batches } = self.size;
+        self.arg.size_with_rows(shape, batches, self.rows_of_a)
     }
 
     /// The launch's batches or experts, if the argument may differ between them.
@@ -115,6 +132,7 @@ impl Wanted<'_> {
                 format!("{batches}, one for each of `group_ends`, or 1 to broadcast")
             }
             Batching::GroupedRows => "one matrix, with the rows of every group".to_owned(),
+            Batching::Shared => "one matrix, which the experts share".to_owned(),
         };
         let plural = if count == 1 { "" } else { "es" };
         Err(refusal(self.arg, format!("{count} batch{plural}"), needed))
@@ -123,18 +141,18 @@ impl Wanted<'_> {
     #[cold]
     fn refuse(&self, got: impl ToString) -> Error {
         let (Size { shape, batches }, dtype) = (self.size, self.arg.dtype);
-        let wanted @ [rows, cols] = self.arg.size(shape, batches);
+        let wanted @ [rows, cols] = self.dims();
         let each = match self.arg.batching {
             Batching::PerBatch => format!(" for each of {batches} batches"),
             Batching::PerExpert => format!(" for each of {batches} experts"),
-            Batching::Single | Batching::GroupedRows => String::new(),
+            Batching::Single | Batching::GroupedRows | Batching::Shared => String::new(),
         };
         let scaling = match self.arg.role {
             Role::Scale(side) | Role::GlobalScale(side) => Some(format!(
                 ", for `{}` scaling with {} = {} and K = {}",
                 self.spec.operand(side).scale,
-                side.of(["M", "N"]),
-                side.rows(shape),
+                side.of([if self.spec.gathers { "R" } else { "M" }, "N"]),
+                side.of([self.rows_of_a, shape.n]),
                 shape.k
             )),
             _ => None,

@@ -74,10 +74,16 @@ impl<'a> Args<'a> {
         self.with(Role::ScaleOut, Value::WriteStrided(scales.into()))
     }
 
-    /// Adds the ends of the experts' groups, for `batch: grouped`.
+    /// Adds the ends of the experts' groups, for `batch: grouped` or `grouped_k`.
     #[must_use]
     pub fn group_ends(self, ends: GroupEnds<'a>) -> Self {
         self.with(Role::GroupEnds, Value::Groups(ends))
+    }
+
+    /// Adds the row of `a` that each row of the product takes, for `gather: a`. It is a vector of M `i32`.
+    #[must_use]
+    pub fn gather(self, rows: impl Into<AnyView<'a>>) -> Self {
+        self.with(Role::Gather, Value::Read(rows.into()))
     }
 
     /// Adds an input of the epilogue that is in device memory: a `device_scalar`, `per_row`, `per_col`

@@ -1,4 +1,4 @@
-//! Finds a launch's size from the arguments that decide it: `a`, `b`, an output and `group_ends`.
+//! Finds a launch's size from the arguments that decide it: `a`, `b`, an output, `gather` and `group_ends`.
 
 use gemm_dsl::signature::{Role, Storage};
 use gemm_dsl::{Batch, Shape, Side, Size};
@@ -19,7 +19,11 @@ impl Binding<'_, '_> {
         let a = self.matrix(Role::Operand(Side::A))?;
         let b = self.matrix(Role::Operand(Side::B))?;
         let out = spec.has_out().then(|| self.matrix(Role::Out)).transpose()?;
-        let ((m, k), (b_rows, n)) = (a.values(), b.values());
+        let ((a_rows, k), (b_rows, n)) = (a.values(), b.values());
+        let m = match spec.gathers {
+            true => self.gathered_rows(a, out)?,
+            false => a_rows,
+        };
         if b_rows != k {
             let needed = format!("{k}xN, since `a` is {}", size(a));
             return Err(mismatch("b", size(b), needed));
@@ -53,8 +57,11 @@ impl Binding<'_, '_> {
         let columns = spec.output_columns(n as u32) as usize;
         if let Some(out) = out.filter(|out| (out.rows, out.cols) != (m, columns)) {
             let mut needed = format!(
-                "{m}x{columns}, since `a` is {} and `b` is {}",
-                size(a),
+                "{m}x{columns}, since {} and `b` is {}",
+                match spec.gathers {
+                    true => format!("`gather` lists {m} rows"),
+                    false => format!("`a` is {}", size(a)),
+                },
                 size(b)
             );
             if spec.columns_per_output() > 1 {
@@ -67,11 +74,60 @@ impl Binding<'_, '_> {
         let batches = match spec.batch {
             Batch::Single => 1,
             Batch::Strided => self.batches(shape)?,
-            Batch::Grouped => within_limit(self.experts()?, |got, needed| {
+            Batch::Grouped | Batch::GroupedK => within_limit(self.experts()?, |got, needed| {
                 mismatch("group_ends", got, needed)
             })?,
         };
         Ok(Size { shape, batches })
+    }
+
+    /// The length of `gather`, which is M.
+    fn gathered_rows(&self, a: &Extent, out: Option<&Extent>) -> Result<usize> {
+        // The threads that gather multiply each index by the pitch, in 32 bits.
+        let stored = a.at(0);
+        if stored.lines > 1 && stored.pitch_bytes > u32::MAX.into() {
+            let got = format!("at a pitch of {} bytes", stored.pitch_bytes);
+            return Err(mismatch(
+                "a",
+                got,
+                "at one under 4 GiB, to be gathered from",
+            ));
+        }
+        let refuse = |got| {
+            mismatch(
+                "gather",
+                got,
+                "a vector with an i32 for each row of the product",
+            )
+        };
+        let list = self
+            .with_role(Role::Gather)
+            .and_then(|(_, value)| value?.strided());
+        let list = list.ok_or_else(|| refuse("missing".to_owned()))?;
+        // A lone matrix may have a list for each batch, and then only `out` can tell a column of those from a list.
+        let has_table = self.spec.declared().batch == Batch::Strided && list.batches.count == 1;
+        let rows = match list.size {
+            [_, 1] if has_table && out.is_some_and(|it| it.rows == 1) => 1,
+            [1, len] | [len, 1] => len,
+            [_, len] if has_table => len,
+            _ => return Err(refuse(list.describe())),
+        };
+        match rows {
+            0..=MAX => Ok(rows),
+            _ => Err(mismatch(
+                "gather",
+                list.describe(),
+                format!("at most {MAX} long"),
+            )),
+        }
+    }
+
+    /// The rows of `a`, once [`size`](Self::size) has passed it.
+    pub(super) fn rows_of_a(&self) -> u32 {
+        let a = self.values[Side::A as usize]
+            .as_ref()
+            .and_then(Value::extent);
+        a.map_or(0, |a| a.values().0 as u32)
     }
 
     /// How many batches the first output has. That is `out`, if there is one.

@@ -91,7 +91,8 @@ impl Kernel {
         args.bind(self.spec(), |values| workspace_bytes(self, values))
     }
 
-    /// A workspace that serves every launch that differs from this one only in M, up to `max_m`.
+    /// A workspace that serves every launch that differs from this one only in M, up to `max_m`. An `a`
+    /// that is gathered from may have as many rows as that too.
     pub fn max_workspace_bytes(&self, args: &Args<'_>, max_m: usize) -> Result<usize> {
         args.bind(self.spec(), |values| {
             max_workspace_bytes(self, values, max_m)

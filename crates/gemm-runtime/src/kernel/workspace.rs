@@ -80,6 +80,7 @@ pub fn max_workspace_bytes(
     }
     problem.shape.m = m;
     match plan.spec.layout.a {
+        Major::Row if plan.spec.gathers => problem.a.lines = problem.a.lines.max(m),
         Major::Row => problem.a.lines = m,
         Major::Col => problem.a.line_length = m.div_ceil(problem.a.dtype.packing()),
     }

@@ -89,7 +89,12 @@ impl<'a> PackArgs<'a> {
                 None if grid.is_some() => return Err(undeclared(spec, role)),
                 None => {}
                 Some(arg) => {
-                    let wanted = Wanted { spec, arg, size };
+                    let wanted = Wanted {
+                        spec,
+                        arg,
+                        size,
+                        rows_of_a: 0,
+                    };
                     wanted.check(grid.map(Value::Strided).as_ref())?;
                     *grid = grid.and_then(|it| wanted.orient(it));
                     let name = role.name().unwrap_or_default();

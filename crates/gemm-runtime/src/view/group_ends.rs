@@ -12,6 +12,8 @@ use crate::{Buffer, Device};
 ///
 /// Only the kernel reads them, so a CUDA graph replays with new ones. An end past M counts as M, and
 /// one that is negative or under an earlier one gives an empty group.
+///
+/// Under `batch: grouped_k` they are ends along K, and count as no more than K.
 #[derive(Clone, Copy)]
 pub struct GroupEnds<'a>(pub(crate) AnyScales<'a>);
 

@@ -12,6 +12,7 @@
 mod accumulators;
 mod cp_async;
 mod fragments;
+mod gather;
 mod packed;
 mod scales;
 mod swizzle;

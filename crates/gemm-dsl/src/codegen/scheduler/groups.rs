@@ -78,7 +78,7 @@ impl Groups {
         };
 
         ptx.repeat("next_expert", self.branch, || {
-            let end = self.uniform(ptx, end_of(ptx, group.expert));
+            let end = self.uniform(ptx, end_of(ptx, group.expert, Param::M));
             ptx.set(group.end, ptx.max(start, end));
             ptx.set(group.tiles, self.tiles(ptx, start, group.end));
             let (after, next) = (ptx.add(tiles_before, group.tiles), ptx.add(group.expert, 1));
@@ -104,13 +104,8 @@ impl Groups {
         }
     }
 
-    /// If a branch depends on a load, ptxas keeps all that follows out of the uniform registers,
-    /// and then spends instructions between the wgmmas on their descriptors.
     fn uniform(&self, ptx: &Ptx, value: Reg<u32>) -> Reg<u32> {
-        match self.branch {
-            Branch::Uniform => ptx.broadcast(value),
-            Branch::Divergent => value,
-        }
+        uniform(ptx, self.branch, value)
     }
 
     /// Each lane takes a block: first for its largest end, and then, from its start, for its tiles.
@@ -119,7 +114,7 @@ impl Groups {
         let for_each_end = |body: &dyn Fn(Reg<u32>)| {
             let index = ptx.variable("in_block", 0);
             ptx.repeat("next_end", Branch::Uniform, || {
-                body(end_of(ptx, ptx.mad(lane, size, index)));
+                body(end_of(ptx, ptx.mad(lane, size, index), Param::M));
                 ptx.increase(index, 1);
                 ptx.test(index, Cmp::Lt, size)
             });
@@ -177,7 +172,7 @@ pub fn end_of_first(ptx: &Ptx, experts: Reg<u32>) -> Reg<u32> {
         ptx.test(expert, Cmp::Lt, experts)
     });
     ptx.while_loop("next_end", Branch::Divergent, remains, || {
-        ptx.set(largest, ptx.max(largest, end_of(ptx, expert)));
+        ptx.set(largest, ptx.max(largest, end_of(ptx, expert, Param::M)));
         ptx.increase(expert, WARP_THREADS);
     });
     let others = (0..WARP_THREADS.ilog2()).map(|bit| ptx.copy(1 << bit));
@@ -186,16 +181,25 @@ pub fn end_of_first(ptx: &Ptx, experts: Reg<u32>) -> Reg<u32> {
     })
 }
 
+/// If a branch depends on a load, ptxas keeps all that follows out of the uniform registers,
+/// and then spends instructions between the wgmmas on their descriptors.
+pub(super) fn uniform(ptx: &Ptx, branch: Branch, value: Reg<u32>) -> Reg<u32> {
+    match branch {
+        Branch::Uniform => ptx.broadcast(value),
+        Branch::Divergent => value,
+    }
+}
+
 fn block_size(ptx: &Ptx) -> Reg<u32> {
     let experts = param(ptx, Param::Batches);
     ptx.div_by(ptx.add(experts, GROUP_BLOCKS - 1), GROUP_BLOCKS)
 }
 
-/// An expert's end, from 0 to M. One that does not exist has 0.
-fn end_of(ptx: &Ptx, expert: Reg<u32>) -> Reg<u32> {
+/// An expert's end, from 0 to a limit. One that does not exist has 0.
+pub(super) fn end_of(ptx: &Ptx, expert: Reg<u32>, limit: Param) -> Reg<u32> {
     let exists = ptx.test(expert, Cmp::Lt, param(ptx, Param::Batches));
     let address = ptx.mad_wide(expert, END_BYTES, ptx.param(Param::GroupEnds.name()));
     let end = ptx.load_bytes_if(exists, Global(address, 0), END_BYTES);
     let is_negative = ptx.test(end, Cmp::Ge, Shape::MAX_DIMENSION + 1);
-    ptx.select(is_negative, 0, ptx.min(end, param(ptx, Param::M)))
+    ptx.select(is_negative, 0, ptx.min(end, param(ptx, limit)))
 }

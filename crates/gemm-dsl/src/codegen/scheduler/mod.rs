@@ -1,13 +1,17 @@
 //! Which tiles and K blocks a CTA takes, and in what order. `Partition` defines the terms.
 
 mod coord;
+mod gather;
 mod groups;
+mod k_groups;
 mod order;
 mod split_k;
 mod work;
 
 pub use coord::{Coord, Owner, TileCoord};
+pub use gather::SourceRow;
 pub use groups::{Groups, end_of_first};
+pub use k_groups::KGroup;
 pub use order::TileOrder;
 pub use work::WorkTile;
 
@@ -15,7 +19,7 @@ use super::util::thread::{Rank, Thread};
 use crate::codegen::param;
 use crate::plan::{Param, Schedule, SchedulerPlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, Special};
-use crate::spec::Side;
+use crate::spec::{Batch, Side};
 use crate::target::WARP_THREADS;
 
 /// The CTAs that share loads take items in turn. One whose tile lies past the edge still runs it,
@@ -34,6 +38,10 @@ impl TileScheduler {
     pub fn prepare(ptx: &Ptx, plan: &SchedulerPlan, thread: Thread, threads: u32) {
         if let TileOrder::Grouped(groups) = order(plan, thread) {
             groups.fill_table(ptx, thread.index, threads);
+        }
+        if plan.batch == Batch::GroupedK {
+            ptx.comment("The kernel before may write the ends.");
+            ptx.wait_for_prerequisites();
         }
     }
 
@@ -74,7 +82,7 @@ impl TileScheduler {
         }
         ptx.repeat("next_item", self.branch, || {
             match self.plan.schedule {
-                Schedule::Persistent => run(whole_tile(ptx, item)),
+                Schedule::Persistent => run(self.whole_tile(ptx, item)),
                 Schedule::StreamK => {
                     let (exists, work) = split_k::streamed(ptx, self.order, item);
                     ptx.if_then("no_portion", self.branch, exists, || run(work));
@@ -112,12 +120,26 @@ impl TileScheduler {
                 ptx.set(places.tiles_m, place.tiles_m);
                 ptx.sync_warp();
             });
-            let mut work = WorkTile::new(ptx, self, tile, whole_tile(ptx, tile));
+            let mut work = WorkTile::new(ptx, self, tile, self.whole_tile(ptx, tile));
             work.located = Some((places, turn));
             body(&work);
             ptx.increase(tile, step);
             ptx.increase(turn, 1);
         });
+    }
+
+    /// A tile and all of its K blocks.
+    fn whole_tile(&self, ptx: &Ptx, tile: Reg<u32>) -> [Reg<u32>; 3] {
+        [tile, ptx.copy(0), self.blocks(ptx, tile)]
+    }
+
+    /// How many K blocks a tile has.
+    fn blocks(&self, ptx: &Ptx, tile: Reg<u32>) -> Reg<u32> {
+        if self.plan.batch != Batch::GroupedK {
+            return param(ptx, Param::Blocks);
+        }
+        let group = KGroup::of(ptx, order::batch_and_tile(ptx, tile).0);
+        groups::uniform(ptx, self.branch, group.blocks(ptx, self.plan.tile.k))
     }
 
     /// A CTA's index, or the count of CTAs, in sets of those that share loads.
@@ -147,9 +169,4 @@ fn order(plan: &SchedulerPlan, thread: Thread) -> TileOrder {
         branch: Branch::Uniform,
     };
     TileOrder::new(plan.batch, groups)
-}
-
-/// A tile and all of its K blocks.
-fn whole_tile(ptx: &Ptx, tile: Reg<u32>) -> [Reg<u32>; 3] {
-    [tile, ptx.copy(0), param(ptx, Param::Blocks)]
 }

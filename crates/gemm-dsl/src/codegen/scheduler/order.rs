@@ -20,7 +20,7 @@ impl TileOrder {
     pub fn new(batch: Batch, groups: Groups) -> Self {
         match batch {
             Batch::Single => Self::Single,
-            Batch::Strided => Self::Strided,
+            Batch::Strided | Batch::GroupedK => Self::Strided,
             Batch::Grouped => Self::Grouped(groups),
         }
     }
@@ -52,8 +52,7 @@ impl TileOrder {
         let (tile, top) = match self {
             Self::Single => (tile, None),
             Self::Strided => {
-                let tiles = self.divisor(ptx, tiles_a_batch(ptx), Param::OverBatchTiles);
-                let (batch, tile) = divide(ptx, tile, tiles);
+                let (batch, tile) = batch_and_tile(ptx, tile);
                 owner.batch = Some(batch);
                 (tile, None)
             }
@@ -115,6 +114,12 @@ impl TileOrder {
             _ => Divisor::with_reciprocal(ptx, tiles, reciprocal),
         }
     }
+}
+
+/// A tile's batch, and its index within that.
+pub(super) fn batch_and_tile(ptx: &Ptx, tile: Reg<u32>) -> (Reg<u32>, Reg<u32>) {
+    let tiles = Divisor::with_reciprocal(ptx, tiles_a_batch(ptx), Param::OverBatchTiles);
+    divide(ptx, tile, tiles)
 }
 
 fn tiles_a_batch(ptx: &Ptx) -> Reg<u32> {

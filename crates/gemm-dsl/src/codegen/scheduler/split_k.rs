@@ -18,7 +18,7 @@ pub fn even_split(ptx: &Ptx, scheduler: TileScheduler, item: Reg<u32>) -> [Reg<u
         let (split, tile) = split_and_tile(ptx, scheduler.order, item);
         (tile, split)
     };
-    let (each, extra) = divide(ptx, param(ptx, Param::Blocks), splits);
+    let (each, extra) = divide(ptx, scheduler.blocks(ptx, tile), splits);
     let start = |split| ptx.mad(split, each, ptx.min(split, extra));
     [tile, start(split), start(ptx.add(split, 1))]
 }

@@ -35,6 +35,8 @@ pub struct InputPlan<'a> {
     pub pairing: u32,
     /// How many of its own columns a thread has side by side, in a row of the wgmmas.
     pub adjacent: u32,
+    /// Whether it has a value for each row of a gathered `a`, and not of the product.
+    pub is_gathered: bool,
 }
 
 /// A parameter of such an argument. Strides are in bytes.
@@ -79,6 +81,7 @@ impl OutputPlan {
                 },
                 pairing,
                 adjacent: self.adjacent(pairing),
+                is_gathered: self.gathers_scales && *role == Role::Scale(Side::A),
             };
             match kind {
                 InputKind::Scalar | InputKind::DeviceScalar => OpPlan::Scalar(plan),

@@ -3,7 +3,7 @@
 use super::{ArgParam, OpPlan, ReductionPlan};
 use crate::expr::{BlockFold, Body, Epilogue, Expression, Input, InputKind, Output};
 use crate::format::DType;
-use crate::plan::{Arithmetic, Param, Warps};
+use crate::plan::{Arithmetic, GatherPlan, Param, Warps};
 use crate::spec::signature::Role;
 use crate::spec::{Batch, Determinism, Side, Spec};
 use crate::target::TMA_ALIGNMENT;
@@ -30,6 +30,8 @@ pub struct OutputPlan {
     /// Whether a row's sums must have the same order in every kernel.
     pub is_invariant: bool,
     pub batch: Batch,
+    /// Whether the scales of `a` among those go with rows that are gathered.
+    pub gathers_scales: bool,
     /// A group's first tile starts at a multiple of this many rows, and so perhaps before the group.
     pub group_alignment: u32,
 }
@@ -55,7 +57,10 @@ impl OutputPlan {
             pair_distance: spec.pair_distance,
             scale_block: spec.out_scaling.block_depth(),
             is_invariant: spec.determinism == Some(Determinism::BatchInvariant),
-            batch: spec.batch,
+            batch: spec.batch.of_output(),
+            gathers_scales: spec.gathers
+                && spec.precision.sums_integers()
+                && spec.scaling[0].block_rows().is_some(),
             group_alignment: if is_unaligned {
                 TMA_ALIGNMENT / arithmetic.inputs[0].bytes()
             } else {
@@ -226,7 +231,10 @@ impl OutputPlan {
             (Param::OutStride, has_out && self.batch.repeats(Side::A)),
             (Param::Parts, self.reductions().next().is_some()),
         ];
-        (params.into_iter()).filter_map(|(param, is_read)| is_read.then_some(param))
+        let list = (self.gathers_scales).then(|| GatherPlan::list_params(self.batch));
+        (params.into_iter())
+            .filter_map(|(param, is_read)| is_read.then_some(param))
+            .chain(list.into_iter().flatten())
     }
 
     /// The parameters of the ops' own arguments, which are 64 bits each and follow all others.

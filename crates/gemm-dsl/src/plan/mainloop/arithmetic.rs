@@ -2,7 +2,7 @@
 
 use crate::format::{DType, OperandFormat, PackedFormat, Scale, ScaleLayout};
 use crate::plan::{Param, ScaleField};
-use crate::spec::{Accumulate, Precision, Side, Spec};
+use crate::spec::{Accumulate, Batch, Precision, Side, Spec};
 use crate::target::{FP8_STEP, Feature, MMA_DEPTH_BYTES, Machine};
 
 /// The instruction that multiplies.
@@ -32,7 +32,8 @@ pub enum ScaleRole {
 pub enum Route {
     /// As it is stored, or from an aligned copy.
     Direct,
-    /// From a K-major copy, since 8-bit operands may not be MN-major, nor those of a tf32 wgmma.
+    /// From a K-major copy, since 8-bit operands may not be MN-major, nor those of a tf32 wgmma. Or
+    /// from an MN-major one, if groups share out K.
     Transposed,
     /// From a 16-bit copy.
     Expanded,
@@ -64,6 +65,8 @@ pub struct Arithmetic {
     /// The most of K that the tensor cores accumulate before the result is *promoted*: scaled, and
     /// added to the f32 accumulators.
     pub step: Option<u32>,
+    /// Whether groups share out K. A load must then be able to start at any k, so each k is a line.
+    pub groups_k: bool,
 }
 
 impl Arithmetic {
@@ -115,6 +118,7 @@ impl Arithmetic {
             mma,
             inputs,
             step: None,
+            groups_k: spec.batch == Batch::GroupedK,
         };
         let stepped = Side::BOTH
             .into_iter()
@@ -230,7 +234,7 @@ impl Arithmetic {
         } = side.of(self.operands);
         match dtype == side.of(self.inputs).stored() {
             _ if side == Side::B && self.packed.is_some() => Route::Packed,
-            true if is_mn_major && self.needs_k_major() => Route::Transposed,
+            true if is_mn_major != self.is_mn_major(side) => Route::Transposed,
             true => Route::Direct,
             false if side == Side::B && has_few_rows && !is_mn_major => Route::Decoded,
             false => Route::Expanded,
@@ -239,7 +243,7 @@ impl Arithmetic {
 
     /// Whether M or N is contiguous in what is loaded of an operand.
     pub fn is_mn_major(&self, side: Side) -> bool {
-        side.of(self.operands).is_mn_major && !self.needs_k_major()
+        self.groups_k || (side.of(self.operands).is_mn_major && !self.needs_k_major())
     }
 
     fn needs_k_major(&self) -> bool {

@@ -1,6 +1,7 @@
 //! How operands pass through the stages of a pipeline, and how warps multiply from them.
 
 mod arithmetic;
+mod gather;
 mod operand;
 mod prefetch;
 mod scales;
@@ -11,6 +12,7 @@ mod warpgroups;
 mod warps;
 
 pub use arithmetic::{Arithmetic, MmaKind, Route, ScaleRole, UniformScale};
+pub use gather::GatherPlan;
 pub use operand::OperandTile;
 pub use scales::{ScalePlan, StagedScales};
 pub use stage::StageLayout;
@@ -117,6 +119,11 @@ impl MainloopPlan {
         self.arithmetic.packed.is_some()
     }
 
+    /// Whether threads copy an operand's rows by a list.
+    pub fn gathers(&self, side: Side) -> bool {
+        side == Side::A && self.stage.gather.is_some()
+    }
+
     /// The K that one warp takes of each K block.
     pub fn slice_depth(&self) -> u32 {
         self.tile.k / self.warps.slices
@@ -148,6 +155,7 @@ impl MainloopPlan {
             && (!tile.is_mn_major || tile.panels <= MOST_PANELS)
             && !matches!(side.of(self.stage.routes), Route::Decoded | Route::Packed)
             && (side == Side::B || self.batch != Batch::Grouped)
+            && !self.gathers(side)
     }
 
     /// Whether a tile's last rows then take a tensor map with a lower box.
@@ -167,13 +175,17 @@ impl MainloopPlan {
         params.add_varying([self.stage_count(), self.stage_stride()]);
         params.add_if(self.has_tma(), [Prefetch]);
         params.add_if(self.may_pause(), [PausedBlocks, Pause]);
+        if let Some(gather) = self.stage.gather {
+            params.add(GatherPlan::list_params(self.batch));
+            params.add_if(gather.may_be_sorted, [IsSorted]);
+        }
         for side in Side::BOTH {
-            let tile = self.operand(side);
-            if self.has_tma() {
+            let (tile, by_tma) = (self.operand(side), self.has_tma() && !self.gathers(side));
+            if by_tma {
                 params.add_if(self.batch.repeats(side), [LastBatch(side)]);
                 params.add_varying([self.box_lines(side), self.panel_stride(side)]);
             }
-            if self.has_tma() && !tile.is_packed {
+            if by_tma && !tile.is_packed {
                 params.add([Map(side)]);
                 params.add_if(self.trims(side), [Param::rows(side)]);
                 params.add_if(self.has_tail_map(side), [MapTail(side)]);

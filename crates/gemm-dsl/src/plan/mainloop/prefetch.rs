@@ -2,7 +2,7 @@
 
 use super::MainloopPlan;
 use crate::plan::{KernelPlan, LaunchTile, Partition};
-use crate::spec::{Batch, Shape, Side};
+use crate::spec::{Shape, Side};
 
 /// How much of the operands a launch brings into L2 before the one before it has ended.
 const PREFETCH_BYTES: u64 = 6 << 20;
@@ -23,7 +23,7 @@ impl KernelPlan {
     /// The first reader of each row or column of tiles prefetches this many of its K blocks.
     pub(crate) fn prefetch_blocks(&self, shape: Shape, partition: &Partition) -> u32 {
         // A grouped kernel does not know its tiles until the one before it has ended.
-        if self.scheduler.batch == Batch::Grouped {
+        if self.scheduler.batch.has_groups() {
             return 0;
         }
         let launch_tile = partition.launch_tile;

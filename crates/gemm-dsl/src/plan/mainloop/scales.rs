@@ -10,8 +10,6 @@ use crate::format::{DType, OperandFormat};
 use crate::spec::{Side, Tile};
 use crate::target::{PIECE_SIDE, WARP_THREADS};
 
-/// The warps of the producer's warpgroup that issue no TMA loads.
-const SPARE_WARPS: u32 = 3;
 /// The words a stage that one warp brings without delaying the consumers.
 const WORDS_A_WARP: u32 = 5 * WARP_THREADS;
 
@@ -136,7 +134,7 @@ impl ScalePlan {
             .iter()
             .map(|it| it.rows * it.columns * it.scales_per_word())
             .sum();
-        let warps = words.div_ceil(WORDS_A_WARP).min(SPARE_WARPS);
+        let warps = words.div_ceil(WORDS_A_WARP);
         Self {
             staged,
             bytes,

@@ -1,6 +1,6 @@
 //! What one stage of the pipeline holds.
 
-use super::{Arithmetic, OperandTile, Route, ScalePlan};
+use super::{Arithmetic, GatherPlan, OperandTile, Route, ScalePlan};
 use crate::plan::{Config, CtaTile, SharedLayout};
 use crate::spec::{Batch, Side, Spec};
 
@@ -9,6 +9,8 @@ use crate::spec::{Batch, Side, Spec};
 const PACKED_BYTES_IN_FLIGHT: u32 = 88 << 10;
 /// Fewer stages leave the consumers waiting, however large they are.
 const LEAST_PACKED_STAGES: u32 = 4;
+/// The warps of the producer's warpgroup that issue no TMA loads.
+const SPARE_WARPS: u32 = 3;
 
 #[derive(Clone, Debug)]
 pub struct StageLayout {
@@ -18,6 +20,7 @@ pub struct StageLayout {
     /// The bytes of both. The scales lie elsewhere.
     pub bytes: u32,
     pub scales: ScalePlan,
+    pub gather: Option<GatherPlan>,
 }
 
 impl StageLayout {
@@ -46,17 +49,30 @@ impl StageLayout {
         // What each side's first row of a tile is always a multiple of.
         let alignments = Side::BOTH.map(|side| match (side, tile.flex) {
             (_, Some(flex)) if flex.side == side => flex.step,
-            (Side::A, _) if spec.batch == Batch::Grouped => 1,
+            (Side::A, _) if spec.batch == Batch::Grouped || spec.gathers => 1,
             (Side::B, _) if tile.narrows => arithmetic.narrowing_step(),
             _ => side.rows(tile.size()),
         });
-        let scales = ScalePlan::new(arithmetic, tile.size(), row_side, routes, alignments);
+        let mut scales = ScalePlan::new(arithmetic, tile.size(), row_side, routes, alignments);
+        let gather = GatherPlan::of(spec);
+        scales.warps = (scales.warps).min(SPARE_WARPS - gather.map_or(0, |_| GatherPlan::WARPS));
         Self {
             routes,
             operands,
             bytes,
             scales,
+            gather,
         }
+    }
+
+    /// The warps beside a TMA producer's that gather the rows of `a`.
+    pub fn gather_warps(&self) -> u32 {
+        self.gather.map_or(0, |_| GatherPlan::WARPS)
+    }
+
+    /// Those, and the ones that bring scales.
+    pub fn spare_warps(&self) -> u32 {
+        self.scales.warps + self.gather_warps()
     }
 
     /// The most stages that make a launch faster, if there is room for any number.

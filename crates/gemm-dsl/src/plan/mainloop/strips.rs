@@ -122,7 +122,7 @@ impl RegisterNeeds<'_> {
             return (consumers, RegisterBudget::even(at_entry(consumers)));
         }
         if self.is_skinny || warps == GROUP_WARPS {
-            let threads = consumers + (1 + self.stage.scales.warps) * WARP_THREADS;
+            let threads = consumers + (1 + self.stage.spare_warps()) * WARP_THREADS;
             return (threads, RegisterBudget::even(at_entry(threads)));
         }
         // Registers move only between whole warpgroups.

@@ -165,7 +165,7 @@ impl Grid<'_> {
             _ if !self.needs.arch.has(Feature::Tma) => consumers,
             // Registers move only between whole warpgroups.
             MOST_WARPS => consumers + WARPGROUP_THREADS,
-            _ => consumers + WARP_THREADS,
+            _ => consumers + (1 + self.needs.stage.spare_warps()) * WARP_THREADS,
         }
     }
 

@@ -121,7 +121,7 @@ fn promotion_margin(needs: &RegisterNeeds, steps: u32, width: u32, column_scales
 fn batch_registers(needs: &RegisterNeeds) -> u32 {
     match needs.output.batch {
         Batch::Single => 0,
-        Batch::Strided => 4,
+        Batch::Strided | Batch::GroupedK => 4,
         Batch::Grouped => 8,
     }
 }
@@ -181,7 +181,8 @@ fn mma_widths(needs: &RegisterNeeds, width: u32) -> Vec<u32> {
 fn budget(needs: &RegisterNeeds, all_slabs: u32, width: u32) -> (u32, u32, RegisterBudget) {
     // Decoding takes more issue slots than two warps a scheduler can fill, and few accumulators.
     if all_slabs == 1 || needs.stage.decodes() {
-        let threads = all_slabs * WARPGROUP_THREADS + (1 + needs.stage.scales.warps) * WARP_THREADS;
+        let threads =
+            all_slabs * WARPGROUP_THREADS + (1 + needs.stage.spare_warps()) * WARP_THREADS;
         let at_entry = registers_at_entry(threads.next_multiple_of(WARPGROUP_THREADS));
         return (all_slabs, threads, RegisterBudget::even(at_entry));
     }
@@ -190,7 +191,7 @@ fn budget(needs: &RegisterNeeds, all_slabs: u32, width: u32) -> (u32, u32, Regis
     let threads = (consumers + 1) * WARPGROUP_THREADS;
     let at_entry = registers_at_entry(threads);
     let has_room = all_slabs * width / 4 + CONSUMER_SCRATCH <= 232;
-    let is_producer_busy = needs.stage.scales.warps > 0 || (needs.has_busy_producer() && has_room);
+    let is_producer_busy = needs.stage.spare_warps() > 0 || (needs.has_busy_producer() && has_room);
     let registers = match consumers {
         3 => RegisterBudget {
             at_entry,

@@ -76,7 +76,10 @@ impl RegisterNeeds<'_> {
     /// ptxas keeps the coordinates of every box in registers.
     pub(super) fn has_busy_producer(&self) -> bool {
         let boxes: u32 = self.stage.operands.iter().map(OperandTile::boxes).sum();
-        boxes > FEW_BOXES || self.tile.is_flexible() || self.output.batch == Batch::Grouped
+        let looks_up = self.output.batch == Batch::Grouped
+            || self.stage.gather.is_some()
+            || self.arithmetic.groups_k;
+        boxes > FEW_BOXES || self.tile.is_flexible() || looks_up
     }
 }
 

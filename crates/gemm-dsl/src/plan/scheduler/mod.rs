@@ -70,7 +70,10 @@ impl SchedulerPlan {
     pub(super) fn add_params(&self, params: &mut ParamSet) {
         use Param::*;
         Self::add_order_params(self.batch, params);
-        params.add([Blocks]);
+        match self.batch {
+            Batch::GroupedK => params.add([K, GroupEnds]),
+            _ => params.add([Blocks]),
+        }
         match self.schedule {
             Schedule::Persistent => params.add([Items]),
             Schedule::TilePerCluster(_) => params.add([Splits, OverSplits]),
@@ -91,9 +94,12 @@ impl SchedulerPlan {
         params.add([M, TilesM, TilesN, RunsAlongRows, Band]);
         match batch {
             Batch::Grouped => params.add([Batches, GroupEnds]),
-            Batch::Single | Batch::Strided => params.add([OverBandTiles, OverBand, OverLastBand]),
+            _ => params.add([OverBandTiles, OverBand, OverLastBand]),
         }
-        params.add_if(batch == Batch::Strided, [Batches, OverBatchTiles]);
+        params.add_if(
+            batch.of_output() == Batch::Strided,
+            [Batches, OverBatchTiles],
+        );
     }
 
     /// The CTAs of a cluster in a launch.

@@ -20,10 +20,20 @@ const SHORTEST_SPAN: u32 = 4;
 /// All that the choice of a kernel knows of a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size {
-    /// The shape of each batch. If it is grouped, M counts the rows of all groups.
+    /// The shape of each batch. If it is grouped, M counts the rows of all groups, or K their depths.
     pub shape: Shape,
     /// The batches, or the experts.
     pub batches: u32,
+}
+
+impl Size {
+    /// With the K of one batch. The host never sees groups along K, and takes them to be equal.
+    pub(crate) fn of_mean_k(mut self, batch: Batch) -> Self {
+        if batch == Batch::GroupedK {
+            self.shape.k = self.shape.k.div_ceil(self.batches.max(1));
+        }
+        self
+    }
 }
 
 impl fmt::Display for Size {
@@ -102,7 +112,7 @@ impl Partition {
     pub fn new(plan: &KernelPlan, size: Size, choice: Choice, machine: Machine) -> Self {
         let Size { shape, batches } = size;
         if plan.scheduler.batch != Batch::Grouped {
-            return Self::of_batches(plan, size, choice, machine);
+            return Self::of_batches(plan, size.of_mean_k(plan.scheduler.batch), choice, machine);
         }
         // Each group may start a tile early and end one late, but has a row in each of its tiles.
         let (m, rows) = (u64::from(shape.m), choice.launch_tile.cluster_tile()[0]);

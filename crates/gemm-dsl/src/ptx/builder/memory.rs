@@ -193,6 +193,17 @@ impl Ptx {
         self.emit(Op::CpAsyncVector { is_partial }, operands);
     }
 
+    /// Starts to copy an aligned vector, or to write zeros where `is_absent`.
+    pub fn cp_async_vector_unless(&self, is_absent: Reg<bool>, to: Shared, from: Global) {
+        let operands = vec![
+            to.into(),
+            from.into(),
+            constant(VECTOR_BYTES),
+            operand(is_absent),
+        ];
+        self.emit(Op::CpAsyncVectorOrZeros, operands);
+    }
+
     /// Starts to copy four bytes where `wanted`, and to write zeros elsewhere.
     pub fn cp_async_word_if(&self, wanted: Reg<bool>, to: Shared, from: Global) {
         let bytes = self.select(wanted, 4_u32, 0);

@@ -33,6 +33,15 @@ impl Ptx {
         self.emit(Op::SharedAtomic(fold), vec![to.into(), operand(value)]);
     }
 
+    /// The same for a lane of this one's aligned run of `width`, which is a power of two.
+    pub fn shuffle_within(&self, value: Reg<u32>, lane: u32, width: u32) -> Reg<u32> {
+        let clamp = constant((32 - width) << 8 | 31);
+        self.compute(
+            Op::Shuffle,
+            vec![operand(value), constant(lane), clamp, ALL_LANES],
+        )
+    }
+
     /// True in one lane of the warp, the same one each time.
     pub fn elect(&self) -> Reg<bool> {
         self.compute(Op::Elect, vec![ALL_LANES])

@@ -142,6 +142,9 @@ operations! {
     CpAsyncVector { is_partial: bool } => ("cp.async.cg.shared.global.L2::128B"),
         with_optional([Address(U32), Address(U64), Constant], [(is_partial, Read(U32))]),
         since: Isa(7, 4);
+    CpAsyncVectorOrZeros => ("cp.async.cg.shared.global.L2::128B"),
+        [Address(U32), Address(U64), Constant, Read(Pred)],
+        since: Isa(7, 5);
     CpAsyncCommit => ("cp.async.commit_group"), [];
     CpAsyncWaitGroup => ("cp.async.wait_group"), [Constant];
     CpAsyncWaitAll => ("cp.async.wait_all"), [];

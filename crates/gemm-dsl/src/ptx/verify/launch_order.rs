@@ -33,6 +33,7 @@ fn uses_global_memory(op: Op) -> bool {
         | Op::AtomicMax
         | Op::CpAsyncWord
         | Op::CpAsyncVector { .. }
+        | Op::CpAsyncVectorOrZeros
         | Op::TmaLoad { .. }
         | Op::TmaStore { .. } => true,
         _ => false,

@@ -56,6 +56,11 @@ impl<'a> Source<'a> {
     /// The address of a vector's value, or of a matrix's row. One past the last gives the last's, whose
     /// result is never stored.
     pub fn line(&self, ptx: &Ptx, index: Reg<u32>) -> Reg<u64> {
+        if self.plan.is_gathered {
+            // An address of 0 stands for a row that `a` lacks.
+            let row = self.argument.owner.source_row(ptx, index);
+            return ptx.select(row.exists, self.argument.line(ptx, row.index), 0);
+        }
         let count = match self.input.kind {
             InputKind::PerCol => self.columns(ptx),
             _ => self.argument.owner.end(ptx),
@@ -83,6 +88,9 @@ impl<'a> Source<'a> {
         origin: Coord,
         address: impl Fn(Coord) -> Reg<u64>,
     ) {
+        if self.plan.is_gathered {
+            return;
+        }
         let (kind, pairing) = (self.input.kind, self.plan.pairing);
         let (columns, step) = (tile.n / pairing, CACHE_LINE_BYTES / self.bytes());
         let rows = if kind.has_rows() { tile.m } else { 1 };
@@ -108,6 +116,11 @@ impl<'a> Source<'a> {
     /// The bits of one value.
     pub fn load(&self, ptx: &Ptx, address: Reg<u64>) -> Words {
         match self.input.dtype {
+            _ if self.plan.is_gathered => {
+                let [low, high] = ptx.split(address);
+                let exists = ptx.test(ptx.or(low, high), Cmp::Ne, 0);
+                vec![ptx.load_bytes_if(exists, Global(address, 0), self.bytes())]
+            }
             DType::F64 => ptx.load::<_, u32, 2>(Global(address, 0)).to_vec(),
             _ => vec![ptx.load_bytes(Global(address, 0), self.bytes())],
         }

@@ -8,8 +8,8 @@ mod transpose;
 use crate::codegen::util::address::{advanced, in_batch};
 use crate::codegen::util::divide::divide;
 use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS};
-use crate::ptx::{Cmp, Ptx, Reg, Special};
-use crate::spec::Batch;
+use crate::ptx::{Cmp, Global, Ptx, Reg, Special};
+use crate::spec::{Batch, Major};
 use crate::target::WARP_THREADS;
 
 /// A matrix's address, pitch and stride.
@@ -27,7 +27,8 @@ const TARGET: [CopyParam; 3] = [
 pub fn emit(ptx: &Ptx, plan: CopyPlan, batch: Batch) {
     let is_batched = batch != Batch::Single;
     match plan {
-        CopyPlan::Sort(element_bytes, major) => sort::emit(ptx, element_bytes, major, batch),
+        CopyPlan::Sort(bytes, major) => sort::emit(ptx, plan, bytes, major, batch),
+        CopyPlan::GatherAndSort(bytes) => sort::emit(ptx, plan, bytes, Major::Row, batch),
         CopyPlan::Repack(element_bytes) => repack::emit(ptx, element_bytes, is_batched),
         CopyPlan::Transpose(element_bytes) => transpose::emit(ptx, element_bytes, is_batched),
         CopyPlan::Expand(operand, to) => expand::emit(ptx, operand, to, is_batched),
@@ -36,6 +37,14 @@ pub fn emit(ptx: &Ptx, plan: CopyPlan, batch: Batch) {
 
 fn param(ptx: &Ptx, param: CopyParam) -> Reg<u32> {
     ptx.param(param.name())
+}
+
+/// An element in one word or two, which are zeros unless it exists.
+fn load_element(ptx: &Ptx, exists: Reg<bool>, from: Global, bytes: u32) -> Vec<Reg<u32>> {
+    match bytes {
+        8 => ptx.load_if::<_, u32, 2>(exists, from, 0).to_vec(),
+        _ => vec![ptx.load_bytes_if(exists, from, bytes)],
+    }
 }
 
 struct Segment {

@@ -1,6 +1,6 @@
 //! The repack kernel: copies lines of elements from any address and pitch to aligned ones.
 
-use super::{SOURCE, Segment, TARGET, param};
+use super::{SOURCE, Segment, TARGET, load_element, param};
 use crate::codegen::util::words::pack;
 use crate::plan::{CopyParam, CopyPlan};
 use crate::ptx::{Cmp, Global, Ptx};
@@ -26,10 +26,7 @@ pub(super) fn emit(ptx: &Ptx, element_bytes: u32, is_batched: bool) {
     ptx.comment("Load everything before storing anything, to keep the loads in flight together.");
     let load = |offset| {
         let (exists, address) = source(offset);
-        match element_bytes {
-            8 => ptx.load_if::<_, u32, 2>(exists, address, 0).to_vec(),
-            _ => vec![ptx.load_bytes_if(exists, address, element_bytes)],
-        }
+        load_element(ptx, exists, address, element_bytes)
     };
     let offsets = (0..CopyPlan::WORDS).map(|step| step * WARP_THREADS * per_word);
     let words =

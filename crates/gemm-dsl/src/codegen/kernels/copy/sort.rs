@@ -1,6 +1,7 @@
 //! The sort kernel: copies `a` with its K in the order of weights that were packed from act-order.
 
 use super::{SOURCE, Segment, TARGET, param};
+use crate::codegen::scheduler::SourceRow;
 use crate::codegen::util::address::in_batch;
 use crate::plan::{CopyParam, CopyPlan};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Reg};
@@ -9,9 +10,8 @@ use crate::target::WARP_THREADS;
 
 const INDEX_BYTES: u32 = 4;
 
-pub(super) fn emit(ptx: &Ptx, bytes: u32, major: Major, batch: Batch) {
+pub(super) fn emit(ptx: &Ptx, plan: CopyPlan, bytes: u32, major: Major, batch: Batch) {
     ptx.comment("Each warp takes one segment of a line, and each lane elements of it.");
-    let plan = CopyPlan::Sort(bytes, major);
     let segment = Segment::new(ptx, plan, 1, batch != Batch::Single);
     let target = segment.addresses(ptx, TARGET, bytes)(ptx);
     ptx.wait_and_launch_dependents();
@@ -25,9 +25,16 @@ pub(super) fn emit(ptx: &Ptx, bytes: u32, major: Major, batch: Batch) {
         in_batch(ptx, first, owner, CopyParam::OrderStride.name())
     };
     let of_line = (major == Major::Row).then(|| order_of(segment.line));
+    let source = matches!(plan, CopyPlan::GatherAndSort(_)).then(|| {
+        let batch = segment.batch.filter(|_| batch == Batch::Strided);
+        SourceRow::load(ptx, batch, segment.line, segment.has_line(ptx, 0))
+    });
     let load = |offset| {
+        // Nothing reads the copy of a row that `a` lacks.
         let exists = ptx.and(segment.has_line(ptx, 0), segment.has_element(ptx, offset));
-        let (mut line, mut element) = (segment.line, ptx.offset(segment.first, offset));
+        let exists = source.map_or(exists, |it| ptx.and(exists, it.exists));
+        let mut line = source.map_or(segment.line, |it| it.index);
+        let mut element = ptx.offset(segment.first, offset);
         let order = of_line.unwrap_or_else(|| order_of(element));
         let k = if major == Major::Row {
             &mut element

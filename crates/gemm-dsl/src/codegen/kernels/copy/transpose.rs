@@ -3,7 +3,7 @@
 //! A warp takes a square. As many lanes share a column as an element has bytes, so that every load
 //! reads whole sectors, and a store of wide elements writes whole ones.
 
-use super::{SOURCE, Segment, TARGET};
+use super::{SOURCE, Segment, TARGET, load_element};
 use crate::codegen::util::words::pack;
 use crate::plan::CopyPlan;
 use crate::ptx::{Global, Ptx, Special};
@@ -37,13 +37,14 @@ pub(super) fn emit(ptx: &Ptx, element_bytes: u32, is_batched: bool) {
             .collect();
         for &column in &columns {
             let load = |&(line, from)| {
-                ptx.load_bytes_if(
-                    exists(line, column),
-                    Global(from, column * element_bytes),
-                    element_bytes,
-                )
+                let from = Global(from, column * element_bytes);
+                load_element(ptx, exists(line, column), from, element_bytes)
             };
-            vectors.push((top, column, sources.iter().map(load).collect::<Vec<_>>()));
+            vectors.push((
+                top,
+                column,
+                sources.iter().flat_map(load).collect::<Vec<_>>(),
+            ));
         }
     }
     ptx.comment("The target's pitch has room for a whole last vector.");
@@ -54,7 +55,7 @@ pub(super) fn emit(ptx: &Ptx, element_bytes: u32, is_batched: bool) {
             top * element_bytes,
         );
         let words = elements
-            .chunks(4 / element_bytes as usize)
+            .chunks((4 / element_bytes as usize).max(1))
             .map(|word| pack(ptx, word, element_bytes));
         let words: Vec<_> = words.collect();
         ptx.when(exists(top, column), || ptx.store(target, &words));

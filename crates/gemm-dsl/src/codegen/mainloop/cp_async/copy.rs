@@ -6,12 +6,12 @@
 use crate::codegen::mainloop::swizzle::Cursor;
 use crate::codegen::mainloop::swizzle::oriented;
 use crate::codegen::param;
-use crate::codegen::scheduler::{TileCoord, WorkTile};
+use crate::codegen::scheduler::{KGroup, TileCoord, WorkTile};
 use crate::codegen::util::address::{in_batch, line_address};
 use crate::codegen::util::thread::Thread;
 use crate::plan::{MainloopPlan, OperandTile, Param};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Reg};
-use crate::spec::Side;
+use crate::spec::{Batch, Side};
 use crate::target::VECTOR_BYTES;
 
 /// With more passes than this, an address for each costs more than it saves.
@@ -22,6 +22,7 @@ const MOST_CARRIED: u32 = 4;
 pub struct Copier {
     side: Side,
     tile: OperandTile,
+    batch: Batch,
     pass_lines: u32,
     /// The passes that have an address of their own.
     carried: u32,
@@ -38,6 +39,8 @@ pub struct TileIterator {
     copier: Copier,
     /// Where the tile starts along M or N.
     top: Reg<u32>,
+    /// The K of its group, if groups share that out.
+    group_depth: Option<Reg<u32>>,
     /// The address of its vector in the first pass, and in each other if there are registers for those.
     /// Writing a register waits until the copies that read it have left their queue, so these move
     /// on to a K block only just before it is copied.
@@ -63,6 +66,7 @@ impl Copier {
         Self {
             side,
             tile,
+            batch: plan.batch,
             pass_lines,
             carried: if plan.cp_async().is_some_and(|it| it.loads_ahead) && passes <= MOST_CARRIED {
                 passes
@@ -79,7 +83,10 @@ impl Copier {
     pub fn tile(self, ptx: &Ptx, work: &WorkTile, place: TileCoord) -> TileIterator {
         let (side, tile) = (self.side, &self.tile);
         let top = place.origin.of(side);
-        let [line, element] = oriented(tile, [top, ptx.mul(work.block, tile.depth())]);
+        let expert = place.owner.batch.filter(|_| self.batch == Batch::GroupedK);
+        let group = expert.map(|expert| KGroup::of(ptx, expert));
+        let k = ptx.mul(work.block, tile.depth());
+        let [line, element] = oriented(tile, [top, group.map_or(k, |it| ptx.add(it.start, k))]);
         let line = line_address(
             ptx,
             [Param::Operand(side), Param::Pitch(side)],
@@ -88,7 +95,7 @@ impl Copier {
         let line = in_batch(
             ptx,
             line,
-            place.owner.batch_of(side),
+            place.owner.batch_of(side).filter(|_| group.is_none()),
             Param::BatchStride(side).name(),
         );
         let source = ptx.mad_wide(ptx.add(element, self.first[1]), tile.dtype.bytes(), line);
@@ -102,6 +109,7 @@ impl Copier {
         TileIterator {
             copier: self,
             top,
+            group_depth: group.map(|it| it.depth),
             sources: (0..self.carried).map(next).collect(),
             destination: self.destination.variable(ptx),
         }
@@ -209,7 +217,8 @@ impl TileIterator {
     fn extent(&self, ptx: &Ptx) -> [Reg<u32>; 2] {
         let Copier { side, tile, .. } = self.copier;
         let rows = ptx.sub(param(ptx, Param::rows(side)), self.top);
-        [rows, ptx.div_by(param(ptx, Param::K), tile.dtype.packing())]
+        let all = || ptx.div_by(param(ptx, Param::K), tile.dtype.packing());
+        [rows, self.group_depth.unwrap_or_else(all)]
     }
 }
 

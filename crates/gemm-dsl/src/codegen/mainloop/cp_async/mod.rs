@@ -10,6 +10,7 @@ mod packed;
 use self::copy::{Copier, TileIterator};
 use self::packed::PackedCopier;
 use super::accumulators::Accumulators;
+use super::gather::{GatheredTile, Gatherer};
 use super::scales::{Fetched, ScaleFactors, ScaleIterator, ScaleLoader};
 use super::warp::{WarpMath, WarpTile};
 use crate::codegen::scheduler::{TileCoord, WorkTile};
@@ -22,8 +23,9 @@ use crate::spec::Side;
 pub struct CpAsyncMainloop<'a, M: WarpMath<'a>> {
     plan: &'a MainloopPlan,
     thread: Thread,
-    /// For each operand that is not packed.
+    /// For each operand that is neither packed nor gathered.
     copiers: Vec<Copier>,
+    gatherer: Option<Gatherer>,
     loaders: Vec<ScaleLoader<'a>>,
     pub warp: WarpTile<'a, M>,
 }
@@ -35,6 +37,7 @@ pub struct CpAsyncPipeline<'a> {
     /// For each, the K block from which it is at an edge or past the end.
     whole_blocks: Vec<Reg<u32>>,
     packed: Option<PackedCopier<'a>>,
+    gathered: Option<GatheredTile>,
     scales: Vec<ScaleIterator<'a>>,
     pub(super) work: &'a WorkTile,
     pub place: TileCoord,
@@ -60,13 +63,14 @@ impl<'a, M: WarpMath<'a>> CpAsyncMainloop<'a, M> {
     pub fn new(ptx: &'a Ptx, plan: &'a MainloopPlan, thread: Thread) -> Self {
         let sides = Side::BOTH
             .into_iter()
-            .filter(|&side| !plan.operand(side).is_packed);
+            .filter(|&side| !plan.operand(side).is_packed && !plan.gathers(side));
         Self {
             plan,
             thread,
             copiers: sides
                 .map(|side| Copier::new(ptx, plan, side, thread))
                 .collect(),
+            gatherer: Gatherer::new(ptx, plan, (thread.index, plan.warps.threads), thread.shared),
             loaders: ScaleLoader::all(ptx, plan, thread.index, thread.shared),
             warp: WarpTile::new(ptx, plan, thread),
         }
@@ -94,6 +98,7 @@ impl<'a, M: WarpMath<'a>> CpAsyncMainloop<'a, M> {
             packed: plan
                 .is_packed()
                 .then(|| PackedCopier::new(ptx, plan, self.thread, place)),
+            gathered: self.gatherer.map(|it| it.tile(ptx, place)),
             tiles,
             scales: ScaleIterator::all(ptx, &self.loaders, work, place),
             work,
@@ -170,11 +175,17 @@ impl CpAsyncPipeline<'_> {
         if let Some(packed) = &self.packed {
             ptx.when(exists, || packed.copy(ptx, coming.block, offset));
         }
+        if let Some(gathered) = &self.gathered {
+            let copy = || gathered.copy(ptx, coming.block, offset);
+            ptx.if_then("no_rows", Branch::Uniform, exists, copy);
+        }
         let ends = self.whole_blocks.iter();
         let is_inside = Vec::from_iter(ends.map(|&end| ptx.test(coming.block, Cmp::Lt, end)));
-        let are_inside = is_inside[1..]
+        let are_inside = is_inside
             .iter()
-            .fold(is_inside[0], |all, &one| ptx.and(all, one));
+            .copied()
+            .reduce(|all, one| ptx.and(all, one));
+        let are_inside = are_inside.unwrap_or(exists);
         let has_edge = ptx.and(exists, ptx.not(are_inside));
         ptx.if_then("no_edge", Branch::Uniform, has_edge, || {
             for (tile, &is_inside) in self.tiles.iter().zip(&is_inside) {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::codegen::scheduler::{TileCoord, WorkTile};
+use crate::codegen::scheduler::{Owner, SourceRow, TileCoord, WorkTile};
 use crate::codegen::util::scale_grid::ScaleGrid;
 use crate::codegen::util::words::pack;
 use crate::codegen::{formats, param};
@@ -108,12 +108,14 @@ pub struct ScaleIterator<'a> {
     /// In the tile's batch.
     grid: ScaleGrid,
     addresses: Addresses,
+    /// Whose rows the tile has, if a list says where their scales are.
+    gathering: Option<Owner>,
 }
 
 enum Addresses {
     /// One for each pass, which moves on with each block of K that has a scale, of this depth. Rows
-    /// past the operand's last have that one's.
-    Carried(Vec<Reg<u64>>, u32),
+    /// past the operand's last have that one's. One that is gathered comes with whether it exists.
+    Carried(Vec<(Reg<u64>, Option<Reg<bool>>)>, u32),
     /// Found anew for each K block, from the operand's row of the first pass, and how many rows the
     /// tile has from there on.
     Computed { first: Reg<u32>, rows: Reg<u32> },
@@ -141,6 +143,7 @@ impl<'a> ScaleIterator<'a> {
         let grid = loader.grid.in_batch(place.owner.batch_of(side));
         let (top, total) = (place.origin.of(side), param(ptx, Param::rows(side)));
         let first = ptx.mad(loader.row, scales.granule, top);
+        let gathering = plan.gathers(side).then_some(place.owner);
         let is_linear =
             scales.role == ScaleRole::Step && scales.operand.scale_layout == ScaleLayout::Strided;
         let addresses = match scales.operand.scale.block_depth() {
@@ -149,8 +152,10 @@ impl<'a> ScaleIterator<'a> {
                     grid.column_address(ptx, ptx.div_by(loader.k(ptx, work, depth), depth));
                 let address = |pass| {
                     let row = ptx.offset(first, pass * loader.row_step());
-                    let row = ptx.min(row, ptx.sub(total, 1));
-                    ptx.variable("scale_address", grid.address(ptx, column, row))
+                    let source = gathering.map(|owner| owner.source_row(ptx, row));
+                    let row = source.map_or_else(|| ptx.min(row, ptx.sub(total, 1)), |it| it.index);
+                    let address = ptx.variable("scale_address", grid.address(ptx, column, row));
+                    (address, source.map(|it| it.exists))
                 };
                 Addresses::Carried(loader.passes().map(address).collect(), depth)
             }
@@ -167,6 +172,7 @@ impl<'a> ScaleIterator<'a> {
             loader,
             grid,
             addresses,
+            gathering,
         }
     }
 
@@ -290,7 +296,11 @@ impl<'a> ScaleIterator<'a> {
         let in_k: Vec<_> = (0..loads).map(in_k).collect();
         let (first, rows) = match &self.addresses {
             Addresses::Carried(addresses, _) => {
-                return Box::new(move |pass| vec![(in_k[0], Global(addresses[pass as usize], 0))]);
+                return Box::new(move |pass| {
+                    let (address, has_row) = addresses[pass as usize];
+                    let exists = has_row.map_or(in_k[0], |it| ptx.and(it, in_k[0]));
+                    vec![(exists, Global(address, 0))]
+                });
             }
             &Addresses::Computed { first, rows } => (first, rows),
         };
@@ -300,6 +310,21 @@ impl<'a> ScaleIterator<'a> {
             .collect();
         let column = start.map_or_else(|| ptx.copy(0), |(k, depth)| ptx.div_by(k, depth));
         let column = self.grid.column_address(ptx, column);
+        if let Some(owner) = self.gathering {
+            // No scale of `a` is folded in a stage, so each word takes one load.
+            return Box::new(move |pass| {
+                let offset = pass * loader.row_step();
+                let (row, is_wanted) = (
+                    ptx.offset(first, offset),
+                    ptx.test(rows[0], Cmp::Ge, offset + 1),
+                );
+                let source = SourceRow::load(ptx, owner.batch_of_rows(), row, is_wanted);
+                vec![(
+                    source.exists,
+                    Global(self.grid.address(ptx, column, source.index), 0),
+                )]
+            });
+        }
         let mut addresses = self.grid.rows(ptx, column, first, loader.row_step());
         Box::new(move |pass| {
             let address = addresses();
@@ -331,6 +356,6 @@ impl<'a> ScaleIterator<'a> {
         };
         addresses
             .iter()
-            .for_each(|&address| ptx.increase(address, step));
+            .for_each(|&(address, _)| ptx.increase(address, step));
     }
 }

@@ -3,11 +3,11 @@
 use super::pipeline::EmptyStage;
 use crate::codegen::mainloop::packed::PackedSource;
 use crate::codegen::param;
-use crate::codegen::scheduler::TileCoord;
+use crate::codegen::scheduler::{KGroup, TileCoord};
 use crate::codegen::util::thread::Rank;
 use crate::plan::{ConstOrParam, CtaCount, MainloopPlan, OperandTile, Param};
 use crate::ptx::{Cmp, Ptx, Reg, Shared, TensorBox};
-use crate::spec::Side;
+use crate::spec::{Batch, Side};
 
 /// This CTA's part of an operand, whichever the tile.
 pub struct TmaLoader<'a> {
@@ -28,6 +28,8 @@ pub struct TmaLoader<'a> {
 pub struct TmaTile<'a> {
     loader: &'a TmaLoader<'a>,
     source: Source,
+    /// Its run of K, if groups share that out.
+    group: Option<KGroup>,
     /// Whether the CTA loads each of its boxes.
     wanted: Vec<Option<Reg<bool>>>,
     /// What all the loads of a K block bring.
@@ -106,19 +108,24 @@ impl<'a> TmaLoader<'a> {
         let (sharers, across) = (plan.tile.sharers(side), plan.tile.extent(side.other()));
         let cluster_side = ptx.mul(across.register(ptx), sharers.value(ptx));
         let mut is_first = ptx.test(other, Cmp::Lt, cluster_side);
-        let batch = owner.batch_of(side).map(|batch| {
-            let last = param(ptx, Param::LastBatch(side));
-            let broadcasts = ptx.sub(ptx.sub(param(ptx, Param::Batches), 1), last);
-            readers = ptx.add(readers, broadcasts);
-            is_first = ptx.and(is_first, ptx.test(last, Cmp::Ge, batch));
-            ptx.min(batch, last)
-        });
+        let group = owner.batch.filter(|_| plan.batch == Batch::GroupedK);
+        let batch = owner
+            .batch_of(side)
+            .filter(|_| group.is_none())
+            .map(|batch| {
+                let last = param(ptx, Param::LastBatch(side));
+                let broadcasts = ptx.sub(ptx.sub(param(ptx, Param::Batches), 1), last);
+                readers = ptx.add(readers, broadcasts);
+                is_first = ptx.and(is_first, ptx.test(last, Cmp::Ge, batch));
+                ptx.min(batch, last)
+            });
 
         let mut rows = plan.tile.extent(side).register(ptx);
         let mut wanted = vec![self.takes_part; tile.boxes() as usize];
         let of_tile = |source, wanted, rows| TmaTile {
             loader: self,
             source,
+            group: group.map(|expert| KGroup::of(ptx, expert)),
             wanted,
             bytes: ptx.mul(rows, side.of(plan.line_bytes())),
             is_streamed: ptx.test(readers, Cmp::Eq, 1),
@@ -209,7 +216,16 @@ impl TmaTile<'_> {
             unreachable!("packed weights have no boxes");
         };
         let axis = usize::from(tile.is_mn_major);
-        first.corner[axis] = ptx.mad(block, tile.depth(), first.corner[axis]);
+        match self.group {
+            None => first.corner[axis] = ptx.mad(block, tile.depth(), first.corner[axis]),
+            // A partial block starts before its window, and so has zeros before the group's last lines.
+            Some(KGroup { start, depth }) => {
+                let k = ptx.mul(block, tile.depth());
+                let lines = ptx.min(ptx.sub(depth, k), tile.depth());
+                first.corner[axis] = ptx.sub(ptx.add(first.corner[axis], lines), tile.depth());
+                first.batch = Some(ptx.add(start, k));
+            }
+        }
         for panel in 0..tile.boxes() {
             let mut from = first;
             from.corner[0] = ptx.offset(first.corner[0], panel * tile.box_size()[0]);

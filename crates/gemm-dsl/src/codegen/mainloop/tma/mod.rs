@@ -1,5 +1,7 @@
-//! Warp specialisation: one thread loads by TMA, spare warps bring the scales, and the rest multiply.
+//! Warp specialisation: one thread loads by TMA, spare warps bring the scales and any rows that
+//! are gathered, and the rest multiply.
 
+mod gather_warps;
 mod load;
 mod pipeline;
 mod producer;
@@ -15,6 +17,7 @@ use crate::codegen::scheduler::{TileScheduler, WorkTile};
 use crate::codegen::util::thread::{Rank, Thread};
 use crate::plan::{MainloopPlan, Param, SchedulerPlan};
 use crate::ptx::{Branch, Cmp, ParamKind, Ptx};
+use crate::spec::Side;
 
 /// Sets the pipeline up, and emits all that the loading warps do. Only the consumers run the code that
 /// follows, with the scheduler that this gives. `params` are the kernel's.
@@ -53,6 +56,15 @@ pub fn specialise_warps(
             let is_wanted = ptx.test(spare, Cmp::Lt, plan.stage.scales.warps);
             ptx.if_then("not_spare", Branch::Uniform, is_wanted, || {
                 load_scales(ptx, plan, new_scheduler(), thread);
+                ptx.exit();
+            });
+        }
+        if plan.gathers(Side::A) {
+            ptx.comment("Spare warps gather the rows of a.");
+            let spare = ptx.sub(thread.warp, gather_warps::first_warp(plan));
+            let is_wanted = ptx.test(spare, Cmp::Lt, plan.stage.gather_warps());
+            ptx.if_then("not_gathering", Branch::Uniform, is_wanted, || {
+                gather_warps::gather_rows(ptx, plan, new_scheduler(), thread);
                 ptx.exit();
             });
         }

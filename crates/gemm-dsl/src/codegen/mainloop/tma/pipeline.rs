@@ -7,6 +7,8 @@
 use crate::codegen::util::thread::{Rank, Thread};
 use crate::plan::{CtaCount, MainloopPlan, SharedLayout};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared};
+use crate::spec::Side;
+use crate::target::WARP_THREADS;
 
 /// A role's position in the pipeline.
 struct State<'a> {
@@ -34,7 +36,8 @@ pub struct EmptyStage {
 
 /// Sets the barriers up, and waits until every CTA of the cluster has.
 pub fn initialise(ptx: &Ptx, plan: &MainloopPlan, thread: Thread) {
-    let (sharers, arrivals) = (plan.tile.sharing(), 1 + plan.stage.scales.arrivals());
+    let of_spares = plan.stage.scales.arrivals() + plan.stage.gather_warps() * WARP_THREADS;
+    let (sharers, arrivals) = (plan.tile.sharing(), 1 + of_spares);
     let at = |offset, stage| Shared(thread.shared, offset + stage * SharedLayout::BARRIER_BYTES);
     let is_first = ptx.test(thread.index, Cmp::Eq, 0);
     ptx.if_then("initialised", Branch::Divergent, is_first, || {
@@ -138,6 +141,10 @@ impl<'a> ConsumerState<'a> {
     pub fn wait_until_full(&self, ptx: &Ptx) {
         let state = &self.state;
         state.wait(ptx, "wait_full", state.plan.shared.full_barriers);
+        if state.plan.gathers(Side::A) && state.plan.wgmma().is_some() {
+            // `cp.async` does not write through the proxy that wgmmas read through.
+            ptx.async_proxy_fence();
+        }
     }
 
     pub fn advance(&self, ptx: &Ptx) {

@@ -11,8 +11,11 @@ use crate::spec::Side;
 
 /// One thread comes here, or else a whole warp, whose other lanes only help to find the tiles.
 pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread: Thread) {
-    let loaders =
-        Side::BOTH.map(|side| TmaLoader::new(ptx, plan, scheduler.rank, side, thread.shared));
+    let loader = |side| TmaLoader::new(ptx, plan, scheduler.rank, side, thread.shared);
+    let (of_a, of_b) = (
+        (!plan.gathers(Side::A)).then(|| loader(Side::A)),
+        loader(Side::B),
+    );
     let evict_first = ptx.evict_first();
     let prefetch = ptx.variable("prefetch", param(ptx, Param::Prefetch));
     let paused = plan
@@ -27,8 +30,9 @@ pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread:
         false => body(),
     };
     let load_tile = |work: &WorkTile, place| {
-        let [a, b] = loaders.each_ref().map(|loader| loader.tile(ptx, place));
-        let stage_bytes = ptx.add(a.bytes, b.bytes);
+        let a = of_a.as_ref().map(|loader| loader.tile(ptx, place));
+        let b = of_b.tile(ptx, place);
+        let stage_bytes = a.as_ref().map_or(b.bytes, |a| ptx.add(a.bytes, b.bytes));
         let blocks = |at_most, body: &dyn Fn()| {
             work.for_k_blocks(ptx, Branch::Divergent, at_most, || {
                 ptx.keep_rolled();
@@ -49,7 +53,9 @@ pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread:
             ptx.comment(
                 "Packed weights never change, so they may load while the kernel before still runs.",
             );
-            let early = ProducerState::new(ptx, plan, thread);
+            // The producer comes back to these stages only if it loads `a` too.
+            let early = a.as_ref().map(|_| ProducerState::new(ptx, plan, thread));
+            let early = early.as_ref().unwrap_or(&pipeline);
             let load_b = |[_, shares_b]: [bool; 2], policy| {
                 early.fill(ptx, |empty| {
                     ptx.mbarrier_expect_bytes(empty.barrier, stage_bytes);
@@ -65,14 +71,16 @@ pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread:
             // A box that several CTAs prefetch at once costs more time than it saves.
             ptx.comment("L2 stays coherent, so it may fill while the kernel before still writes.");
             blocks(Some(prefetch), &|| {
-                for tile in [&b, &a] {
+                for tile in [&b].into_iter().chain(&a) {
                     ptx.when(tile.is_first, || tile.prefetch(ptx, work.block));
                 }
             });
         }
-        work.rewind(ptx);
+        if a.is_some() || !plan.is_packed() {
+            work.rewind(ptx);
+        }
         ptx.wait_for_prerequisites();
-        if plan.is_packed() {
+        if let Some(a) = a.as_ref().filter(|_| plan.is_packed()) {
             with_sharing(ptx, plan, |[shares_a, _]| {
                 let load_a = |empty: &_| a.load(ptx, empty, work.block, shares_a, None);
                 blocks(Some(prefetch), &|| pipeline.fill(ptx, load_a));
@@ -83,7 +91,9 @@ pub fn produce(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread:
             pipeline.fill(ptx, |empty| {
                 ptx.mbarrier_expect_bytes(empty.barrier, stage_bytes);
                 b.load(ptx, empty, work.block, shares_b, policy);
-                a.load(ptx, empty, work.block, shares_a, None);
+                if let Some(a) = &a {
+                    a.load(ptx, empty, work.block, shares_a, None);
+                }
             });
         };
         if let Some(count) = paused {

@@ -9,6 +9,7 @@ use crate::codegen::scheduler::TileScheduler;
 use crate::codegen::util::thread::Thread;
 use crate::plan::{MainloopPlan, ScaleRole};
 use crate::ptx::{Branch, Ptx};
+use crate::spec::Side;
 use crate::target::WARP_THREADS;
 
 pub fn load_scales(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread: Thread) {
@@ -17,6 +18,9 @@ pub fn load_scales(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thr
     let loaders = ScaleLoader::all(ptx, plan, lane, thread.shared);
     let pipeline = ProducerState::new(ptx, plan, thread);
 
+    if plan.gathers(Side::A) {
+        ptx.wait_for_prerequisites();
+    }
     scheduler.for_each_tile(ptx, |work| {
         let place = work.place(ptx);
         let iterators = ScaleIterator::all(ptx, &loaders, work, place);

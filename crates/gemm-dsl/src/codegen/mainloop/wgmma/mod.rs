@@ -197,7 +197,7 @@ impl<'a> WgmmaMainloop<'a> {
         if is_in_place {
             ptx.wgmma_wait(0);
         }
-        if is_in_place && is_stale {
+        if is_in_place && (is_stale || self.plan.arithmetic.groups_k) {
             ptx.comment("With no K block, nothing has replaced the last tile's results.");
             let is_empty = ptx.not(work.has_begun(ptx));
             let clear = || self.accumulators.clear(ptx);
