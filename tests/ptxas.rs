@@ -8,6 +8,7 @@ use gemm_test_support::assembler::{assemble, complaints};
 use gemm_test_support::declarations::fused::accepted_fused;
 use gemm_test_support::declarations::integers::accepted_integer_declarations;
 use gemm_test_support::declarations::long::long_declaration;
+use gemm_test_support::declarations::outputs::accepted_with_outputs;
 use gemm_test_support::declarations::packed::packed_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
 use proptest::strategy::Strategy;
@@ -60,6 +61,29 @@ fn random_declarations_assemble() {
 #[test]
 fn random_epilogues_and_batches_assemble() {
     assert_all_assemble(gemm_test_support::declarations::fused::accepted_fused_declarations(30));
+}
+
+#[test]
+fn random_outputs_assemble() {
+    let is_stated = |text: &String| !text.contains("tile: auto");
+    let all = proptest::prop_oneof![
+        4 => gemm_test_support::declarations::declaration(),
+        1 => long_declaration(),
+        1 => packed_declaration(None),
+        2 => portable_declaration("sm_80"),
+    ];
+    let stated = all.prop_filter("a whole family", is_stated);
+    assert_all_assemble(accepted_with_outputs(stated, 40));
+}
+
+#[test]
+fn the_families_of_a_layer_assemble() {
+    assert_precisions_assemble(&[
+        "bf16, epilogue: |acc, x: matrix<bf16>, gamma: per_col<bf16>, h: &mut matrix<bf16>, squares: &mut row_sum| { let v = acc + x; *h = v; *squares = v * v; v * gamma }",
+        "bf16 * u4, scaling: none * group_128<bf16>, pair_distance: 64, epilogue: |[x, y], r: per_row<f32>, at: per_row<i32>, freq: per_col<f32>| { let t = at * freq; [rsqrt(r) * (x * cos(t) - y * sin(t)), rsqrt(r) * (x * sin(t) + y * cos(t))] }",
+        "e4m3 -> e4m3, scaling: block_1x128 * row -> block_1x128, epilogue: |[g, u], r: per_row<f32>| silu(g * r) * u * r",
+        "bf16, arch: sm_80, epilogue: |acc, token: &mut row_argmax, lse: &mut row_logsumexp| { *token = acc; *lse = acc; }",
+    ]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use gemm_test_support::declarations;
 use gemm_test_support::declarations::fused::{accepted_fused, accepted_fused_declarations};
 use gemm_test_support::declarations::integers::accepted_integer_declarations;
 use gemm_test_support::declarations::long::long_declaration;
+use gemm_test_support::declarations::outputs::accepted_with_outputs;
 use gemm_test_support::declarations::packed::packed_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
 use gemm_test_support::devices::forced_arch;
@@ -135,6 +136,16 @@ fn random_packed_weights_on_random_cases() {
     verify_random_cases(&specs.concat(), 1);
 }
 
+#[test]
+fn random_outputs_on_random_cases() {
+    let stored = match forced_arch() {
+        Some(arch) => portable_declaration(arch).boxed(),
+        None => prop_oneof![4 => declarations::declaration(), 1 => long_declaration()].boxed(),
+    };
+    let all = prop_oneof![5 => stored, 1 => packed_declaration(forced_arch())];
+    verify_random_cases(&accepted_with_outputs(all, 48), 1);
+}
+
 fn scale_placement() -> impl Strategy<Value = ScalePlacement> {
     let major = prop_oneof![Just(Major::Row), Just(Major::Col)];
     let slack = || prop_oneof![Just(0), 0..6_usize];
@@ -200,6 +211,7 @@ fn case(subject: &Subject) -> impl Strategy<Value = Case> {
                 })
                 .scale_a(scale_a)
                 .scale_b(scale_b)
+                .scale_out(scale_a)
                 .batches(batches)
                 .vectors(vectors);
             case = ends.map_or(case, |ends| case.group_ends(ends));

@@ -202,10 +202,7 @@ impl Subject {
             };
             *packed = packed.next_multiple_of(operand.dtype.run()[0]);
         }
-        let epilogue = &self.kernel.spec().plan().spec.epilogue;
-        if epilogue.as_ref().is_some_and(|it| it.is_gated) {
-            shape.n = shape.n.next_multiple_of(2);
-        }
+        shape.n = (shape.n).next_multiple_of(self.kernel.spec().declared().column_multiple());
         shape
     }
 

@@ -18,6 +18,7 @@ mod integers;
 mod long;
 mod matmul;
 mod numerics;
+mod outputs;
 mod packed;
 mod portable;
 mod reductions;

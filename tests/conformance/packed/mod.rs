@@ -81,7 +81,7 @@ fn in_each_order(subject: &Subject, case: Case) -> Vec<Case> {
 
 /// At most `count` of the kernels, each with the fewest splits of K and with the most. Declarations
 /// take turns among them.
-fn kernels(subject: &Subject, case: Case, count: usize) -> Vec<Choice> {
+pub fn kernels(subject: &Subject, case: Case, count: usize) -> Vec<Choice> {
     let choices = kernels_and_splits(&subject.kernel, case.size());
     let kernels = Vec::from_iter(choices.chunk_by(|x, y| x.kernel() == y.kernel()));
     let step = kernels.len().div_ceil(count).max(1);

@@ -5,6 +5,7 @@ use gemm_dsl::expr::InputKind;
 
 use super::Inputs;
 use super::epilogue::edit;
+use crate::memory::format::Format;
 use crate::reference::position::Position;
 
 /// The rows take turns at being special, and the last of this many is left as it is.
@@ -13,15 +14,22 @@ const PERIOD: usize = 8;
 const OUTLIER: f64 = 32768.0;
 
 impl Inputs {
-    /// Makes most rows special, and keeps exact sums exact. Of each eight rows of `a`, the first is
-    /// zeros, so that all its columns tie, the second has a NaN and the third an infinity, if its type has those. In the
-    /// epilogue's `per_row` and `matrix` inputs the fourth is all −∞, the fifth has an outlier in its
-    /// last column, the sixth starts with −∞ up to there, and the seventh is tiny.
+    /// Makes most rows special, and keeps exact sums exact.
+    ///
+    /// | Of each eight rows | In | Has |
+    /// |---|---|---|
+    /// | 0 | `a` | Zeros, so that all its columns tie |
+    /// | 1 | `a` | A NaN, if its type has one |
+    /// | 2 | `a` | An infinity, if it has 16 bits or more and `b` is not packed |
+    /// | 3 | `per_row` and `matrix` inputs | Only −∞ |
+    /// | 4 | the same | An outlier in the last column |
+    /// | 5 | the same | −∞ up to the last column |
+    /// | 6 | the same | Tiny values |
     pub fn add_extremes(&mut self) {
         let dtype = self.a.memory.dtype();
         let has_nan = !matches!(dtype, DType::E2m1 | DType::I8);
         // Zero points are taken from a sum, and ∞ − ∞ is not ∞ · (q − zero).
-        let has_infinity = has_nan && dtype != DType::E4m3 && self.pack_signature.is_empty();
+        let has_infinity = !Format::of(dtype).saturates && self.pack_signature.is_empty();
         let last = self.a.frame.cols.saturating_sub(1);
         let of_a = |at: Position, value| match at.row % PERIOD {
             0 => 0.0,

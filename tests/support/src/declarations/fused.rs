@@ -7,7 +7,7 @@ use proptest::sample::select;
 
 use super::{declaration, sample, setting};
 
-const INPUT_TYPES: [&str; 6] = ["f32", "bf16", "f16", "e4m3", "e5m2", "f64"];
+pub(super) const INPUT_TYPES: [&str; 6] = ["f32", "bf16", "f16", "e4m3", "e5m2", "f64"];
 
 /// About `count` that the planner accepts. `GEMM_DECLARATIONS` sets the number for a longer run.
 pub fn accepted_fused_declarations(count: u64) -> Vec<Spec> {
@@ -24,7 +24,8 @@ fn with_inputs_of(
     declarations: impl Strategy<Value = String>,
     count: u64,
 ) -> Vec<Spec> {
-    let epilogue = proptest::option::weighted(0.8, closure(types));
+    let epilogue =
+        proptest::option::weighted(0.8, closure_parts(types).prop_map(|it| it.ending_in("x")));
     let batch = select(&["single", "strided", "grouped"][..]);
     let accepted =
         (declarations, epilogue, batch).prop_filter_map("refused", |(keys, epilogue, batch)| {
@@ -45,8 +46,27 @@ fn with_inputs_of(
     sample(&accepted, 1, setting("GEMM_DECLARATIONS", count) as usize)
 }
 
-/// Closures with no pole, whose result depends on every operand.
-fn closure(types: &'static [&'static str]) -> impl Strategy<Value = String> {
+/// A closure whose statements leave in `x` a value that depends on every operand.
+#[derive(Debug)]
+pub(super) struct Closure {
+    pub is_gated: bool,
+    pub reads_out: bool,
+    pub parameters: Vec<String>,
+    pub body: String,
+}
+
+impl Closure {
+    pub fn ending_in(&self, result: &str) -> String {
+        format!(
+            "|{}| {{ {}{result} }}",
+            self.parameters.join(", "),
+            self.body
+        )
+    }
+}
+
+/// Closures with no pole.
+pub(super) fn closure_parts(types: &'static [&'static str]) -> impl Strategy<Value = Closure> {
     let input = (
         select(
             &[
@@ -104,7 +124,11 @@ fn closure(types: &'static [&'static str]) -> impl Strategy<Value = String> {
         }
         let bind =
             |(operand, step): (&String, &str)| format!("let x = {}; ", step.replace('V', operand));
-        let lets: String = operands.iter().zip(steps).map(bind).collect();
-        format!("|{}| {{ {lets}x }}", parameters.join(", "))
+        Closure {
+            is_gated,
+            reads_out,
+            parameters,
+            body: operands.iter().zip(steps).map(bind).collect(),
+        }
     })
 }

@@ -3,6 +3,7 @@
 pub mod fused;
 pub mod integers;
 pub mod long;
+pub mod outputs;
 pub mod packed;
 pub mod portable;
 
