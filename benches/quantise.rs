@@ -3,14 +3,12 @@
 //! A quantiser is credited with the bytes that its passes must move: the input, once or twice, the
 //! elements and the scales. Its results are checked against the host's after it is timed.
 
-use std::sync::Arc;
+mod support {
+    pub mod stopwatch;
+}
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::cast_slice;
-use gemm_runtime::cudarc::driver::sys::{
-    CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode,
-};
-use gemm_runtime::cudarc::driver::{CudaGraph, CudaStream};
 use gemm_runtime::quantise::host::{self, Quantised};
 use gemm_runtime::quantise::{
     Fp8Rule, MxRule, Narrow, QuantiseArgs, Quantiser, Recipe, ScaleLayout,
@@ -18,15 +16,12 @@ use gemm_runtime::quantise::{
 use gemm_runtime::{Buffer, Device, E2M1x2, E8M0, Element, F8E4M3, ViewMut, bf16};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use support::stopwatch::{LAUNCHES, MATRICES, Stopwatch};
 
 const SIDE: usize = 8192;
 const INPUT_BYTES: usize = SIDE * SIDE * size_of::<bf16>();
 /// The input repeats after this many rows, so that the host need quantise no more.
 const PERIOD: usize = 256;
-/// Enough matrices that none is still in L2 when its turn comes again.
-const MATRICES: usize = 4;
-const LAUNCHES: usize = 6 * MATRICES;
-const ROUNDS: usize = 15;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Variant {
@@ -38,7 +33,7 @@ enum Variant {
 
 struct Track {
     device: Device,
-    stream: Arc<CudaStream>,
+    stopwatch: Stopwatch,
     values: Vec<bf16>,
     inputs: Vec<Buffer<bf16>>,
     /// Their transposes.
@@ -103,7 +98,7 @@ impl Track {
             (0..MATRICES).map(copy).collect::<Result<_, _>>()
         };
         Ok(Self {
-            stream: Arc::clone(device.stream().context("a GPU has a stream")?),
+            stopwatch: Stopwatch::new(&device)?,
             inputs: copies(&whole)?,
             columns: copies(&turned)?,
             device,
@@ -117,12 +112,13 @@ impl Track {
         let mut copy = |turn: usize| {
             let from = self.inputs[turn].cuda_slice().context("a GPU's buffer")?;
             let mut to = copies[turn].cuda_slice_mut().context("a GPU's buffer")?;
-            Ok(self.stream.memcpy_dtod(from, &mut to)?)
+            Ok(self.stopwatch.stream.memcpy_dtod(from, &mut to)?)
         };
-        let queued =
-            self.micros(|| (0..LAUNCHES).try_for_each(|launch| copy(launch % MATRICES)))?;
-        let graph = self.capture(copy)?;
-        let replayed = self.micros(|| Ok(graph.launch()?))?;
+        let queued = self
+            .stopwatch
+            .micros(|| (0..LAUNCHES).try_for_each(|launch| copy(launch % MATRICES)))?;
+        let graph = self.stopwatch.capture(copy)?;
+        let replayed = self.stopwatch.micros(|| Ok(graph.launch()?))?;
         Ok(2.0 * INPUT_BYTES as f64 / queued.min(replayed) / 1e3)
     }
 
@@ -150,7 +146,7 @@ impl Track {
             self.buffers::<S>([down, across])?,
         );
         let mut global = Buffer::from_slice(&self.device, 1, 1, &[given.unwrap_or(f32::NAN)])?;
-        let graph = self.capture(|turn| {
+        let graph = self.stopwatch.capture(|turn| {
             let out = outs[turn].view_mut();
             let args = match variant {
                 Variant::ColMajor => QuantiseArgs::new(self.columns[turn].view().t(), out),
@@ -170,7 +166,7 @@ impl Track {
             };
             Ok(quantiser.launch(&self.device, args)?)
         })?;
-        let micros = self.micros(|| Ok(graph.launch()?))?;
+        let micros = self.stopwatch.micros(|| Ok(graph.launch()?))?;
 
         let mut stored = scales[0].to_vec()?;
         if variant == Variant::Transposed {
@@ -208,31 +204,6 @@ impl Track {
         (0..MATRICES)
             .map(|_| Ok(Buffer::zeros(&self.device, rows, cols)?))
             .collect()
-    }
-
-    fn capture(&self, mut launch: impl FnMut(usize) -> Result<()>) -> Result<CudaGraph> {
-        self.stream
-            .begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-        (0..LAUNCHES).try_for_each(|index| launch(index % MATRICES))?;
-        self.stream
-            .end_capture(CUgraphInstantiate_flags(0))?
-            .context("the graph is empty")
-    }
-
-    /// The median time of one launch, where `round` queues [`LAUNCHES`] of them.
-    fn micros(&self, mut round: impl FnMut() -> Result<()>) -> Result<f64> {
-        let mut marks = Vec::new();
-        for _ in 0..=ROUNDS {
-            round()?;
-            marks.push(
-                self.stream
-                    .record_event(Some(CUevent_flags::CU_EVENT_DEFAULT))?,
-            );
-        }
-        let millis = marks.windows(2).map(|pair| pair[0].elapsed_ms(&pair[1]));
-        let mut millis = millis.collect::<Result<Vec<_>, _>>()?;
-        millis.sort_by(f32::total_cmp);
-        Ok(f64::from(millis[ROUNDS / 2]) * 1e3 / LAUNCHES as f64)
     }
 }
 

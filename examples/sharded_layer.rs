@@ -5,11 +5,15 @@
 //!
 //! With no GPU, four simulators are the ranks, and the host sums their parts.
 
+mod support {
+    pub mod ranks;
+}
+
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use gemm_runtime::cudarc::nccl::{self, Comm, ReduceOp, result::NcclError};
-use gemm_runtime::{Buffer, Device, Error, bf16, gemm_kernel};
+use anyhow::{Result, ensure};
+use gemm_runtime::{Buffer, Device, bf16, gemm_kernel};
+use support::ranks::{Part, Ranks};
 
 gemm_kernel! {
     /// Sharded along N. A rank's sums are whole, so the activation can be fused.
@@ -55,82 +59,24 @@ struct Rank {
 
 fn main() -> Result<()> {
     let layer = Layer::new(24, 256, 704);
-    let mut devices = gpus()?;
-    let (comms, sum) = if devices.is_empty() {
-        devices.resize_with(4, Device::simulator);
-        (None, "the host")
-    } else {
-        (Some(connect(&devices)?), "NCCL")
-    };
-    let mut ranks = layer.shard(&devices)?;
+    let world = Ranks::open()?;
+    let mut ranks = layer.shard(&world.devices)?;
     for (index, rank) in ranks.iter().enumerate() {
         let units = units(layer.hidden, index, ranks.len());
         println!("rank {index}: hidden units {units:?} on {}", rank.device);
     }
 
     ranks.iter_mut().try_for_each(Rank::multiply)?;
-    match &comms {
-        Some(comms) => all_reduce(&mut ranks, comms)?,
-        None => sum_on_host(&mut ranks)?,
-    }
+    world.all_reduce(ranks.iter_mut().map(Rank::part))?;
 
     layer.check(&ranks)?;
     println!(
-        "ranks: {}, summed by {sum}; on each, all {} elements match the f64 reference",
+        "ranks: {}, summed by {}; on each, all {} elements match the f64 reference",
         ranks.len(),
+        world.summed_by(),
         layer.tokens * layer.width
     );
     Ok(())
-}
-
-fn gpus() -> Result<Vec<Device>> {
-    let open = |ordinal| match Device::cuda(ordinal) {
-        Err(Error::NoGpu { .. }) => None,
-        result => Some(result),
-    };
-    Ok((0..).map_while(open).collect::<Result<_, _>>()?)
-}
-
-/// A communicator for each device, on the stream that its kernels are queued on.
-#[allow(unsafe_code)]
-fn connect(devices: &[Device]) -> Result<Vec<Comm>> {
-    // SAFETY: this loads NCCL, as cudarc's first call would. That call panics if there is none.
-    let has_nccl = unsafe { nccl::sys::is_culib_present() };
-    ensure!(
-        has_nccl,
-        "libnccl.so was not found. If you have only libnccl.so.2, as from NVIDIA's wheel, link it \
-         under the shorter name in a folder of LD_LIBRARY_PATH"
-    );
-    let streams = devices.iter().filter_map(Device::stream).cloned();
-    Comm::from_devices(streams.collect()).map_err(failed("ncclCommInitAll"))
-}
-
-/// Queues the sum behind each rank's kernels. Nothing waits on the host.
-fn all_reduce(ranks: &mut [Rank], comms: &[Comm]) -> Result<()> {
-    // One thread drives all the ranks, so their calls must be a group, or the first would wait for the rest.
-    nccl::group_start().map_err(failed("ncclGroupStart"))?;
-    let queued = ranks.iter_mut().zip(comms).try_for_each(|(rank, comm)| {
-        let buffers = rank.part.cuda_slice().zip(rank.y.cuda_slice_mut());
-        let (part, mut y) = buffers.context("NCCL needs a GPU's memory")?;
-        let status = comm.all_reduce(part, &mut y, &ReduceOp::Sum);
-        status.map(drop).map_err(failed("ncclAllReduce"))
-    });
-    nccl::group_end().map_err(failed("ncclGroupEnd"))?;
-    queued
-}
-
-fn failed(call: &str) -> impl Fn(NcclError) -> anyhow::Error {
-    move |error| anyhow!("{call} failed with {:?}; NCCL_DEBUG=WARN says why", error.0)
-}
-
-fn sum_on_host(ranks: &mut [Rank]) -> Result<()> {
-    let parts = ranks.iter().map(|rank| rank.part.to_vec());
-    let parts = parts.collect::<Result<Vec<_>, _>>()?;
-    let sum = |at| parts.iter().map(|part: &Vec<f32>| part[at]).sum();
-    let sums: Vec<f32> = (0..parts[0].len()).map(sum).collect();
-    Ok(ranks
-        .iter_mut()
-        .try_for_each(|rank| rank.y.copy_from_slice(&sums))?)
 }
 
 /// A rank's hidden units. Shards need not be equal, and may be empty.
@@ -140,6 +86,10 @@ fn units(hidden: usize, rank: usize, ranks: usize) -> Range<usize> {
 }
 
 impl Rank {
+    fn part(&mut self) -> Part<'_> {
+        (&self.part, &mut self.y)
+    }
+
     fn multiply(&mut self) -> gemm_runtime::Result<()> {
         let (up, down) = &self.kernels;
         let args = UpArgs {
@@ -232,11 +182,16 @@ impl Layer {
 
 #[cfg(test)]
 mod tests {
+    use anyhow::Context;
+
     use super::*;
 
+    fn sum_on_host(ranks: &mut [Rank]) -> Result<()> {
+        Ranks::simulated(ranks.len()).all_reduce(ranks.iter_mut().map(Rank::part))
+    }
+
     fn multiplied(layer: &Layer, ranks: usize) -> Result<Vec<Rank>> {
-        let devices: Vec<_> = (0..ranks).map(|_| Device::simulator()).collect();
-        let mut ranks = layer.shard(&devices)?;
+        let mut ranks = layer.shard(&Ranks::simulated(ranks).devices)?;
         ranks.iter_mut().try_for_each(Rank::multiply)?;
         Ok(ranks)
     }

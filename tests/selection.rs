@@ -152,6 +152,7 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
     };
     Problem {
         args: &[],
+        summands: None,
         batches,
         shape,
         a: matrix(types.a, layout.a, shape.m, shape.k, of_a),

@@ -2,6 +2,10 @@
 //! gets larger shapes. `record.py` makes the files in `recorded/`.
 
 mod assembly;
+mod checkpoints;
+mod combine;
+mod layer;
+mod model;
 mod router;
 mod rule;
 mod support;

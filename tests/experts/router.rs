@@ -5,6 +5,7 @@ use gemm_runtime::{Buffer, Device, Element, bf16, f16};
 use gemm_test_support::devices::{each_build, named};
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
 
 use crate::rule::{Rule, Sorted};
 use crate::support::{Framed, dirty, refused, tensor};
@@ -150,9 +151,10 @@ fn every_build_routes_any_number_of_tokens() {
 
 #[test]
 fn random_rules_agree_with_the_reference() {
-    let mut random = Random::seed_from_u64(1);
     let sizes = [1, 2, 8, 31, 33, 60, 128, 129, 160, 384, 513, 1000, 1024];
-    for (turn, experts) in sizes.repeat(2).into_iter().enumerate() {
+    let turns = sizes.repeat(2).into_par_iter().enumerate();
+    turns.for_each(|(turn, experts)| {
+        let mut random = Random::seed_from_u64(turn as u64);
         let divides = |groups: &usize| experts % groups == 0 && experts > *groups;
         let groups = (2..=random.random_range(2..=32)).rfind(divides);
         let groups = groups.filter(|_| random.random()).map(|groups| {
@@ -175,7 +177,7 @@ fn random_rules_agree_with_the_reference() {
             },
         };
         check_random(&named(), &rule, &[3, 9, 70], &mut random);
-    }
+    });
 }
 
 #[test]

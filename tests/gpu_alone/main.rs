@@ -3,6 +3,7 @@
 //!
 //! These tests have a process of their own, and take turns in it.
 
+mod experts;
 mod graphs;
 mod occupier;
 mod streams;

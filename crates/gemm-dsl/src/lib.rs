@@ -24,9 +24,9 @@ pub use format::{
 pub use heuristics::{Builds, Outline, cost};
 pub use launch::{
     ArgValue, Argument, Batches, Grid, InputWords, Job, Launch, Launches, Matrix, PackedMatrix,
-    Packing, Problem, StridedMatrix, TensorMap, TooLarge,
+    Packing, Problem, StridedMatrix, Summands, TensorMap, TooLarge,
 };
-pub use plan::{Choice, ModulePlan, Plan, Resources, Size};
+pub use plan::{Choice, ModulePlan, Plan, Resources, Size, Summand};
 pub use ptx::{Violation, inject, restrict_cluster_fences};
 pub use spec::signature;
 pub use spec::{

@@ -22,7 +22,7 @@
 //! [`View`] and [`ViewMut`] borrow a [`Buffer`] or your own cudarc memory. [`Spec`] and [`Kernel`]
 //! compile the same declarations at run time, and [`Matmul`] picks one from the views themselves.
 //! [`quantise`] makes FP8 and FP4 operands and their [`Scales`], and with the `safetensors` feature,
-//! `checkpoint` loads them from a model's files.
+//! `checkpoint` loads them from a model's files. [`experts`] has a whole layer of experts.
 
 // A released type must be able to grow.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs)]

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use gemm_dsl::signature::Signature;
-use gemm_dsl::{ArgValue, Argument, DType, Launch, Matrix, Problem, Resources, StridedMatrix};
+use gemm_dsl::{
+    ArgValue, Argument, DType, Launch, Matrix, Problem, Resources, StridedMatrix, Summand,
+};
 use gemm_sim::{Memory, Param, Region, Settings};
 
 use crate::device::{Backend, Home};
@@ -234,7 +236,9 @@ pub fn regions(signature: &Signature, problem: &Problem, workspace: Range<u64>) 
                 ArgValue::Strided(matrix) => Some(strided_region(name, matrix, arg.is_output())),
             }
         });
-    args.chain([workspace]).collect()
+    let summands = (problem.summands.iter()).flat_map(|it| Summand::ALL.into_iter().zip(it.0));
+    let summands = summands.filter_map(|(it, grid)| Some(strided_region(it.name(), grid?, false)));
+    args.chain(summands).chain([workspace]).collect()
 }
 
 pub fn flat_region(name: &'static str, address: u64, bytes: u64, writable: bool) -> Region {

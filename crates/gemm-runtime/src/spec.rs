@@ -47,6 +47,13 @@ impl Spec {
         Ok(summary(self, &self.modules()?))
     }
 
+    /// The same declaration, whose launches with a K of 0 combine each token's `top_k` results.
+    pub(crate) fn combining(&self, top_k: u32) -> Self {
+        let (mut builds, signature) = (self.builds().clone(), self.signature().clone());
+        builds.plans.iter_mut().for_each(|plan| plan.combine(top_k));
+        Self(Arc::new(Planned { builds, signature }))
+    }
+
     pub(crate) fn needs(&self) -> Vec<Needs> {
         let needs = |plan: &Plan| Needs {
             arch: plan.arch,

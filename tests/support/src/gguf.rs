@@ -118,7 +118,7 @@ fn row(weights: &Operand, n: usize, kind: Type) -> Vec<u8> {
     bytes
 }
 
-fn text(text: &str) -> Vec<u8> {
+pub fn text(text: &str) -> Vec<u8> {
     [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
 }
 
@@ -135,7 +135,7 @@ pub fn file(entries: &[Entry]) -> Vec<u8> {
     file_with(entries, 32, &[])
 }
 
-/// With another alignment, and further keys. It always has keys of each kind that a reader must skip.
+/// With another alignment, and further or other keys. It always has keys of each kind that a reader must skip.
 pub fn file_with(entries: &[Entry], alignment: u32, more: &[Key]) -> Vec<u8> {
     let mut keys = vec![
         ("general.architecture", 8, text("gpt-oss")),
@@ -154,6 +154,7 @@ pub fn file_with(entries: &[Entry], alignment: u32, more: &[Key]) -> Vec<u8> {
     keys.extend(
         (alignment != 32).then(|| ("general.alignment", 4, alignment.to_le_bytes().to_vec())),
     );
+    keys.retain(|own| more.iter().all(|it| it.0 != own.0));
     keys.extend_from_slice(more);
     let counts = [entries.len(), keys.len()].map(|it| (it as u64).to_le_bytes());
     let (mut header, mut data) = (

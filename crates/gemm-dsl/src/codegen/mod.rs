@@ -53,6 +53,19 @@ impl Plan {
             .collect()
     }
 
+    /// Likewise for the kernels that a K of 0 takes. The text of the others is left empty.
+    pub fn modules_without_product(&self) -> Result<Vec<Module>, Violation> {
+        let module = |kernel| match kernel {
+            &ModulePlan::Elementwise(_) | &ModulePlan::Finish(_) => self.module(kernel),
+            _ => Ok(Module {
+                name: self.module_name(kernel),
+                arch: self.arch,
+                ptx: String::new(),
+            }),
+        };
+        self.kernels.iter().map(module).collect()
+    }
+
     fn module(&self, kernel: &ModulePlan) -> Result<Module, Violation> {
         let (name, arch, resources) = (self.module_name(kernel), self.arch, kernel.resources());
         // ptxas refuses all but ASCII, even in a comment.

@@ -86,6 +86,7 @@ impl Plan {
             b,
             out,
             args: &[],
+            summands: None,
         }
     }
 }

@@ -56,6 +56,10 @@ impl Arguments<'_> {
             | Param::Out
             | Param::OutPitch
             | Param::OutStride
+            | Param::Summand(_)
+            | Param::SummandPitch(_)
+            | Param::ResultRows
+            | Param::WholeRuns
             | Param::Parts => problem.value(param, parts),
             Param::K => U32(shape.k),
 

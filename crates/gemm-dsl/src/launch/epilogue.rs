@@ -102,6 +102,9 @@ impl Problem<'_> {
             Param::OutPitch => U64(self.out.pitch_bytes),
             Param::OutStride => U64(self.out.batches.stride_bytes),
             Param::Parts => U64(parts),
+            Param::Summand(_) | Param::SummandPitch(_) | Param::ResultRows | Param::WholeRuns => {
+                (self.summands.expect("a combination has summands")).value(param)
+            }
             _ => unreachable!("`{}` belongs to a kernel that multiplies", param.name()),
         }
     }

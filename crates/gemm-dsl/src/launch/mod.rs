@@ -1,6 +1,7 @@
 //! A launch as plain data, which the driver or the simulator runs.
 
 mod arguments;
+mod combine;
 mod copy;
 mod epilogue;
 mod fixed_params;
@@ -11,6 +12,7 @@ mod problem;
 
 use arrayvec::ArrayVec;
 
+pub use combine::Summands;
 pub use epilogue::InputWords;
 pub(crate) use fixed_params::params;
 pub use job::{Job, Launches, TooLarge};

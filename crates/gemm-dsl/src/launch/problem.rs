@@ -1,6 +1,6 @@
 //! The arguments of one multiplication, as addresses and strides.
 
-use super::{Batches, Matrix, PackedMatrix};
+use super::{Batches, Matrix, PackedMatrix, Summands};
 use crate::format::{DType, OperandFormat, ScaleLayout};
 use crate::plan::{ScaleField, Size};
 use crate::spec::signature::Role;
@@ -20,6 +20,8 @@ pub struct Problem<'a> {
     pub out: Matrix,
     /// The arguments as the caller gave them. `a` and `b` above may be copies in the workspace.
     pub args: &'a [(Role, ArgValue)],
+    /// What stands in for the product, if this is a combination of experts' results.
+    pub summands: Option<&'a Summands>,
 }
 
 /// The value of one argument.
@@ -68,6 +70,7 @@ impl<'a> Problem<'a> {
                 false => absent_out(spec, shape, batches),
             },
             args,
+            summands: None,
         }
     }
 

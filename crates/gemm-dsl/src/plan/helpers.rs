@@ -1,7 +1,8 @@
 //! The numbers of the small kernels that run before and after a multiplication.
 
 use super::{
-    OutputPlan, Param, ParamSet, ReductionPlan, Resources, SchedulerPlan, SharedLayout, UNIT,
+    CombinePlan, OutputPlan, Param, ParamSet, ReductionPlan, Resources, SchedulerPlan,
+    SharedLayout, UNIT,
 };
 use crate::expr::{Body, Epilogue};
 use crate::spec::Batch;
@@ -21,6 +22,8 @@ pub struct EpilogueKernel {
     pub(crate) output: OutputPlan,
     pub(crate) params: Vec<Param>,
     pub(crate) resources: Resources,
+    /// What stands in for the product, if not zeros.
+    pub(crate) combine: Option<CombinePlan>,
 }
 
 /// The reduce kernel. Several lanes share a unit when it has many portions.
@@ -87,6 +90,7 @@ impl EpilogueKernel {
             output,
             params,
             resources,
+            combine: None,
         }
     }
 }

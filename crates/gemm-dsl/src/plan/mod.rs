@@ -1,5 +1,6 @@
 //! [`Spec`] -> [`Plan`]: every number that `codegen` and `launch` need.
 
+mod combine;
 mod config;
 mod copy;
 mod epilogue;
@@ -15,6 +16,7 @@ mod shared;
 
 mod tile;
 
+pub use combine::{CombinePlan, Summand};
 pub use config::Config;
 pub use copy::CopyPlan;
 pub use epilogue::{
@@ -85,6 +87,7 @@ impl ModulePlan {
         match self {
             Self::Gemm(kernel) => kernel.name.clone(),
             Self::Reduce(reduce) => format!("reduce_{}", reduce.output.dtype),
+            Self::Elementwise(it) if it.combine.is_some() => format!("combine_{}", it.output.dtype),
             Self::Elementwise(it) => format!("elementwise_{}", it.output.dtype),
             Self::Finish(it) => format!("finish_{}", it.output.accumulator),
             Self::Copy(copy) => copy.name(),

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::ConstOrParam;
+use super::{ConstOrParam, Summand};
 use crate::format::{OperandFormat, ScaleLayout};
 use crate::ptx::ParamKind;
 use crate::spec::Side;
@@ -138,6 +138,13 @@ params! {
     /// The lanes that share a unit.
     Sharers: U32 = "sharers",
     CtasPerTile: U32 = "ctas_per_tile",
+
+    // A combination's.
+    Summand(matrix: Summand): U64 = matrix.name(),
+    SummandPitch(matrix: Summand): U64 = matrix.pitch_name(),
+    ResultRows: U32 = "result_rows",
+    /// 1 if every run of four results is whole and aligned.
+    WholeRuns: U32 = "whole_runs",
 }
 
 params! {

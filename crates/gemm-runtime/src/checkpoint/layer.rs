@@ -1,6 +1,7 @@
 //! A layer as it lies in its files.
 
 use std::fmt;
+use std::ops::Range;
 
 use gemm_dsl::{DType, Scale, Side};
 
@@ -153,6 +154,30 @@ impl<'a> Layer<'a> {
             parts,
             self.pairs,
         ))
+    }
+
+    /// Some of its experts, as a layer. The others are never read.
+    pub fn slice_experts(&self, experts: Range<usize>) -> Result<Self> {
+        let count = self.experts().unwrap_or(0);
+        if experts.is_empty() || experts.end > count {
+            return Err(self.expert_error(format!(
+                "has {count} experts, and {experts:?} must be one or more of them"
+            )));
+        }
+        if experts.len() == count {
+            return Ok(self.clone());
+        }
+        let mut parts = self.parts.clone();
+        parts.experts = Some(experts.len());
+        for array in parts.arrays_mut().into_iter().flatten() {
+            *array = array.with_stacks(&|stack| stack.slice(experts.clone()));
+        }
+        parts.input_scales = match &parts.input_scales[..] {
+            [of_all] => vec![of_all.as_ref().map(|it| it.slice(experts.clone()))],
+            of_each => of_each[experts.clone()].to_vec(),
+        };
+        let name = format!("{}[{experts:?}]", self.name);
+        Ok(Self::new(&name, parts, self.pairs))
     }
 
     /// Reads its N biases, if it has any, as the nearest f32. [`Weights::bias`] has them on the

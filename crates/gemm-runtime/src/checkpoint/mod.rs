@@ -21,6 +21,7 @@ mod any_buffer;
 mod array;
 mod declaration;
 mod error;
+mod experts;
 mod fields;
 mod files;
 mod guards;
@@ -41,6 +42,7 @@ use std::sync::Arc;
 use std::{fmt, fs};
 
 pub use error::CheckpointError;
+pub use experts::{ExpertLayers, ExpertWeights, Quantising};
 pub use layer::Layer;
 pub use packed::{AsKernel, PackedWeights};
 pub use recognise::convention::Convention;

@@ -1,6 +1,7 @@
 //! Tensors of one type and shape, which are uploaded as the batches of one argument.
 
 use std::fmt;
+use std::ops::Range;
 
 use gemm_dsl::{DType, Shape};
 
@@ -50,6 +51,14 @@ impl<'a> Stack<'a> {
             [whole] => whole.at(index),
             _ => self.whole[index],
         }
+    }
+
+    /// Some of its batches, which are not none. If there is only one, it serves them all.
+    pub(super) fn slice(&self, batches: Range<usize>) -> Self {
+        let sliced = Self::join(batches.map(|index| self.batch(index).into()));
+        sliced
+            .filter(|_| self.batches != 1)
+            .unwrap_or_else(|| self.clone())
     }
 
     /// The parts of a single tensor along its leading dimension.

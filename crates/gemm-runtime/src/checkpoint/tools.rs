@@ -25,6 +25,7 @@ pub use super::recognise::names::{Part, scale_parts, speaks_of_quantisation};
 pub use super::recognise::parts::Parts;
 pub use super::stack::Stack;
 use super::{Checkpoint, Layer, resolved};
+use crate::experts::{ExpertsSpec, Projection};
 
 /// A [`Checkpoint`]'s single tensors, and its files.
 pub trait CheckpointExt {
@@ -82,6 +83,15 @@ pub trait LayerExt<'a> {
 
     /// Reads its input scales: none, one for all of its experts, or one for each.
     fn input_scales(&self) -> Result<Vec<f32>>;
+}
+
+/// What [`ExpertLayers`](super::ExpertLayers) are made of.
+pub trait ExpertLayersExt<'a> {
+    /// As [`ExpertLayers::spec`](super::ExpertLayers::spec), for activations of type `a`.
+    fn spec_for(&self, a: DType) -> Result<ExpertsSpec>;
+
+    /// The layer of each projection that this declares: only the local experts, and paired as it says.
+    fn projections(&self, a: DType) -> Result<Vec<(Projection, Layer<'a>)>>;
 }
 
 impl CheckpointExt for Checkpoint {

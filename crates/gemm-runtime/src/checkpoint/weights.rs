@@ -7,6 +7,7 @@ use super::array::Array;
 use super::error;
 use super::guards::Guards;
 use super::layer::Layer;
+use crate::experts::ProjectionView;
 use crate::{AnyView, AnyViewMut, Args, ColMajor, Device, Element, Result, Scales, View};
 
 /// A layer's elements, scales and bias, on a device. Each method gives the argument of its name,
@@ -102,5 +103,17 @@ impl Weights {
             )));
         }
         self.guards.typed("b", Some(&self.elements))
+    }
+}
+
+/// With their scales and their bias.
+impl<'a> From<&'a Weights> for ProjectionView<'a> {
+    fn from(weights: &'a Weights) -> Self {
+        let grid = |it: &'a Option<AnyBuffer>| Some(it.as_ref()?.view(Major::Row).into());
+        Self {
+            scale_b: grid(&weights.scales),
+            global_scale_b: grid(&weights.global_scale),
+            ..Self::new(weights.elements.view(weights.major).of(&weights.guards))
+        }
     }
 }

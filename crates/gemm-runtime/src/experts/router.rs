@@ -6,8 +6,10 @@ use gemm_dsl::Arch;
 use gemm_dsl::route::{Plan, Problem};
 use gemm_sim::Region;
 
-use super::router_args::{Slot, rows_for};
+use super::checks::rows_for;
+use super::router_args::Slot;
 use super::{RouterArgs, Routing};
+use crate::device::Home;
 use crate::function::{Functions, check_home};
 use crate::simulator::{flat_region, strided_region};
 use crate::spec::generated;
@@ -78,6 +80,10 @@ impl Router {
     /// The rule.
     pub fn routing(&self) -> &Routing {
         &self.routing
+    }
+
+    pub(super) fn home(&self) -> Home {
+        self.functions.home
     }
 
     /// A workspace that serves any launch of up to this many tokens. It is 0 up to 32.

@@ -1,8 +1,9 @@
 //! The arguments of a router's launch, and their checks.
 
+use gemm_dsl::DType;
 use gemm_dsl::route::{Plan, Problem};
-use gemm_dsl::{DType, Shape, StridedMatrix};
 
+use super::checks::{matrix, rows_for, vector};
 use crate::args::Value;
 use crate::error::mismatch;
 use crate::{AnyScales, AnyView, AnyViewMut, Result};
@@ -144,24 +145,12 @@ impl<'a> RouterArgs<'a> {
         let tokens = self.get(source).map_or(0, |it| it.size[0]);
         let rows = rows_for(source.name(), tokens, top_k)?;
 
-        let matrix = |slot: Slot, columns, dtype| {
-            let fits = |it: AnyScales| {
-                let matrix = it.at(base(slot));
-                let is_row_major = columns == 1 || matrix.stride_bytes[1] == bytes(dtype);
-                (it.size == [tokens, columns] && is_row_major).then_some(matrix)
-            };
-            self.checked(slot, dtype, fits, || {
-                format!("{tokens}x{columns} {dtype}, row-major")
-            })
+        let matrix = |slot: Slot, columns, dtype| -> Result<_> {
+            let given = matrix(slot.name(), self.get(slot), [tokens, columns], dtype)?;
+            Ok(given.at(base(slot)))
         };
-        let vector = |slot: Slot, len, dtype| {
-            let fits = |it: AnyScales| {
-                let vector = it.as_vectors(len, None).filter(AnyScales::is_dense)?;
-                Some(vector.at(base(slot)))
-            };
-            self.checked(slot, dtype, fits, || {
-                format!("a dense vector of {len} {dtype}")
-            })
+        let vector = |slot: Slot, len, dtype| -> Result<_> {
+            Ok(vector(slot.name(), self.get(slot), len, dtype)?.at(base(slot)))
         };
         // Whether an argument is wanted. If there is a reason against, it must be left out.
         let wanted = |slot: Slot, against: Option<&str>| match (against, self.get(slot)) {
@@ -194,38 +183,5 @@ impl<'a> RouterArgs<'a> {
             ids: optional(writes_ids, &|| matrix(Slot::Ids, top_k, DType::I32))?,
             row_scales: optional(has_scales, &|| vector(Slot::RowScales, rows, DType::F32))?,
         })
-    }
-
-    fn checked(
-        &self,
-        slot: Slot,
-        dtype: DType,
-        fits: impl Fn(AnyScales) -> Option<StridedMatrix>,
-        needed: impl Fn() -> String,
-    ) -> Result<StridedMatrix> {
-        let given = self.get(slot);
-        let of_type = given.filter(|it| it.dtype == dtype && it.batches.count == 1);
-        of_type.and_then(fits).ok_or_else(|| {
-            let got = given.map_or_else(|| "missing".to_owned(), |it| it.describe());
-            let gaps = given.filter(|it| !it.is_dense()).map(|_| " with strides");
-            mismatch(slot.name(), got + gaps.unwrap_or_default(), needed())
-        })
-    }
-}
-
-fn bytes(dtype: DType) -> u64 {
-    dtype.bytes().into()
-}
-
-/// The rows that the choices of so many tokens take.
-pub(super) fn rows_for(name: &'static str, tokens: usize, top_k: usize) -> Result<usize> {
-    let most = Shape::MAX_DIMENSION as usize / top_k;
-    match tokens <= most {
-        true => Ok(tokens * top_k),
-        false => Err(mismatch(
-            name,
-            format!("{tokens} tokens"),
-            format!("at most {most}, so that an i32 can number their choices"),
-        )),
     }
 }

@@ -189,7 +189,7 @@ fn group_limit(
     })
 }
 
-fn counted(name: &'static str, count: usize, most: u32, why: &str) -> Result<u32> {
+pub(super) fn counted(name: &'static str, count: usize, most: u32, why: &str) -> Result<u32> {
     match u32::try_from(count) {
         Ok(count @ 1..) if count <= most => Ok(count),
         _ => Err(mismatch(name, count, format!("from 1 to {most}{why}"))),

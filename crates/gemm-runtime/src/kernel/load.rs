@@ -95,6 +95,24 @@ impl Kernel {
         )
     }
 
+    /// Compiles only the kernels that a K of 0 takes. No other launch may be made.
+    pub(crate) fn load_without_product(device: &Device, spec: &Spec) -> Result<Self> {
+        let (build, modules) = device.choose(&spec.needs(), |build| {
+            generated(spec.builds().plans[build].modules_without_product())
+        })?;
+        let emitted =
+            Vec::from_iter((0..modules.len()).filter(|&it| !modules[it].ptx().is_empty()));
+        let kernel = Self::new(
+            device,
+            spec.clone(),
+            build,
+            Code::verbatim(modules),
+            Timing::Lazy,
+        )?;
+        (emitted.into_iter()).try_for_each(|index| kernel.function(device, index).map(drop))?;
+        Ok(kernel)
+    }
+
     pub(super) fn new(
         device: &Device,
         spec: Spec,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use declared::GemmKernel;
 pub use embedded::Embedded;
-use gemm_dsl::{ArgValue, Choice, InputWords, Launches, Plan, Problem, Side, Size};
+use gemm_dsl::{ArgValue, Choice, InputWords, Launches, Plan, Problem, Side, Size, Summands};
 pub use load::Timing;
 pub use workspace::{max_workspace_bytes, workspace_bytes};
 
@@ -103,12 +103,13 @@ impl Kernel {
         self.0.home
     }
 
-    fn run(
+    pub(crate) fn run(
         &self,
         device: &Device,
         values: &mut [Option<Value<'_>>],
         workspace: Option<(Sink<'_>, usize)>,
         choice: Option<Choice>,
+        summands: Option<&Summands>,
     ) -> Result<()> {
         let (plan, selection) = (self.plan(), &self.0.selection);
         let binding = Binding::new(self.spec(), values)?;
@@ -133,7 +134,10 @@ impl Kernel {
         let stream = device.stream().map(|stream| &**stream);
         let mut leases = Leases::new();
         binding.lease(stream, &mut checked, &mut leases);
-        let problem = Problem::new(&plan.spec, size, &checked);
+        let problem = Problem {
+            summands,
+            ..Problem::new(&plan.spec, size, &checked)
+        };
         let mut words = InputWords::new();
         plan.input_words(&problem, &mut words);
         let job = plan.job(&problem, choice, selection.machine);
@@ -209,14 +213,14 @@ impl KernelExt for Kernel {
         let bytes = workspace.elements();
         let workspace = Some((workspace.sink(), bytes));
         args.bind(self.spec(), |values| {
-            self.run(device, values, workspace, Some(choice))
+            self.run(device, values, workspace, Some(choice), None)
         })
     }
 }
 
 /// Launches with a value for each argument, in the order of the signature.
 pub fn launch(kernel: &Kernel, device: &Device, values: &mut [Option<Value<'_>>]) -> Result<()> {
-    kernel.run(device, values, None, None)
+    kernel.run(device, values, None, None, None)
 }
 
 /// As [`launch`], in the caller's workspace.
@@ -227,7 +231,7 @@ pub fn launch_with_workspace(
     workspace: &mut impl MemoryMut<u8>,
 ) -> Result<()> {
     let bytes = workspace.elements();
-    kernel.run(device, values, Some((workspace.sink(), bytes)), None)
+    kernel.run(device, values, Some((workspace.sink(), bytes)), None, None)
 }
 
 impl fmt::Debug for Kernel {

@@ -30,7 +30,11 @@ impl RawMemory {
     /// [`View::from_raw_parts`](crate::View::from_raw_parts), for those that are only read.
     #[allow(unsafe_code)]
     pub unsafe fn new(device: &Device, address: u64, len: usize) -> Self {
-        let home = device.home();
+        Self::at(device.home(), address, len)
+    }
+
+    /// Part of memory that the caller has leased.
+    pub(crate) fn at(home: Home, address: u64, len: usize) -> Self {
         Self { home, address, len }
     }
 }

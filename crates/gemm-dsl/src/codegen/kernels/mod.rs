@@ -1,5 +1,6 @@
 //! A short file for each kernel, which composes the parts.
 
+mod combine;
 mod copy;
 mod elementwise;
 mod finish;
@@ -32,8 +33,9 @@ pub fn emit(ptx: &Ptx, module: &ModulePlan, batch: Batch) {
             (MainloopKind::CpAsync(_), _) => portable::emit::<MmaSync>(ptx, plan),
         },
         ModulePlan::Reduce(plan) | ModulePlan::Elementwise(plan) | ModulePlan::Finish(plan) => {
-            match plan.output.accumulator {
-                DType::F64 => without_product::<f64>(ptx, module, &plan.output),
+            match (plan.combine, plan.output.accumulator) {
+                (Some(sums), _) => combine::emit(ptx, &plan.output, sums),
+                (_, DType::F64) => without_product::<f64>(ptx, module, &plan.output),
                 _ => without_product::<f32>(ptx, module, &plan.output),
             }
         }

@@ -14,11 +14,16 @@ use super::stored::Stored;
 pub const MAGIC: &[u8; 4] = b"GGUF";
 const USUAL_ALIGNMENT: u64 = 32;
 const ALIGNMENT: &str = "general.alignment";
+pub const ARCHITECTURE: &str = "general.architecture";
+/// What the keys have that say how a model routes.
+const OF_EXPERTS: &str = ".expert_";
 const PIECES: &str = "split.count";
 
 /// The bytes of each type of value, by its number. Strings and arrays have no one size.
 const VALUE_BYTES: [u64; 13] = [1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8];
 const INTEGERS: [u32; 8] = [0, 1, 2, 3, 4, 5, 10, 11];
+const F32: u32 = 6;
+const BOOL: u32 = 7;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 const MAX_NESTING: u32 = 8;
@@ -50,13 +55,16 @@ pub fn read_header(file: impl Read + Seek, file_bytes: u64) -> io::Result<Header
     }
     let (tensor_count, key_count) = (reader.integer(8)?, reader.integer(8)?);
     let (mut alignment, mut pieces) = (USUAL_ALIGNMENT, 1);
+    let mut metadata = HashMap::new();
     for _ in 0..key_count {
         let (key, kind) = (reader.name()?, reader.u32()?);
         let wanted = match &key[..] {
             ALIGNMENT => &mut alignment,
             PIECES => &mut pieces,
             _ => {
-                reader.skip_values(&key, kind, 1, 0)?;
+                if let Some(text) = reader.setting(&key, kind)? {
+                    metadata.insert(key, text);
+                }
                 continue;
             }
         };
@@ -80,7 +88,7 @@ pub fn read_header(file: impl Read + Seek, file_bytes: u64) -> io::Result<Header
     }
     let header = Header {
         tensors: tensors.into_iter().collect(),
-        metadata: HashMap::new(),
+        metadata,
         data_start: reader.position.next_multiple_of(alignment),
         container: Container::Gguf { pieces },
     };
@@ -188,6 +196,18 @@ impl<R: Read + Seek> Reader<R> {
         let name = String::from_utf8(text)
             .or_else(|_| refuse("its GGUF header has a name that is not UTF-8"))?;
         check_name(&name).map(|()| name)
+    }
+
+    /// The value of a key that a layer of experts needs, as text. Any other is skipped.
+    fn setting(&mut self, key: &str, kind: u32) -> io::Result<Option<String>> {
+        Ok(Some(match (kind, key.contains(OF_EXPERTS)) {
+            (STRING, _) if key == ARCHITECTURE => self.name()?,
+            (F32, true) => f32::from_bits(self.u32()?).to_string(),
+            (_, true) if kind == BOOL || INTEGERS.contains(&kind) => {
+                self.integer(VALUE_BYTES[kind as usize])?.to_string()
+            }
+            _ => return self.skip_values(key, kind, 1, 0).map(|()| None),
+        }))
     }
 
     fn skip_values(&mut self, key: &str, kind: u32, count: u64, depth: u32) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 pub mod config;
 pub mod folder;
-mod gguf;
+pub mod gguf;
 pub mod shard;
 pub mod stored;
 pub mod tensor;

@@ -48,7 +48,7 @@ pub struct Shard {
     pub path: PathBuf,
     /// The json files beside it.
     pub config: Arc<Config>,
-    /// The header's `__metadata__`.
+    /// The header's `__metadata__`, or the keys of a GGUF file that say how its model routes.
     pub metadata: HashMap<String, String>,
     pub container: Container,
     /// It does not depend on the working directory, or on where a link leads later.

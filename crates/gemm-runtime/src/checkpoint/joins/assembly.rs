@@ -6,6 +6,7 @@ use crate::checkpoint::any_buffer::host_zeros;
 use crate::checkpoint::array::{Array, Order};
 use crate::checkpoint::error::Result;
 use crate::checkpoint::parallel::for_each_chunk;
+use crate::checkpoint::stack::Stack;
 use gemm_dsl::DType;
 
 /// The rows that a thread copies at a time.
@@ -82,12 +83,17 @@ impl<'a> Array<'a> {
 
     /// One batch. If there is only one, it serves them all.
     pub(in crate::checkpoint) fn batch(&self, index: usize) -> Self {
+        self.with_stacks(&|stack| stack.batch(index).into())
+    }
+
+    /// With other batches, in all that it is made of.
+    pub(in crate::checkpoint) fn with_stacks(&self, of: &dyn Fn(&Stack<'a>) -> Stack<'a>) -> Self {
         let assembly = self.assembly.as_ref().map(|it| Assembly {
-            sources: it.sources.iter().map(|it| it.batch(index)).collect(),
+            sources: it.sources.iter().map(|it| it.with_stacks(of)).collect(),
             step: it.step,
         });
         Self {
-            stack: self.stack.batch(index).into(),
+            stack: of(&self.stack),
             assembly: assembly.map(Arc::new),
             ..*self
         }
