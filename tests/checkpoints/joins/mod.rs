@@ -173,6 +173,7 @@ fn a_gated_epilogue_takes_a_pair_and_no_stack() {
     kernel
         .launch(&device, w.args(x.view(), y.view_mut()))
         .unwrap();
+    let swapped = up.1.outputs(192..256).then(&gate.1.outputs(192..256));
     let [gate, up] = [gate.1, up.1].map(|it| it.outputs(128..256).y());
     assert_eq!(
         values(&y),
@@ -185,6 +186,15 @@ fn a_gated_epilogue_takes_a_pair_and_no_stack() {
         kernel.launch(&device, w.args(x.view(), y.view_mut())),
         &["`Layer::pair`"],
     );
+    // One that gives a pair back takes any columns.
+    let swap = load(
+        "precision: bf16 * e4m3 -> f32, scaling: none * block_1x128, layout: row * packed, \
+         pair_distance: 64, epilogue: |[x, y], bias @ [bx, by]: per_col<f32>| [y + by, x + bx]",
+    );
+    let mut y = poisoned(3, 128);
+    swap.launch(&device, w.args(x.view(), y.view_mut()))
+        .unwrap();
+    assert_eq!(values(&y), swapped.y());
     refused(shard.slice_n(1..4), &["start at a multiple of 2"]);
     refused(shard.pair_halves(1), &["alternate already"]);
 }
@@ -207,14 +217,27 @@ fn pairs_at_a_distance_keep_whole_blocks_where_they_can() {
             &[&format!("multiple of {}", 2 * distance)],
         );
 
-        let kernel = load(&format!(
-            "precision: bf16 * e4m3 -> f32, scaling: none * {scaling}, epilogue: |[g, u]| g * u"
-        ));
+        let kernel = |distance| {
+            load(&format!(
+                "precision: bf16 * e4m3 -> f32, scaling: none * {scaling}, pair_distance: {distance}, \
+                 epilogue: |[gate, up], bias @ [bg, bu]: per_col<f32>| gate + bg - 2.0 * (up + bu)"
+            ))
+        };
         let (device, x, mut y) = (device(), gate.1.x(), poisoned(3, 256));
+        let w = layer.upload(&device).unwrap();
+        kernel(distance)
+            .launch(&device, w.args(x.view(), y.view_mut()))
+            .unwrap();
+        let pairs = gate.1.y().into_iter().zip(up.1.y());
+        assert_eq!(
+            values(&y),
+            Vec::from_iter(pairs.map(|(gate, up)| gate - 2.0 * up))
+        );
+
         let twice = Layer::stack(&[shard.clone(), shard]).unwrap();
-        let w = twice.without_bias().upload(&device).unwrap();
+        let w = twice.upload(&device).unwrap();
         refused(
-            kernel.launch(&device, w.args(x.view(), y.view_mut())),
+            kernel(64).launch(&device, w.args(x.view(), y.view_mut())),
             &[&format!("`pair_distance: {distance}`")],
         );
     }

@@ -101,6 +101,36 @@ fn a_gated_epilogue_pairs_two_layers_or_two_halves() {
 }
 
 #[test]
+fn pairs_follow_the_declared_distance_and_a_pair_out_takes_a_stack() {
+    let (gate, up, both) = (blocks(256, 2), blocks(256, 3), blocks(512, 4));
+    let sandbox = with_x(&[
+        layer("gate", gate),
+        layer("up", up),
+        layer("gate_up_proj", both),
+    ]);
+    let [gate, up, both] = [gate, up, both].map(applied);
+    let whole = GATED.replace("block_1x128", "block_128x128, pair_distance: 128");
+    sandbox.succeeds(&args(&whole, &["--layer=b=gate,up"]));
+    assert_eq!(
+        output(&sandbox).1,
+        table([X.rows, 256], |m, n| gate(m, n) - 2.0 * up(m, n))
+    );
+    sandbox.succeeds(&args(&whole, &["--layer=b=gate_up_proj"]));
+    assert_eq!(
+        output(&sandbox).1,
+        table([X.rows, 256], |m, n| both(m, n) - 2.0 * both(m, 256 + n))
+    );
+
+    let swap = whole.replace("gate + bg - 2.0 * (up + bu)", "[up + bu, gate + bg]");
+    sandbox.succeeds(&args(&swap, &["--layer=b=gate,up"]));
+    let stacked = |m, n| if n < 256 { gate(m, n) } else { up(m, n - 256) };
+    assert_eq!(
+        output(&sandbox).1,
+        table([X.rows, 512], |m, n| stacked(m, n ^ 128))
+    );
+}
+
+#[test]
 fn halves_are_paired_only_where_the_gate_is_known_to_be_first() {
     let zeros = |shape: &[usize]| Tensor::zeros(BF16, shape);
     let layers = [
@@ -154,4 +184,9 @@ fn stacked_experts_are_paired_only_if_their_model_is_known() {
         sandbox.succeeds(&command);
         assert_eq!(output(&sandbox).1, y);
     }
+    let apart = format!("{spec}, pair_distance: 32");
+    sandbox.fails(
+        &args(&apart, &["--layer=b=w13", "--expert=0"]),
+        &["`pair_distance: 1`"],
+    );
 }

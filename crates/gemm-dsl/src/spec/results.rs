@@ -16,7 +16,7 @@ const MOST_INDEXED: u32 = 1 << 24;
 pub fn pair_distance(value: Phrase) -> Result<u32, Diagnostic> {
     let help = "use 1 for adjacent columns, or 32, 64 or 128; RoPE takes half of a head";
     match value.dimensions(&[1], "a number of columns", help)?[0] {
-        distance @ (1 | 32 | 64 | 128) => Ok(distance),
+        distance if Spec::PAIR_DISTANCES.contains(&distance) => Ok(distance),
         other => Err(value.error(
             format!("the columns of a pair cannot be {other} apart"),
             help,
@@ -110,6 +110,9 @@ fn name_conflict(spec: &Spec) -> Option<Conflict> {
 }
 
 impl Spec {
+    /// The values of `pair_distance`.
+    pub const PAIR_DISTANCES: [u32; 4] = [1, 32, 64, 128];
+
     /// Whether a launch has an `out`. It has none if the epilogue has no final value.
     pub fn has_out(&self) -> bool {
         self.epilogue.as_ref().is_none_or(|it| it.out_results > 0)

@@ -114,6 +114,17 @@ def test_a_gated_epilogue_needs_rows_that_alternate(tmp_path: Path) -> None:
     check_exact(kernel(X, **pairs.load(kernel)), y[:, ::2] - y[:, 1::2])
 
 
+def test_pairs_follow_the_declared_distance(tmp_path: Path) -> None:
+    w = integers(2, (128, K), BF16)
+    kernel = Kernel("precision: bf16 -> f32, pair_distance: 32, epilogue: |[gate, up]| gate - up")
+    halves, y = Checkpoint(write(tmp_path, {"w13.weight": w})).layer("w13"), doubles(X) @ doubles(w).T
+    check_exact(kernel(X, **halves.pair_halves(32).load(kernel)), y[:, :64] - y[:, 64:])
+    swapped = Layer.pair(halves.shard_n(1, 2), halves.shard_n(0, 2), distance=32)
+    check_exact(kernel(X, **swapped.load(kernel)), y[:, 64:] - y[:, :64])
+    with pytest.raises(ValueError, match="`pair_distance: 1`"):
+        halves.pair_halves().load(kernel)
+
+
 def test_layers_stack_and_shard(tmp_path: Path) -> None:
     (q, q_weights), (k, k_weights) = gptq(1, "q", False), gptq(2, "k", False)
     checkpoint = Checkpoint(write_gptq(tmp_path, q | k))

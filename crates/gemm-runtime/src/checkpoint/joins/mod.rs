@@ -5,7 +5,7 @@ pub mod pairs;
 mod recipes;
 mod shards;
 
-use gemm_dsl::{DType, Scale, Shape};
+use gemm_dsl::{DType, Scale, Shape, Spec};
 
 use super::array::Array;
 use super::error::{CheckpointError, Result};
@@ -13,8 +13,6 @@ use super::layer::Layer;
 use super::recognise::parts::Parts;
 use super::tools::LayerExt;
 use pairs::Pairs;
-
-const PAIR_DISTANCES: [u32; 4] = [1, 32, 64, 128];
 
 impl<'a> Layer<'a> {
     /// One layer whose outputs are those of `layers`, one after another, as for q, k and v.
@@ -52,7 +50,7 @@ impl<'a> Layer<'a> {
         if gate.n() != up.n() {
             return Err(difference(gate, up, "N, so their rows make no pairs"));
         }
-        let fits = PAIR_DISTANCES.into_iter();
+        let fits = Spec::PAIR_DISTANCES.into_iter();
         let fits = Vec::from_iter(fits.filter(|&it| gate.parts.size[0].is_multiple_of(it)));
         if !fits.contains(&distance) {
             let problem = format!(
