@@ -8,8 +8,7 @@ use anyhow::{Context, Result, ensure};
 use candle_core::quantized::gguf_file::{Content, Value};
 use candle_core::quantized::tokenizer::TokenizerFromGguf;
 use candle_core::{DType, Device, Tensor};
-use gemm_candle::Linear;
-use gemm_candle::gemm_runtime::checkpoint::Checkpoint;
+use gemm_candle::gemm_runtime::checkpoint::{Checkpoint, Layer};
 use tokenizers::Tokenizer;
 use tokenizers::pre_tokenizers::{byte_level::ByteLevel, digits::Digits, sequence::Sequence};
 
@@ -101,10 +100,9 @@ impl Gguf {
         Ok((tensor.dequantize(&Device::Cpu)?.to_dtype(DType::BF16)?).to_device(device)?)
     }
 
-    /// A linear layer, packed in the type that the file has for it.
-    pub fn linear(&self, module: &str, device: &Device) -> Result<Linear> {
-        let layer = self.checkpoint.layer(&renamed(module))?;
-        Ok(Linear::from_layer(&layer, DType::BF16, device)?)
+    /// A linear layer, in the type that the file has for it.
+    pub fn layer(&self, module: &str) -> Result<Layer<'_>> {
+        Ok(self.checkpoint.layer(&renamed(module))?)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Generates text with SmolLM2-135M-Instruct, with every linear layer on `gemm_kernel!`.
+//! Generates text with SmolLM2-135M-Instruct, with all but attention on `gemm_kernel!`. Start with `fused.rs`.
 //!
 //! ```sh
 //! cargo run --release --features cuda --example generate -- --linear bf16,fp8 "What is a GPU?"
@@ -6,9 +6,13 @@
 
 mod config;
 mod files;
+mod fused;
 mod gguf;
 mod model;
 mod race;
+#[cfg(test)]
+mod tests;
+mod unfused;
 mod weights;
 
 use std::collections::HashMap;
@@ -22,7 +26,7 @@ use tokenizers::Tokenizer;
 
 use config::Config;
 use gguf::Gguf;
-use model::{Cache, Model};
+use model::{Cache, Model, Want};
 use weights::{Linears, Weights};
 
 const SYSTEM: &str = "You are a helpful AI assistant named SmolLM, trained by Hugging Face";
@@ -141,7 +145,7 @@ fn write_logits(models: &[Model], prompt: &[u32], path: &Path) -> Result<()> {
     for model in models {
         let mut cache = Cache::default();
         let steps = std::iter::once(together).chain(singly.chunks(1));
-        let logits = steps.map(|tokens| model.logits(&model.hidden(tokens, &mut cache)?));
+        let logits = steps.map(|tokens| model.forward(tokens, &mut cache, Want::Logits));
         let logits = Tensor::cat(&logits.collect::<Result<Vec<_>>>()?, 0)?;
         tensors.insert(model.linears.to_string(), logits);
     }

@@ -3,11 +3,13 @@
 use std::fmt;
 
 use anyhow::{Result, bail, ensure};
-use candle_core::{DType, Device, Module, Tensor};
+use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use clap::ValueEnum;
+use gemm_candle::gemm_runtime::checkpoint::Layer;
 use gemm_candle::{Format, Linear};
 
+use crate::config::Projection;
 use crate::gguf::Gguf;
 
 /// What runs the linear layers.
@@ -21,7 +23,7 @@ pub enum Linears {
     Mxfp4,
     /// Our kernels, on a GGUF file's weights as they are.
     Gguf,
-    /// candle's own layer, which is cuBLAS on a GPU.
+    /// candle's own operations, whose products are cuBLAS's on a GPU.
     Candle,
 }
 
@@ -31,7 +33,14 @@ impl fmt::Display for Linears {
     }
 }
 
-pub type Layer = Box<dyn Module>;
+/// How several projections make one layer.
+#[derive(Clone, Copy)]
+pub enum Join {
+    /// One after another.
+    Stack,
+    /// The rows of a gate and of its up projection alternate.
+    Pair,
+}
 
 /// Modules have the names that transformers gives them.
 pub enum Weights {
@@ -54,40 +63,47 @@ impl Weights {
         Ok(tensor)
     }
 
-    /// One layer with the outputs of all these modules, each of which has its name and its N.
-    pub fn layer(&self, linears: Linears, k: usize, modules: &[(String, usize)]) -> Result<Layer> {
-        let weight = || {
-            let parts = modules.iter().map(|(name, n)| self.tensor(name, &[*n, k]));
-            anyhow::Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
-        };
-        let quantised =
-            |format| anyhow::Ok(Linear::new(weight()?, None)?.quantise(format)?.pack()?);
-        Ok(match (linears, self) {
-            (Linears::Bf16, _) => Box::new(Linear::new(weight()?, None)?),
-            (Linears::Fp8, _) => Box::new(quantised(Format::Fp8)?),
-            (Linears::Mxfp4, _) => Box::new(quantised(Format::Mxfp4)?),
-            // The modules may differ in type, so each has a launch of its own.
-            (Linears::Gguf, Self::Gguf(file, device)) => {
-                let parts = modules.iter().map(|(name, _)| file.linear(name, device));
-                let parts = parts.collect::<Result<Vec<_>>>()?;
-                Box::new(move |x: &Tensor| {
-                    let outputs = parts.iter().map(|part| part.forward(x));
-                    Tensor::cat(&outputs.collect::<Result<Vec<_>, _>>()?, 1)
-                })
-            }
-            (Linears::Gguf, _) => bail!("`--linear gguf` needs a .gguf file as `--model`"),
-            (Linears::Candle, _) => candle_layer(weight()?)?,
+    /// The weights of several, in bf16.
+    pub fn joined(&self, parts: &[Projection], join: Join) -> Result<Tensor> {
+        let tensors = parts.iter().map(|it| self.tensor(&it.module, &it.size));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        Ok(match join {
+            Join::Stack => Tensor::cat(&tensors, 0)?,
+            Join::Pair => Tensor::stack(&tensors, 1)?.flatten_to(1)?,
         })
     }
-}
 
-fn candle_layer(weight: Tensor) -> Result<Layer> {
-    if !weight.device().is_cpu() {
-        return Ok(Box::new(candle_nn::Linear::new(weight, None)));
+    /// The same as one layer on our kernels.
+    pub fn linear(&self, linears: Linears, parts: &[Projection], join: Join) -> Result<Linear> {
+        let plain = || anyhow::Ok(Linear::new(self.joined(parts, join)?, None)?);
+        Ok(match (linears, self) {
+            (Linears::Bf16 | Linears::Candle, _) => plain()?,
+            (Linears::Fp8, _) => plain()?.quantise(Format::Fp8)?.pack()?,
+            (Linears::Mxfp4, _) => plain()?.quantise(Format::Mxfp4)?.pack()?,
+            (Linears::Gguf, Self::Gguf(file, device)) => {
+                let layers = parts.iter().map(|it| file.layer(&it.module));
+                let layer = match (join, &layers.collect::<Result<Vec<_>>>()?[..]) {
+                    (Join::Pair, [gate, up]) => Layer::pair(gate, up, 1)?,
+                    (_, layers) => Layer::stack(layers)?,
+                };
+                Linear::from_layer(&layer, DType::BF16, device)?
+            }
+            (Linears::Gguf, _) => bail!("`--linear gguf` needs a .gguf file as `--model`"),
+        })
     }
-    // candle does not multiply bf16 on the CPU.
-    let layer = candle_nn::Linear::new(weight.to_dtype(DType::F32)?, None);
-    Ok(Box::new(move |x: &Tensor| {
-        layer.forward(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype())
-    }))
+
+    /// Whether two projections have one type, so that they can be one layer.
+    pub fn are_alike(&self, linears: Linears, a: &Projection, b: &Projection) -> bool {
+        let (Linears::Gguf, Self::Gguf(file, _)) = (linears, self) else {
+            return true;
+        };
+        let [a, b] = [a, b].map(|it| file.layer(&it.module).map(|it| it.precision()).ok());
+        a == b
+    }
+
+    /// Whether the columns that RoPE pairs are side by side, and not half a head apart. llama.cpp
+    /// interleaves the rows of q and of k.
+    pub fn has_adjacent_pairs(&self) -> bool {
+        matches!(self, Self::Gguf(..))
+    }
 }
