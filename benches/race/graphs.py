@@ -4,11 +4,13 @@ import math
 import random
 import statistics
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Launch = Callable[[], Tensor]
+Launch = Callable[[], Any]
+"""It gives its outputs."""
 
 GRAPH_US = 2000
 TRIAL_LAUNCHES = 4

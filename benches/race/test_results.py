@@ -2,6 +2,7 @@
 
 import unittest
 
+from .layers import rows
 from .results import OURS, PEER, Lap, Shape, summary
 
 
@@ -18,6 +19,16 @@ class Results(unittest.TestCase):
         line = summary({"A": Lap(1, 1, 0)}, {OURS: "wrong", "B": "refused"})
         self.assertEqual((line["best_rival"], line["error"]), ("A", "ours: wrong; B: refused"))
         self.assertNotIn("over_best", line)
+
+    def test_rows_are_picked_by_whole_words(self) -> None:
+        def pick(*names: str) -> list[str]:
+            return list(map(str, rows.pick(names)))
+
+        self.assertEqual(pick("vit", "llama/fp8/1"), ["llama/fp8/1", "vit-gelu/bf16/12608", "vit-residual/bf16/12608"])
+        self.assertEqual((len(pick("llama/4-bit")), len(pick())), (4, len(rows.read())))
+        self.assertEqual(rows.pick(["llama/bf16/1"])[0].floors, {"floor": 1.15})
+        with self.assertRaisesRegex(ValueError, "no row `lla`"):
+            pick("lla")
 
     def test_a_shape_has_three_sides_above_zero(self) -> None:
         self.assertEqual(str(Shape.parse("1X20x300")), "1x20x300")

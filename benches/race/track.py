@@ -21,12 +21,6 @@ ROTATING_BYTES = 1e9
 MOST_COPIES = 256
 
 
-def open_gpu() -> None:
-    """New tensors are then on the GPU, and work goes to a stream that graphs can be captured from."""
-    torch.set_default_device("cuda")
-    torch.cuda.set_stream(torch.cuda.Stream())
-
-
 def run(name: str, shapes: Sequence[Shape]) -> Iterator[dict[str, Any]]:
     """A line for each shape. Those with one N and K share their weights."""
     for n, k in dict.fromkeys(shape[1:] for shape in shapes):

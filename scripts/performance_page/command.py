@@ -2,16 +2,17 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Optional
 
 from . import Failure, measure, render
-from .measure import RIVALS, SUITES, Suite
+from .measure import RACES, SUITES, Suite
 
 DATA = "docs/performance.json"
-NAMES = (*SUITES, RIVALS)
+NAMES = (*SUITES, *RACES)
 
 
 def main(arguments: list[str], root: Path) -> int:
@@ -64,8 +65,8 @@ def check(root: Path, suites: dict[str, Suite]) -> None:
 def measure_all(root: Path, suites: dict[str, Suite], gemm: Optional[Path], names: list[str]) -> None:
     """Publishes after each suite, so that an interrupted run keeps those that it finished."""
     for name in names:
-        if name == RIVALS:
-            suites[name] = measure.race_rivals(root)
+        if name in RACES:
+            suites[name] = measure.race(root, name)
         else:
             gemm = gemm or measure.build(root)
             suites[name] = measure.run(gemm, name)
@@ -73,13 +74,14 @@ def measure_all(root: Path, suites: dict[str, Suite], gemm: Optional[Path], name
         print(f"{name}: {len(suites[name]['rows'])} rows in {suites[name]['seconds']} s", flush=True)
     rows = [row for name in names for row in suites[name]["rows"] if "error" in row]
     if rows:
-        faults = [f"`{row['spec']}` at {row['shape']}: {row['error']}" for row in rows]
+        titles = (row.get("row") or f"`{row['spec']}` at {row['shape']}" for row in rows)
+        faults = [f"{title}: {row['error']}" for title, row in zip(titles, rows)]
         raise Failure("\n  ".join(["not everything was measured:", *faults]))
 
 
 def publish(root: Path, suites: dict[str, Suite]) -> None:
     # A line for each row, so that a diff shows what was measured again.
-    data = json.dumps(suites, separators=(",", ":")).replace('{"spec"', '\n{"spec"') + "\n"
+    data = re.sub(r'(?=\{"(spec|row)")', "\n", json.dumps(suites, separators=(",", ":"))) + "\n"
     for name, text in {DATA: data, **render.files(root, suites)}.items():
         staged = (root / name).with_suffix(".new")
         staged.write_text(text, encoding="utf-8")

@@ -21,7 +21,7 @@ SUITES = (
     *("large", "mid", "decode", "deep", "ragged", "fp8", "block", "micro", "fused", "batched", "types"),
     *("tiles", "layers", "weights", "wide", "portable", "epilogues", "invariance", ALONE),
 )
-RIVALS = "rivals"
+RIVALS, WHOLE = "rivals", "whole"
 # The jobs of benches/race, and their titles.
 JOBS = {
     "bf16": "bf16",
@@ -30,6 +30,8 @@ JOBS = {
     "mxfp4": "MXFP4 weights",
     "u4": "4-bit integer weights",
 }
+# The suites that race in PyTorch, and what `python3 -m` takes for each.
+RACES = {RIVALS: ["benches.race", *JOBS], WHOLE: ["benches.race.layers"]}
 UNUSED_KEYS = ("device", "versions", "groups", "arch", "dense_us", "deepgemm")
 # Huge pages spare the host most of the page faults in gigabytes of inputs and outputs.
 ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
@@ -59,9 +61,9 @@ def run(gemm: Path, name: str) -> Suite:
     return measure(f"suite {name}: `gemm bench`", command, None, lambda log, _: machine(log))
 
 
-def race_rivals(root: Path) -> Suite:
+def race(root: Path, name: str) -> Suite:
     """The same for the races, with the `python3` on the path and the libraries that it has."""
-    command = ["python3", "-m", "benches.race", *JOBS]
+    command = ["python3", "-m", *RACES[name]]
     return measure("benches/race", command, root, lambda _, row: {"gpu": row["device"], "versions": row["versions"]})
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Optional
 
-from . import Failure, rivals
-from .measure import ALONE, RIVALS, SUITES, Suite
+from . import Failure, rivals, whole
+from .measure import ALONE, RACES, RIVALS, SUITES, WHOLE, Suite
 from .text import FAILED, MISSED, ROWS, UNMEASURED, code, geomean, number, table
 
 PAGE, README = "docs/performance.md", "README.md"
@@ -118,12 +118,16 @@ class Page:
 
     def machines(self) -> str:
         words = "{gpu} with a power limit of {power_limit}, driver {driver} and cuBLASLt {cublaslt}"
-        machines = (suite["machine"] for name, suite in self.suites.items() if name != RIVALS)
+        machines = (suite["machine"] for name, suite in self.suites.items() if name not in RACES)
         return "; and an ".join(sorted({words.format(**machine) for machine in machines}))
 
     def rivals(self, part: str) -> str:
         """What a function of `rivals` makes of that suite."""
         return str(getattr(rivals, part)(self.suites[RIVALS])) if RIVALS in self.suites else UNMEASURED
+
+    def whole(self, part: str, *words: str) -> str:
+        """Likewise for the whole layers."""
+        return str(getattr(whole, part)(self.suites[WHOLE], *words)) if WHOLE in self.suites else UNMEASURED
 
     def seconds(self) -> str:
         return number(sum(suite["seconds"] for suite in self.suites.values()), 0)

@@ -90,6 +90,23 @@ class Command(unittest.TestCase):
         for phrase in ("with torch 9.9", "| 900×8×8 | 10.00 | 9.00 | **failed** | 0.900 | 1.500 |"):
             self.assertIn(phrase, self.page())
 
+    def test_the_readme_opens_with_the_whole_layer(self) -> None:
+        times = {"ours": {"us": 90.0, "foreign_us": 100.0}, "vLLM": {"us": 108.0, "foreign_us": 110.0}}
+        best = {"contenders": times, "foreign_best_rival": "vLLM", "foreign_over_best": 1.1, "over_best": 1.2}
+        rows = [
+            {"row": "llama/bf16/1", "floor": 1.15, **best},
+            {"row": "llama/4-bit/1", "floor_us": 55, **best},
+            {"row": "llama/fp8/1", "floor": 1.26, "contenders": {}, "error": "ours: wrong"},
+        ]
+        lines = [f"echo '{json.dumps(row | {'device': 'Fake GPU', 'versions': {}})}'" for row in rows]
+        self.script("python3", "\n".join([*lines, "exit 1"]))
+        status, log = self.main("--only", "whole")
+        self.assertEqual((status, "llama/fp8/1: ours: wrong" in log), (1, True))
+        for phrase in ("[1.10 times the speed of vLLM", "| 1 | 100.0 / 110.0 | **failed** | 100.0 / 110.0 |"):
+            self.assertIn(phrase, self.readme())
+        for phrase in ("| vLLM | 110.0 | 1.100 | 90.0 | 1.200 | 1.15 |", "| 55 µs **missed** |", "| 1.26 **missed** |"):
+            self.assertIn(phrase, self.page())
+
     def test_an_edited_page_is_found_and_written_again(self) -> None:
         self.measure("large", [ROW])
         (self.root / render.PAGE).write_text("edited")
