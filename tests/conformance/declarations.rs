@@ -3,8 +3,8 @@
 use std::ops::RangeBounds;
 
 use gemm_check::{
-    ActOrder, Argument, Batch, Case, Data, Gather, Major, Placement, ScalePlacement, Stacking,
-    Vectors,
+    ActOrder, Argument, Batch, Case, Data, Gather, Inputs, Major, Placement, ScalePlacement,
+    Stacking, Vectors,
 };
 use gemm_runtime::Spec;
 use gemm_runtime::tools::SpecExt;
@@ -234,7 +234,16 @@ fn verify_random_cases(specs: &[Spec], count: u64) {
     specs.par_iter().enumerate().for_each(|(index, spec)| {
         let subject = Subject::of(spec);
         let cases = declarations::sample(&(case(&subject), any::<u64>()), index as u64, count);
-        (cases.into_par_iter())
-            .for_each(|(case, schedule)| subject.reseeded(schedule).verify(case));
+        (cases.into_par_iter()).for_each(|(case, schedule)| {
+            let subject = subject.reseeded(schedule);
+            subject.verify(case);
+            if spec
+                .signature()
+                .iter()
+                .any(|it| it.is_output() && it.name != "out")
+            {
+                subject.run_edited(case.data(Data::Integers), Inputs::add_extremes);
+            }
+        });
     });
 }

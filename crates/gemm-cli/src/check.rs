@@ -130,7 +130,9 @@ impl Check {
                 .with_context(|| format!("{} on {pass} data", self.shape))?;
             for (output, &outcome) in outputs.iter().zip(&outcomes) {
                 let name = &output.arg.name;
-                if outcome.elements == 0 || outcome.unbounded < outcome.elements {
+                // A row of NaNs has a bound, whatever the epilogue.
+                let is_judged = outcome.elements == 0 || outcome.unbounded < outcome.elements;
+                if is_judged && pass != Pass::Extremes {
                     unjudged.retain(|it| it != name);
                 }
                 let which = match (outputs.len(), output.arg.role) {

@@ -140,6 +140,27 @@ fn batches_and_groups() {
 }
 
 #[test]
+fn gathered_rows() {
+    let keys = ["single", "grouped"].map(|it| format!(", gather: a, batch: {it}"));
+    let recipes =
+        keys.map(|keys| [REDUCTIONS, ROTATION, QUANTISED].map(|it| it.recipe(BF16, &keys)));
+    for_each(recipes.as_flattened(), |subject| {
+        for m in [5, 139] {
+            subject.verify_exactly(case(subject, m, 70, 136).batches(3));
+        }
+    });
+}
+
+#[test]
+fn groups_along_k() {
+    let recipes = LAYERS.map(|it| it.recipe(BF16, ", layout: col * row, batch: grouped_k"));
+    for_each(&recipes, |subject| {
+        subject.verify_exactly(case(subject, 70, 75, 136).group_ends(&[9, 9, 130]));
+        subject.verify_exactly(case(subject, 9, 75, 0).batches(2));
+    });
+}
+
+#[test]
 fn hopper_tiles_past_the_edge_in_a_cluster_enter_no_reduction() {
     let keys =
         ["2x1", "1x2", "2x2x2"].map(|it| format!(", tile: 64x128x64, cluster: {it}, arch: sm_90a"));

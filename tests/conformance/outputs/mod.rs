@@ -10,6 +10,7 @@ mod typed;
 
 use gemm_check::{Case, Data, Inputs, Outputs, Position};
 use gemm_runtime::Spec;
+use gemm_runtime::tools::SpecExt;
 use gemm_test_support::builds::by_build;
 use gemm_test_support::devices::forced_arch;
 use rayon::prelude::*;
@@ -156,7 +157,6 @@ fn subject(layer: Layer) -> Subject {
 
 /// Two tiles along each side, of which the last is ragged.
 fn ragged(subject: &Subject, k: u32) -> Case {
-    use gemm_runtime::tools::SpecExt;
     let tile = subject.kernel.spec().declared().tile.unwrap();
     case(subject, tile.m + 5, tile.n + 11, k)
 }

@@ -246,6 +246,19 @@ mod tests {
     }
 
     #[test]
+    fn the_peer_of_a_layers_epilogue_writes_the_whole_product() {
+        let plain = work("e4m3 -> bf16, scaling: rowwise", "8x256x32", &[]);
+        for rest in [
+            "-> e4m3, scaling: row * row -> block_1x128",
+            ", scaling: rowwise, pair_distance: 64, epilogue: |[x, y]| [y, x]",
+            ", scaling: rowwise, epilogue: |acc, token: &mut row_argmax| { *token = acc; }",
+        ] {
+            let ours = work(&format!("e4m3 {rest}"), "8x256x32", &[]);
+            assert!(same_peer(&ours) == Some(plain.clone()), "{rest}");
+        }
+    }
+
+    #[test]
     fn archs_share_memory_and_a_peer_but_tf32_and_f32_do_not() {
         let work = |precision| work(precision, "8x16x32", &[]);
         let portable = work("bf16, arch: sm_80, tile: 64x64x64");

@@ -326,6 +326,10 @@ mod tests {
                 "100x4096x4096",
             ),
             ("f16 * q4_k, arch: sm_80", "4x4096x4096"),
+            (
+                "bf16, cluster: 1x1, pair_distance: 64, epilogue: |[x, y], best: &mut row_argmax| { *best = x * y; }",
+                "16x4096x4096",
+            ),
         ] {
             let builds: Builds = format!("precision: {rest}").parse().unwrap();
             let (plan, open) = (&builds.plans[0], &builds.spec);

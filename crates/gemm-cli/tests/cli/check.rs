@@ -94,6 +94,42 @@ fn wide_types_pass() {
 }
 
 #[test]
+fn each_output_has_a_line_for_each_kind_of_data() {
+    for (rest, names) in [
+        (
+            "bf16 -> e4m3, scaling: none * none -> block_1x128, \
+             epilogue: |acc, h: &mut matrix<f16>| { *h = acc; relu(acc) }",
+            &["out", "scale_out", "h"][..],
+        ),
+        (
+            "bf16, epilogue: |acc, token: &mut row_argmax| { *token = acc; }",
+            &["token"],
+        ),
+    ] {
+        let spec = format!("precision: {rest}");
+        let report = Sandbox::new().succeeds(&["check", &spec, "--shape", "9x140x24"]);
+        assert_eq!(report.matches(": ok").count(), 3 * names.len(), "{report}");
+        for name in names {
+            for data in ["integer", "extreme"] {
+                assert!(
+                    report.contains(&format!("{data} data, `{name}`: ok, exact")),
+                    "{report}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn an_output_with_no_bound_fails_beside_one_that_passes() {
+    let spec = "precision: bf16, epilogue: |acc, s: &mut row_sum| { *s = recip(sin(acc) - sin(acc)); acc }";
+    Sandbox::new().fails(
+        &["check", spec, "--shape", "8x8x9"],
+        &["no value was checked", "`s`"],
+    );
+}
+
+#[test]
 fn the_seed_decides_the_output() {
     let sandbox = Sandbox::new();
     let report = |seed| sandbox.succeeds(&["check", BF16, "--shape", "3x8x5", "--seed", seed]);

@@ -15,7 +15,17 @@ use super::{sample, setting};
 /// `GEMM_DECLARATIONS` sets the number for a longer run.
 pub fn accepted_with_outputs(declarations: impl Strategy<Value = String>, count: u64) -> Vec<Spec> {
     let plain = declarations.prop_filter_map("refused", |keys| keys.parse::<Spec>().ok());
-    let batch = select(&["single", "single", "strided", "grouped"][..]);
+    let batch = select(
+        &[
+            "single",
+            "single",
+            "single",
+            "strided",
+            "grouped",
+            "grouped, gather: a",
+            "grouped_k",
+        ][..],
+    );
     let quantised = proptest::option::weighted(0.3, select(&[DType::E4m3, DType::E5m2][..]));
     let join = |(plain, epilogue, batch, quantised): (Spec, String, _, Option<DType>)| {
         // A closure that did not parse would quietly leave the sample.
