@@ -1,5 +1,6 @@
 //! Epilogues give right answers in every kernel, wherever their inputs lie.
 
+mod arguments;
 mod closures;
 mod injected;
 mod kernels;

@@ -14,6 +14,7 @@ mod run_checkpoints;
 mod run_fused;
 mod run_integers;
 mod run_joined;
+mod run_outputs;
 mod run_packed;
 mod run_scaled;
 mod run_wide;

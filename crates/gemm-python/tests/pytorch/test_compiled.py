@@ -15,6 +15,14 @@ GATED = Kernel("precision: bf16 -> f32, epilogue: |[gate, up], alpha: scalar| al
 ADDING = Kernel("precision: bf16 -> f32, epilogue: |acc, out| acc + out")
 BLOCKS = Kernel("precision: e4m3, scaling: block_1x128_128x128")
 GROUPED = Kernel("precision: bf16 * e2m1, scaling: none * mx, batch: grouped")
+NORMING = Kernel("""
+    precision: bf16 -> e4m3, scaling: none -> block_1x128,
+    epilogue: |acc, h: &mut matrix<bf16>, squares: &mut row_sum| { *h = acc; *squares = acc * acc; acc },
+""")
+GREEDY = Kernel("""
+    precision: e4m3, scaling: block_1x128 * none,
+    epilogue: |acc, squares: per_row<f32>, token: &mut row_argmax| { *token = acc * rsqrt(squares); },
+""")
 
 
 def products(x: torch.Tensor, w: torch.Tensor) -> Any:
@@ -43,7 +51,14 @@ def experts(x: torch.Tensor, w: torch.Tensor) -> Any:
     return (GROUPED(x, b.elements.mT, scale_b=b.scales, group_ends=ends),)
 
 
-@pytest.mark.parametrize("function", [products, kernels, quantised, experts])
+def further_outputs(x: torch.Tensor, w: torch.Tensor) -> Any:
+    elements, scales, h, squares = NORMING(x, w.repeat(9, 1).T)
+    head = quantise(w[:, :144], "tensor").elements
+    given = NORMING(x, w.T, squares=torch.empty_like(squares))
+    return h, GREEDY(elements, head.T, scale_a=scales, squares=squares), given[1], given[3]
+
+
+@pytest.mark.parametrize("function", [products, kernels, quantised, experts, further_outputs])
 def test_one_graph_serves_every_length_and_gives_the_eager_bits(function: Any) -> None:
     compiled, w = torch.compile(function, fullgraph=True), normal(1, (16, 256))
     for tokens in (5, 9):
