@@ -13,6 +13,8 @@ mod manual {
     struct Gpus;
     #[doc = include_str!("../docs/epilogues.md")]
     struct Epilogues;
+    #[doc = include_str!("../docs/outputs.md")]
+    struct Outputs;
     #[doc = include_str!("../docs/batches.md")]
     struct Batches;
     #[doc = include_str!("../docs/scaling.md")]

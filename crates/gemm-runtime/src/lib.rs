@@ -92,7 +92,7 @@ pub use view::{
 /// | Key | Values | Default |
 /// |---|---|---|
 /// | `precision` | `T`, `T -> Out` or `A * B -> Out`, over `f16`, `bf16`, `tf32`, `f32`, `f64`, `e4m3`, `e5m2`, `e2m1` and `i8`. `B` may also be `i4`, `u4`, `u8` or a GGUF type such as `q4_k`. `tf32`, `f32` and `f64` multiply only their own type, and `tf32` is held as `f32`. `Out` is a float other than `tf32` and `e2m1`, or `i32` for `i8` | required |
-/// | `scaling` | `tensorwise`, `rowwise`, `block_1x128_128x128`, `block_128x128_1x128`, `block_1x128_1x128`, `mxfp8`, `mxfp4`, `nvfp4` or `nvfp4_single_scale`; or `A * B` from `none`, `tensor`, `row`, `block_1x128`, `block_128x128`, `group_16` to `group_128`, `mx` and those two | `none` |
+/// | `scaling` | `tensorwise`, `rowwise`, `block_1x128_128x128`, `block_128x128_1x128`, `block_1x128_1x128`, `mxfp8`, `mxfp4`, `nvfp4` or `nvfp4_single_scale`; or `A * B` from `none`, `tensor`, `row`, `block_1x128`, `block_128x128`, `group_16` to `group_128`, `mx` and those two. `-> block_1x128` after either quantises an FP8 `out` | `none` |
 /// | `scale_layout` | `strided` or `swizzled`, or `A * B` | `strided` |
 /// | `accumulate` | `precise`, which promotes FP8 accumulators to f32 every 128 of K, or `fast` | `precise` |
 /// | `tile` | `MxNxK` of one CTA. On wgmma, an M under 64 is the skinny kernel | `auto` |
@@ -101,13 +101,14 @@ pub use view::{
 /// | `reduction` | `none`, `cluster(S)`, `two_phase(S)`, `atomic(S)` or `stream_k` | `auto` |
 /// | `determinism` | `repeatable`, `batch_invariant` or `none` | `repeatable` |
 /// | `layout` | `A * B`, each `row` or `col`. Quantised weights may be [`packed`](Packed), and integer and GGUF weights always are | `row * col` |
-/// | `epilogue` | a closure, such as `\|acc, bias: per_col<bf16>\| gelu(acc + bias)` or `\|[gate, up]\| silu(gate) * up`. Its inputs are `scalar`, `device_scalar`, `per_row<T>`, `per_col<T>`, `matrix<T>` and `out` | `none` |
+/// | `epilogue` | a closure, such as `\|acc, bias: per_col<bf16>\| gelu(acc + bias)` or `\|[gate, up]\| silu(gate) * up`. Its inputs are `scalar`, `device_scalar`, `per_row<T>`, `per_col<T>`, `matrix<T>` and `out`. A parameter such as `squares: &mut row_sum` is a further output: a `matrix<T>`, `row_sum`, `row_max`, `row_logsumexp`, `row_argmax`, `col_sum` or `max_abs` | `none` |
+/// | `pair_distance` | 1, 32, 64 or 128 columns between the two of an epilogue's pair | 1 |
 /// | `batch` | `single`, `strided`, `grouped` for a mixture of experts, or `grouped_k` for its weight gradients | `single` |
 /// | `gather` | `a`, for a list that says which of its rows each row of the product takes, or `none` | `none` |
 /// | `arch` | `sm_80`, `sm_89`, `sm_90a` or a `[list]`. `auto` serves every GPU from Ampere on: its portable builds choose their own tile and stages, and have no clusters | `auto` |
 ///
 /// `struct Name` comes with a `struct NameArgs` of the views `a`, `b` and `out`, the [`Scales`] that
-/// `scaling` calls for, the epilogue's inputs, and [`GroupEnds`] if it is grouped. It has the methods
+/// `scaling` calls for, the epilogue's inputs and outputs, and [`GroupEnds`] if it is grouped. It has the methods
 /// of [`Kernel`] that load, launch and size a workspace, and those of [`Spec`] that give the PTX and
 /// its summary. It also implements [`GemmKernel`], for generic code. A key may stand under a `#[cfg]`.
 /// A build for each arch is embedded, and `load` takes the newest that the device can run.

@@ -2,7 +2,7 @@
 
 use gemm_runtime::quantise::{Fp8Rule, Recipe, host};
 use gemm_runtime::{
-    Args, Buffer, Error, F8E4M3, Kernel, ScalesMut, View, ViewMut, bf16, gemm_kernel,
+    Args, Buffer, Device, Error, F8E4M3, Kernel, ScalesMut, View, ViewMut, bf16, gemm_kernel,
 };
 use gemm_test_support::sample::{buffer, elements, pattern, poisoned, same_bits};
 
@@ -30,18 +30,20 @@ fn sum(m: usize, n: usize) -> f32 {
     (0..K).map(|k| pattern(0)(m, k) * pattern(1)(n, k)).sum()
 }
 
-fn operands() -> [Buffer<bf16>; 2] {
-    [(M, 0), (N, 1)].map(|(rows, salt)| buffer(&device(), [rows, K], pattern(salt)))
+fn operands() -> (Device, [Buffer<bf16>; 2]) {
+    let device = device();
+    let both = [(M, 0), (N, 1)].map(|(rows, salt)| buffer(&device, [rows, K], pattern(salt)));
+    (device, both)
 }
 
-fn load(keys: &str) -> Kernel {
+fn load(device: &Device, keys: &str) -> Kernel {
     let text = format!("precision: bf16 -> f32, tile: 64x64x64, reduction: none, {keys}");
-    Kernel::load_lazy(&device(), &text.parse().unwrap()).unwrap()
+    Kernel::load_lazy(device, &text.parse().unwrap()).unwrap()
 }
 
 #[test]
 fn the_macro_has_a_field_for_each_output_and_none_for_an_absent_out() {
-    let (device, [a, w]) = (device(), operands());
+    let (device, [a, w]) = operands();
     let best = |m, banned: Option<i32>| {
         let allowed = (0..N as i32).rev().filter(|&n| Some(n) != banned);
         allowed.max_by_key(|&n| sum(m, n as usize) as i32).unwrap()
@@ -73,7 +75,7 @@ fn the_macro_has_a_field_for_each_output_and_none_for_an_absent_out() {
 
 #[test]
 fn scales_are_written_at_any_strides_and_the_next_launch_reads_them() {
-    let (device, [a, w]) = (device(), operands());
+    let (device, [a, w]) = operands();
     let (mut q, mut memory) = (
         Buffer::<F8E4M3>::zeros(&device, M, N).unwrap(),
         poisoned(&device, 1, 40),
@@ -136,8 +138,9 @@ fn scales_that_share_an_address_cannot_be_written() {
 
 #[test]
 fn with_no_out_the_outputs_count_the_batches() {
-    let (device, [a, w]) = (device(), operands());
+    let (device, [a, w]) = operands();
     let kernel = load(
+        &device,
         "batch: strided, epilogue: |acc, s: &mut row_sum, top: &mut max_abs| { *s = acc; *top = acc; }",
     );
     let args = || Args::without_out(a.view().batched(2).unwrap(), w.view().t());
@@ -179,7 +182,7 @@ fn with_no_out_the_outputs_count_the_batches() {
 
 #[test]
 fn a_wrong_output_is_named_and_nothing_is_written() {
-    let (device, [a, w]) = (device(), operands());
+    let (device, [a, w]) = operands();
     let greedy = Greedy::load_lazy(&device).unwrap();
     let banned = Buffer::<i32>::zeros(&device, M, 1).unwrap();
     let mut token = Buffer::from_slice(&device, M, 1, &[-7; M]).unwrap();
@@ -188,8 +191,6 @@ fn a_wrong_output_is_named_and_nothing_is_written() {
     let args = || Args::without_out(a, b).input("banned", banned.view());
     let refusal = |args: Args<'_>| greedy.kernel().launch(&device, args).unwrap_err();
     let mut with_token = |args: Args<'_>| {
-        // `Args` is covariant, so this borrow may be the shorter one.
-        let args: Args<'_> = args;
         let error = refusal(args.output("token", token.view_mut()));
         (matches!(error, Error::Output { .. }), error.to_string())
     };
@@ -229,9 +230,9 @@ fn a_wrong_output_is_named_and_nothing_is_written() {
 
 #[test]
 fn a_launch_needs_whole_pairs_and_exact_indices() {
-    let (device, [a, w]) = (device(), operands());
+    let (device, [a, w]) = operands();
     let mut y = poisoned(&device, M, N / 2);
-    let halves = load("pair_distance: 32, epilogue: |[x, y]| x * y");
+    let halves = load(&device, "pair_distance: 32, epilogue: |[x, y]| x * y");
     let error = halves
         .launch(&device, Args::new(a.view(), w.view().t(), y.view_mut()))
         .unwrap_err();
@@ -240,7 +241,7 @@ fn a_launch_needs_whole_pairs_and_exact_indices() {
         "{error}"
     );
 
-    let (indexed, rows) = (load("epilogue: |_| row_index"), (1 << 24) + 1);
+    let (indexed, rows) = (load(&device, "epilogue: |_| row_index"), (1 << 24) + 1);
     let tall = View::strided(&a, 0, rows, K, 0).unwrap();
     let out = ViewMut::strided(&mut y, 0, rows, 0, 0).unwrap();
     let args = Args::new(tall, w.view().slice(..0, ..).unwrap().t(), out);

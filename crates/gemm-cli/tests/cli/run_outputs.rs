@@ -189,9 +189,11 @@ fn a_run_may_replace_its_own_outputs_in_a_models_folder() {
     let sandbox = sandbox(&named("", [("a", plain(M, 1).elements(BF16))]));
     std::fs::create_dir(sandbox.path("model")).unwrap();
     sandbox.write(
-        "model/model.safetensors",
+        "model/shard.safetensors",
         stored::file(&named("", [("b", plain(N, 2).elements(BF16))])),
     );
+    let index = r#"{"weight_map": {"b": "shard.safetensors"}}"#;
+    sandbox.write("model/model.safetensors.index.json", index);
     let command = "run --device=sim --input=in --input=model --output=model/y.safetensors";
     let run = |spec| Vec::from_iter(command.split(' ').chain([spec]));
     let spec = format!("precision: bf16, {REDUCTIONS}");
