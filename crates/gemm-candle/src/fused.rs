@@ -37,6 +37,14 @@ impl Linear {
                 spec.batch
             );
         }
+        if signature.with_role(Role::Gather).is_some() {
+            bail!("`gather` is stated, and a layer multiplies every row of `x`: select them first");
+        }
+        let fix = "Load it from `Layer::pair` or `Layer::pair_halves`. If the rows alternate already, \
+                   state that with `Layer::interleaved()`";
+        if let Some(problem) = self.pairs.problem(spec, fix) {
+            bail!("the layer {problem}");
+        }
         for Arg {
             name,
             storage,

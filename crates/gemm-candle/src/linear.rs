@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use candle_core::{DType, Error, Module, Result, Tensor, bail};
+use gemm_runtime::checkpoint::tools::Pairs;
 use gemm_runtime::quantise::{
     Fp8Rule, MxRule, Narrow, QuantiseArgs, Recipe, ScaleLayout, Wide, host,
 };
@@ -24,6 +25,8 @@ pub struct Linear {
     pub(crate) weights: Weights,
     bias: Option<Tensor>,
     pub(crate) kernels: Arc<Kernels>,
+    /// What its checkpoint says of a gate and an up projection in it.
+    pub(crate) pairs: Pairs,
 }
 
 /// What [`Linear::quantise`] makes of the weights. Activations keep their 16 bits.
@@ -100,14 +103,15 @@ impl Linear {
     /// This layer of `BF16` or `F16` weights with narrower ones, which are made on its device.
     /// MXFP4 needs an even K. [`pack`](Self::pack) the result, unless you need its tensors.
     pub fn quantise(&self, format: Format) -> Result<Self> {
-        match self.weight().dtype() {
+        let layer = match self.weight().dtype() {
             _ if matches!(self.weights.launch, Launch::Packed(..)) => {
                 bail!("the weights are quantised already")
             }
             DType::BF16 => self.quantise_from::<bf16>(format),
             DType::F16 => self.quantise_from::<f16>(format),
             other => bail!("`weight` is {other:?}, and needs to be BF16 or F16 to be quantised"),
-        }
+        };
+        Ok(layer?.with_pairs(self.pairs))
     }
 
     /// The weights as they are stored: `[N, K]`, or for MXFP4 `[N, K/2]`. No tensor holds
@@ -193,7 +197,12 @@ impl Linear {
             weights,
             bias: bias.as_ref().map(borrowable).transpose()?,
             kernels,
+            pairs: Pairs::Unstated,
         })
+    }
+
+    pub(crate) fn with_pairs(self, pairs: Pairs) -> Self {
+        Self { pairs, ..self }
     }
 
     pub(crate) fn check_input(&self, x: &Tensor) -> Result<()> {

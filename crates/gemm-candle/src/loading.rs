@@ -25,13 +25,15 @@ impl Linear {
         });
         let bias = bias.transpose()?;
         if layer.convention() == Convention::Unquantised {
-            return Self::new(floats(&parts.elements, device)?.to_dtype(dtype)?, bias);
+            let weight = floats(&parts.elements, device)?.to_dtype(dtype)?;
+            return Ok(Self::new(weight, bias)?.with_pairs(layer.pairs()));
         }
         let (kernels, form) = (Kernels::of(device)?, [layer.precision(), layer.scaling()]);
         let form = form.each_ref().map(String::as_str);
-        Self::packed(&kernels, form, layer.n(), bias, dtype, |kernel| {
+        let packed = Self::packed(&kernels, form, layer.n(), bias, dtype, |kernel| {
             pack(&kernels.device, kernel, |role| parts.array(role)).map_err(Error::wrap)
-        })
+        });
+        Ok(packed?.with_pairs(layer.pairs()))
     }
 }
 

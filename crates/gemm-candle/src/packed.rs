@@ -68,12 +68,13 @@ impl Linear {
         };
         let form = self.stored_form()?;
         let form = form.each_ref().map(String::as_str);
-        match scales.dtype() {
+        let layer = match scales.dtype() {
             DType::BF16 => self.pack_as::<F8E4M3, bf16>(scales, form),
             DType::F16 => self.pack_as::<F8E4M3, f16>(scales, form),
             DType::F32 => self.pack_as::<F8E4M3, f32>(scales, form),
             _ => self.pack_as::<E2M1x2, E8M0>(scales, form),
-        }
+        };
+        Ok(layer?.with_pairs(self.pairs))
     }
 
     /// The keys that describe the activations and the weights.

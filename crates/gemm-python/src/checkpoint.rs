@@ -257,7 +257,7 @@ fn check_meaning(layer: &checkpoint::Layer<'_>, spec: &gemm_dsl::Spec) -> PyResu
     let a = spec.precision.a;
     let fix = "Join them with `Layer.pair` or `layer.pair_halves`. If the file has them interleaved, state \
                that with `interleaved=True`";
-    let problem = if let Some(problem) = layer.pairing_problem(spec, fix) {
+    let problem = if let Some(problem) = layer.pairs().problem(spec, fix) {
         problem
     } else if spec.scaling[0] == Scale::NONE && layer.calibrates(a, Scale::NONE) {
         format!(

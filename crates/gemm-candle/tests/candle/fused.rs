@@ -132,6 +132,7 @@ fn keys_and_tensors_that_do_not_suit_the_layer() -> Result<()> {
         "is a new tensor",
     );
     refused(plain.fuse("batch: strided"), "one matrix of weights");
+    refused(plain.fuse("gather: a"), "every row of `x`");
     refused(plain.fuse("precision: f16"), "`precision` is given twice");
 
     let fused = biased.fuse(EVERY_OUTPUT)?;

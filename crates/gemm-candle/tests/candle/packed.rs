@@ -55,6 +55,14 @@ fn a_joined_layer_gives_its_whole_result() -> Result<()> {
         BF16,
         device(),
     )?;
+    let swiglu = "epilogue: |[g, u], bias @ [bg, bu]: per_col<f32>| silu(g + bg) * (u + bu)";
+    refused(
+        layer.fuse(&format!("pair_distance: 32, {swiglu}")),
+        "declare `pair_distance: 1`",
+    );
+    let stacked = Linear::from_layer(&Layer::stack(&parts).unwrap(), BF16, device())?;
+    refused(stacked.fuse(swiglu), "does not interleave");
+    layer.fuse(swiglu)?;
     let y = gate.y().into_iter().zip(up.y()).flat_map(<[f64; 2]>::from);
     check_exact(&layer, gate.x(), y.collect(), BF16)
 }

@@ -205,7 +205,7 @@ pub fn check_pairs(
     match (&layers[1], sources.renamed("b")) {
         _ if sources.interleaved => {}
         (Some(layer), _) => {
-            if let Some(problem) = layer.pairing_problem(spec, fix) {
+            if let Some(problem) = layer.pairs().problem(spec, fix) {
                 bail!("the layer {layer} {problem}");
             }
         }

@@ -303,8 +303,8 @@ impl<'a> LayerExt<'a> for Layer<'a> {
         Ok(spec.to_string().parse().map_err(Error::from)?)
     }
 
-    fn pairing_problem(&self, spec: &gemm_dsl::Spec, fix: &str) -> Option<String> {
-        self.pairs.problem(spec, fix)
+    fn pairs(&self) -> Pairs {
+        self.pairs
     }
 
     fn has_halves(&self) -> bool {

@@ -16,7 +16,7 @@ use super::error::Result;
 use super::files::folder::{ENDING, has_ending};
 use super::files::shard::Container;
 pub use super::files::tensor::{Tensor, stored_type};
-pub use super::joins::pairs::{UNPAIRED, merges_pairs};
+pub use super::joins::pairs::{Pairs, UNPAIRED, merges_pairs};
 pub use super::lookup::Purpose;
 pub use super::packed::{act_order, pack, packable};
 use super::recognise::model::Model;
@@ -71,9 +71,8 @@ pub trait LayerExt<'a> {
     /// As [`Layer::packed_spec`], for activations of type `a`.
     fn packed_spec_for(&self, a: DType) -> Result<crate::Spec>;
 
-    /// Why a declaration would pair rows of it that do not belong together, to follow its name.
-    /// `fix` says how to pair a layer.
-    fn pairing_problem(&self, spec: &gemm_dsl::Spec, fix: &str) -> Option<String>;
+    /// Where it has a gate and its up projection.
+    fn pairs(&self) -> Pairs;
 
     /// Whether it is known to hold all of a gate, and then all of its up projection.
     fn has_halves(&self) -> bool;

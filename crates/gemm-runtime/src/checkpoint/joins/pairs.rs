@@ -6,6 +6,7 @@ use gemm_dsl::Spec;
 
 /// Where a layer has the rows of a gate and of its up projection, if it has both.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Pairs {
     /// They are known to alternate in runs of this many rows.
     At(u32),
