@@ -56,6 +56,11 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
 fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
     let mut configs = tables::configs(spec.target(), arithmetic, may_flex(spec, arithmetic));
     let output = OutputPlan::of(spec);
+    configs.extend(tables::for_wide_spans(
+        spec.target(),
+        arithmetic,
+        output.alignment(),
+    ));
     configs.retain_mut(|config| match output.is_simple() {
         true => fit_widths(spec, arithmetic, config),
         false => keep_rows_whole(arithmetic, config),
@@ -87,18 +92,35 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
         configs.retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.schedule.uses_workspace());
         configs.iter_mut().for_each(|it| it.sharing = (1, 1));
     }
+    aligned(spec, arithmetic, configs, output.alignment())
+}
+
+/// The configs, with tiles as wide as the epilogue needs. Those that then differ only in K go.
+fn aligned(
+    spec: &Spec,
+    arithmetic: &Arithmetic,
+    configs: Vec<Config>,
+    alignment: u32,
+) -> Vec<Config> {
     let mut distinct: Vec<Config> = Vec::new();
     let outline = |it: &Config| {
         (
-            it.tile.m,
-            it.tile.n,
+            [it.tile.m, it.tile.n],
             it.sharing,
             it.schedule,
             it.flex.is_some(),
         )
     };
     for config in configs {
-        let wide = widened(arithmetic, config, output.alignment());
+        // The reduce kernel takes a whole cluster's tile.
+        let is_reduced = matches!(config.schedule, SplitK(_)) && config.flex.is_none();
+        let is_kept = spec.cluster.is_none() && declared_schedule(spec, config) == config.schedule;
+        let across = if is_reduced && is_kept {
+            config.sharing.1
+        } else {
+            1
+        };
+        let wide = widened(arithmetic, config, alignment.div_ceil(across));
         if wide.tile == config.tile || distinct.iter().all(|it| outline(it) != outline(&wide)) {
             distinct.push(wide);
         }
@@ -112,18 +134,24 @@ fn smallest(spec: &Spec, arithmetic: &Arithmetic) -> Config {
     widened(arithmetic, tables::smallest(arithmetic), alignment)
 }
 
-/// A config whose N is a multiple of `alignment`, with about as many bytes of `b` in a stage.
+/// A config whose N is a multiple of `alignment`. Its K blocks become shorter, so that it has about as many
+/// stages, but not so short that memory would be slow to give their lines.
 fn widened(arithmetic: &Arithmetic, mut config: Config, alignment: u32) -> Config {
-    let Tile { n, k, .. } = config.tile;
-    let tile = &mut config.tile;
+    const LEAST_LINE_BYTES: u32 = 256;
+    /// Three of these fit in an SM.
+    const MOST_STAGE_BYTES: u32 = 72 << 10;
+    let (Tile { n, k, .. }, tile) = (config.tile, &mut config.tile);
     tile.n = n.next_multiple_of(alignment);
-    // A decoded tile's line has to stay whole.
-    let least = if arithmetic.can_decode() {
-        k
-    } else {
-        tables::common_depth(arithmetic)
+    let may_halve = |tile: &Tile| {
+        let line_bytes = tile.k * arithmetic.inputs[0].bytes();
+        let needs_line = arithmetic.mma == MmaKind::Wgmma
+            && arithmetic.packed.is_none()
+            && line_bytes <= LEAST_LINE_BYTES
+            && (tile.m + tile.n) * line_bytes <= MOST_STAGE_BYTES;
+        // A tile that decodes `b` in registers takes whole lines of it.
+        !needs_line && !arithmetic.can_decode() && tile.k > tables::common_depth(arithmetic)
     };
-    while tile.n * tile.k >= 2 * n * k && tile.k > least {
+    while tile.n * tile.k >= 2 * n * k && may_halve(tile) {
         tile.k /= 2;
     }
     config

@@ -101,7 +101,7 @@ impl ElementwisePlan {
 
     /// The units that a thread takes together.
     pub(crate) fn units_a_thread(output: &OutputPlan) -> u32 {
-        output.units_at_once().unwrap_or(1).min(2)
+        output.units_at_once(1).min(2)
     }
 
     /// The rows of that tile.
@@ -125,7 +125,7 @@ impl ReducePlan {
 
     /// Those that make two runs of accumulators, if the epilogue takes several units at once.
     pub(crate) fn units_a_thread(output: &OutputPlan) -> u32 {
-        match output.units_at_once().is_some() && output.unit_rows() == 1 {
+        match !output.rolls_units() && output.unit_rows() == 1 {
             true => Self::LOADS / Self::PORTIONS_AT_ONCE / output.pairing(),
             false => 1,
         }

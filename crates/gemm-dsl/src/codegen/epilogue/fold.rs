@@ -93,6 +93,38 @@ pub fn is_largest<S: Number>(ptx: &Ptx, value: Reg<S>, largest: Reg<S>) -> Reg<b
     )
 }
 
+/// The largest of a power of two of values, and the label of the first that is so large. Each bit of a
+/// value's place must add a constant to its label.
+///
+/// It goes down the tree of maxima, which takes half the instructions of comparing every value.
+pub fn first_largest<S: Number>(ptx: &Ptx, labelled: &[(u32, Reg<S>)]) -> (Reg<S>, Reg<u32>) {
+    let mut levels = vec![Vec::from_iter(labelled.iter().map(|it| it.1))];
+    while let [_, _, ..] = levels[levels.len() - 1][..] {
+        let pairs = levels[levels.len() - 1].chunks(2);
+        levels.push(
+            pairs
+                .map(|it| Fold::Max.combine(ptx, it[0], it[1]))
+                .collect(),
+        );
+    }
+    let largest = levels.remove(levels.len() - 1)[0];
+    let (mut turns, mut label) = (Vec::new(), ptx.copy(labelled[0].0));
+    for (height, level) in levels.iter().enumerate().rev() {
+        let mut lefts = Vec::from_iter(level.iter().copied().step_by(2));
+        for &is_left in turns.iter().rev() {
+            lefts = lefts
+                .chunks(2)
+                .map(|it| ptx.select(is_left, it[0], it[1]))
+                .collect();
+        }
+        let is_left = is_largest(ptx, lefts[0], largest);
+        let step = labelled[1 << height].0 - labelled[0].0;
+        label = ptx.add(label, ptx.select::<u32>(is_left, 0, step));
+        turns.push(is_left);
+    }
+    (largest, label)
+}
+
 /// An index as the bits of an accumulator, so that it can lie beside one.
 pub fn index_bits<S: Number>(ptx: &Ptx, index: Reg<u32>) -> Reg<S> {
     match S::BYTES {

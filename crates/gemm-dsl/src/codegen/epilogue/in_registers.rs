@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::evaluate::Pass;
-use super::ops::{Element, EpilogueTile, OpList, WgmmaTile, columns_left};
+use super::ops::{Edges, Element, EpilogueTile, OpList, WgmmaTile, is_clear};
 use super::pairs::Pairs;
 use super::tma_store::TmaStore;
 use super::{Accumulators, Context, Coord, TileCoord, WorkTile, partials};
@@ -100,7 +100,7 @@ impl<'a, S: Number> InRegisters<'a, S> {
     ) {
         self.load_inputs(ptx, place);
         let Begun { ops, first } = self.begun.take().expect("the loads have started");
-        let whole = || self.run(ptx, ops, self.tile(place, first), accumulators);
+        let whole = || self.by_edges(ptx, ops, self.tile(place, first), accumulators);
         if let OutputPath::Tma(_) = self.context.path {
             return whole();
         }
@@ -111,17 +111,40 @@ impl<'a, S: Number> InRegisters<'a, S> {
         });
     }
 
-    fn run(
-        &self,
-        ptx: &Ptx,
-        mut ops: OpList<S>,
-        mut tile: WgmmaTile,
-        accumulators: &Accumulators<S>,
-    ) {
-        let Context { output, warps, .. } = self.context;
-        if !output.is_simple() {
-            tile.columns_left = Some(columns_left(ptx, output, tile.first()));
+    /// An epilogue that must keep padding out of its folds, or whose lanes store a matrix, gets a second copy
+    /// for the tiles that are clear of all edges. The others load their inputs again.
+    fn by_edges(&self, ptx: &Ptx, ops: OpList<S>, tile: WgmmaTile, accumulators: &Accumulators<S>) {
+        let (output, TileCoord { origin, owner, .. }) = (self.context.output, tile.place);
+        if output.further().is_empty() && output.folds().is_empty() && output.scale_block.is_none()
+        {
+            return self.run(ptx, ops, tile, accumulators);
         }
+        let is_clear = is_clear::<S>(
+            ptx,
+            output,
+            owner,
+            ptx.add(origin.column, self.context.tile.n),
+        );
+        let clear = || {
+            self.run(
+                ptx,
+                ops,
+                WgmmaTile {
+                    edges: Edges::Clear,
+                    ..tile
+                },
+                accumulators,
+            )
+        };
+        ptx.if_else("near_edge", is_clear, clear, || {
+            let mut ops = OpList::new(output, owner);
+            ops.each(|op| op.begin_tile(ptx, &EpilogueTile::Wgmma(tile)));
+            self.run(ptx, ops, tile, accumulators);
+        });
+    }
+
+    fn run(&self, ptx: &Ptx, mut ops: OpList<S>, tile: WgmmaTile, accumulators: &Accumulators<S>) {
+        let Context { output, warps, .. } = self.context;
         let pairing = output.pairing();
         let all = 0..warps.subtiles() * 2 / pairing / output.adjacent(pairing);
         for pass in Pass::all(output) {
@@ -159,7 +182,7 @@ impl<'a, S: Number> InRegisters<'a, S> {
             store: &self.store,
             place,
             first,
-            columns_left: None,
+            edges: Edges::Checked,
         }
     }
 

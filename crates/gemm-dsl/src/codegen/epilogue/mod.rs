@@ -16,7 +16,7 @@ mod through_shared;
 mod tma_store;
 mod units;
 
-pub use ops::Parts;
+pub use ops::{Edges, Parts};
 pub use partials::{Portions, add_partial, add_portions, in_slot};
 pub use units::{Run, RunValues, Unit, UnitEpilogue};
 

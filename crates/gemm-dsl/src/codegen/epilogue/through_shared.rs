@@ -3,7 +3,7 @@
 
 use super::partials::{Portions, add_partial, add_portions, empty_partial};
 use super::units::{Run, RunValues, UnitEpilogue};
-use super::{Accumulators, Context, Coord, TileCoord, slices};
+use super::{Accumulators, Context, Coord, Edges, TileCoord, slices};
 use crate::codegen::param;
 use crate::plan::{ConstOrParam, Param, Readers, ReducePlan, SharedMemoryPlan, UNIT};
 use crate::ptx::{Branch, Cmp, Number, Peer, Ptx, Reg, Shared, Special};
@@ -117,12 +117,7 @@ impl<S: Number> ThroughShared<'_, S> {
         let threads = self.context.warps.consumer_threads();
         let (pairing, unit_rows) = (output.pairing(), output.unit_rows());
         let row_units = tile.n / (UNIT * pairing);
-        // Enough loads in flight to cover a trip to a peer: of several units if the tile has them.
-        let (each, most) = (
-            tile.m / rounds * row_units / threads,
-            output.units_at_once(),
-        );
-        let together = 1 << (each / 2).clamp(1, most.unwrap_or(1)).ilog2();
+        let together = self.plan.units_at_once;
         let portions = splits.map(|end| Portions {
             first: ptx.copy(0),
             step: ptx.copy(1),
@@ -137,6 +132,7 @@ impl<S: Number> ThroughShared<'_, S> {
             owner,
             bottom: ptx.add(origin.row, rows),
             finishes: None,
+            edges: Edges::Checked,
         };
         let count = ptx.mul(
             ptx.div_by(ptx.offset(rows, unit_rows - 1), unit_rows),
@@ -149,33 +145,54 @@ impl<S: Number> ThroughShared<'_, S> {
         let next = ptx.variable("unit", first);
         // The lanes of a warp stay together.
         let remains = || ptx.test(ptx.sub(next, thread.lane), Cmp::Lt, count);
-        ptx.while_loop("next_units", Branch::Uniform, remains, || {
-            let unit = |_| {
-                let place = [ptx.div_by(next, row_units), ptx.rem_by(next, row_units)];
-                let column = ptx.mul(place[1], UNIT * pairing);
-                let is_in_tile = ptx.test(column, Cmp::Lt, tile.extent(Side::B).value(ptx));
-                let unit = epilogue.unit(ptx, origin, place, is_in_tile);
-                match splits {
-                    Some(splits) => ptx.increase(next, ptx.mul(splits, threads)),
-                    None => ptx.increase(next, threads),
-                }
-                unit
+        let unit = |epilogue: UnitEpilogue| {
+            // A thread that keeps its column finds its inputs' addresses once.
+            let in_row = if threads.is_multiple_of(row_units) {
+                thread.index
+            } else {
+                next
             };
-            epilogue.run(ptx, &Vec::from_iter((0..together).map(unit)), |runs| {
-                let address = |&Run { at, .. }: &Run| {
-                    let in_row =
-                        ptx.mad(ptx.sub(at.column, origin.column), S::BYTES, thread.shared);
-                    ptx.mad(ptx.sub(at.row, origin.row), self.plan.pitch, in_row)
-                };
-                let addresses = Vec::from_iter(runs.iter().map(address));
-                let wanted = Vec::from_iter(runs.iter().map(|run| run.is_wanted));
-                match &portions {
-                    Some(portions) => self.totals(ptx, &wanted, &addresses, portions),
-                    None => own_runs(ptx, &wanted, &addresses),
-                }
+            let place = [ptx.div_by(next, row_units), ptx.rem_by(in_row, row_units)];
+            let column = ptx.mul(place[1], UNIT * pairing);
+            let is_in_tile = ptx.test(column, Cmp::Lt, tile.extent(Side::B).value(ptx));
+            let unit = epilogue.unit(ptx, origin, place, is_in_tile);
+            match splits {
+                Some(splits) => ptx.increase(next, ptx.mul(splits, threads)),
+                None => ptx.increase(next, threads),
+            }
+            unit
+        };
+        let load = |runs: &[Run]| self.load(ptx, origin, runs, portions.as_ref());
+        let end = ptx.add(origin.column, tile.extent(Side::B).value(ptx));
+        epilogue.by_edges::<S>(ptx, end, |epilogue| {
+            let is_rare = epilogue.edges == Edges::Checked && output.computes();
+            let units = 0..if is_rare { together.min(2) } else { together };
+            ptx.while_loop("next_units", Branch::Uniform, remains, || {
+                epilogue.run(ptx, &Vec::from_iter(units.map(|_| unit(epilogue))), load);
             });
         });
         ptx.sync_warp();
+    }
+
+    /// The totals of some runs of the rows that start at `origin`.
+    fn load(
+        &self,
+        ptx: &Ptx,
+        origin: Coord,
+        runs: &[Run],
+        portions: Option<&Portions>,
+    ) -> Vec<RunValues<S>> {
+        let address = |&Run { at, .. }: &Run| {
+            let column = ptx.sub(at.column, origin.column);
+            let in_row = ptx.mad(column, S::BYTES, self.context.thread.shared);
+            ptx.mad(ptx.sub(at.row, origin.row), self.plan.pitch, in_row)
+        };
+        let addresses = Vec::from_iter(runs.iter().map(address));
+        let wanted = Vec::from_iter(runs.iter().map(|run| run.is_wanted));
+        match portions {
+            Some(portions) => self.totals(ptx, &wanted, &addresses, portions),
+            None => own_runs(ptx, &wanted, &addresses),
+        }
     }
 
     /// Which part of K this CTA has summed.

@@ -6,7 +6,7 @@
 
 use super::Coord;
 use super::evaluate::Pass;
-use super::ops::{Element, EpilogueTile, OpList};
+use super::ops::{Edges, Element, EpilogueTile, OpList, is_clear};
 use super::pairs::Pairs;
 use crate::codegen::param;
 use crate::codegen::scheduler::Owner;
@@ -18,6 +18,7 @@ use crate::ptx::{Cmp, Number, Ptx, Reg};
 pub struct Unit {
     pub at: Coord,
     pub is_wanted: Reg<bool>,
+    pub edges: Edges,
 }
 
 /// Four adjacent accumulators: where they lie in the product, and whether to load them. A unit has one
@@ -39,9 +40,26 @@ pub struct UnitEpilogue<'a> {
     pub bottom: Reg<u32>,
     /// Whether the thread finishes the units that it loads, if several load each.
     pub finishes: Option<Reg<bool>>,
+    pub edges: Edges,
 }
 
 impl UnitEpilogue<'_> {
+    /// Has `body` emit the code for a tile that ends before this column of the product. An epilogue that is
+    /// unrolled gets a second copy with no branches, for the tiles that are clear of all edges.
+    pub fn by_edges<S: Number>(self, ptx: &Ptx, end: Reg<u32>, body: impl Fn(Self)) {
+        if !self.output.computes() || self.output.rolls_units() {
+            return body(self);
+        }
+        let clear = || {
+            body(Self {
+                edges: Edges::Clear,
+                ..self
+            })
+        };
+        let is_clear = is_clear::<S>(ptx, self.output, self.owner, end);
+        ptx.if_else("near_edge", is_clear, clear, || body(self));
+    }
+
     /// A unit of the tile that starts at `origin` in the product, by its row and its place in that row. Rows
     /// are counted in runs of [`OutputPlan::unit_rows`].
     pub fn unit(
@@ -59,7 +77,11 @@ impl UnitEpilogue<'_> {
                 ptx.div_by(origin.column, self.output.pairing()),
             ),
         };
-        Unit { at, is_wanted }
+        Unit {
+            at,
+            is_wanted,
+            edges: self.edges,
+        }
     }
 
     /// Finishes those of the wanted units that the output has. `load` gives the accumulators of runs, while
@@ -72,11 +94,16 @@ impl UnitEpilogue<'_> {
         load: impl FnOnce(&[Run]) -> Vec<RunValues<S>>,
     ) {
         let columns = param(ptx, Param::columns(self.output.pairing()));
-        let inside = |&Unit { at, is_wanted }: &Unit| {
+        let inside = |&Unit {
+                          at,
+                          is_wanted,
+                          edges,
+                      }: &Unit| {
             let has_column = ptx.and(is_wanted, ptx.test(at.column, Cmp::Lt, columns));
             Unit {
                 at,
                 is_wanted: ptx.and(has_column, ptx.test(at.row, Cmp::Lt, self.bottom)),
+                edges,
             }
         };
         let mut lists = Vec::from_iter(units.iter().map(|_| OpList::new(self.output, self.owner)));
@@ -102,12 +129,17 @@ impl UnitEpilogue<'_> {
         units: impl IntoIterator<Item = Unit>,
         load: impl FnOnce(&[Run]) -> Vec<RunValues<S>>,
     ) {
-        let (pairs, is_unrolled) = (
-            Pairs::of_product(self.output),
-            self.output.units_at_once().is_some(),
-        );
+        let (pairs, is_unrolled) = (Pairs::of_product(self.output), !self.output.rolls_units());
         let (mut runs, mut finished) = (Vec::new(), Vec::new());
-        for (Unit { at, mut is_wanted }, ops) in units.into_iter().zip(&mut *lists) {
+        for (
+            Unit {
+                at,
+                mut is_wanted,
+                edges,
+            },
+            ops,
+        ) in units.into_iter().zip(&mut *lists)
+        {
             if let Some(start) = self.owner.start {
                 is_wanted = ptx.and(is_wanted, ptx.test(at.row, Cmp::Ge, start));
             }
@@ -120,7 +152,11 @@ impl UnitEpilogue<'_> {
                 is_wanted,
             }));
             let is_wanted = self.finishes.map_or(is_wanted, |it| ptx.and(is_wanted, it));
-            let unit = Unit { at, is_wanted };
+            let unit = Unit {
+                at,
+                is_wanted,
+                edges,
+            };
             if is_unrolled {
                 ops.each(|op| op.begin_tile(ptx, &EpilogueTile::Unit(unit, UNIT)));
             }
@@ -128,7 +164,7 @@ impl UnitEpilogue<'_> {
         }
         let totals = load(&runs);
         let of_units = totals.chunks(self.output.pairing() as usize);
-        for ((ops, unit), totals) in lists.iter_mut().zip(finished).zip(of_units) {
+        for ((ops, unit), totals) in lists.iter_mut().zip(finished.iter().copied()).zip(of_units) {
             let accumulators = |index| {
                 let places = pairs.in_runs(UNIT, index).into_iter();
                 places.map(|(run, at)| totals[run][at as usize]).collect()
@@ -141,7 +177,10 @@ impl UnitEpilogue<'_> {
                     false => visit_one_by_one(ptx, ops, unit, pass, &elements),
                 }
             }
-            ops.each(|op| op.end_tile(ptx, &tile));
+        }
+        // The stores branch, and would keep ptxas from overlapping the evaluations.
+        for (ops, unit) in lists.iter_mut().zip(finished) {
+            ops.each(|op| op.end_tile(ptx, &EpilogueTile::Unit(unit, UNIT)));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The kernel that runs an epilogue with no product: each CTA takes a few rows of a few hundred columns.
 
-use crate::codegen::epilogue::{Run, RunValues, UnitEpilogue};
+use crate::codegen::epilogue::{Edges, Run, RunValues, UnitEpilogue};
 use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Owner};
 use crate::codegen::util::divide::divide;
@@ -14,7 +14,7 @@ const ROW_UNITS: u32 = ElementwisePlan::COLUMNS / UNIT;
 pub fn emit<S: Number>(
     ptx: &Ptx,
     output: &OutputPlan,
-    accumulators: impl FnOnce(&[Run]) -> Vec<RunValues<S>>,
+    accumulators: impl Fn(&[Run]) -> Vec<RunValues<S>>,
 ) {
     let (m, rows) = (param(ptx, Param::M), ElementwisePlan::rows(output));
     let columns = ElementwisePlan::COLUMNS * output.pairing();
@@ -38,13 +38,17 @@ pub fn emit<S: Number>(
         owner,
         bottom: m,
         finishes: None,
+        edges: Edges::Checked,
     };
-    let unit = |turn: u32| {
+    let unit = |epilogue: UnitEpilogue, turn: u32| {
         let index = ptx.offset(ptx.special(Special::Thread), turn * HELPER_THREADS);
         let place = [ptx.div_by(index, ROW_UNITS), ptx.rem_by(index, ROW_UNITS)];
         epilogue.unit(ptx, origin, place, ptx.test(origin.row, Cmp::Lt, m))
     };
-    let units = Vec::from_iter((0..ElementwisePlan::units_a_thread(output)).map(unit));
     ptx.wait_and_launch_dependents();
-    epilogue.run(ptx, &units, accumulators);
+    epilogue.by_edges::<S>(ptx, ptx.add(origin.column, columns), |epilogue| {
+        let turns = 0..ElementwisePlan::units_a_thread(output);
+        let units = Vec::from_iter(turns.map(|turn| unit(epilogue, turn)));
+        epilogue.run(ptx, &units, &accumulators);
+    });
 }

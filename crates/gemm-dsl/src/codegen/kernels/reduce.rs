@@ -1,7 +1,7 @@
 //! The reduce kernel: adds the split-K partials of each tile, and takes the totals through the epilogue.
 
 use crate::codegen::epilogue::{
-    Portions, Run, Unit, UnitEpilogue, add_partial, add_portions, in_slot,
+    Edges, Portions, Run, Unit, UnitEpilogue, add_partial, add_portions, in_slot,
 };
 use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Groups, TileCoord, TileOrder};
@@ -29,6 +29,7 @@ pub fn emit<S: Number>(ptx: &Ptx, output: &OutputPlan) {
         owner: place.owner,
         bottom,
         finishes,
+        edges: Edges::Checked,
     };
     let turns = 0..ReducePlan::units_a_thread(output);
     let units = Vec::from_iter(turns.map(|turn| work.unit(ptx, &epilogue, place.origin, turn)));

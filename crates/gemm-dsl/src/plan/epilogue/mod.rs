@@ -61,6 +61,8 @@ pub struct SharedMemoryPlan {
     /// The bytes from one row of accumulators to the next.
     pub pitch: u32,
     pub readers: Readers,
+    /// The units that a thread takes together, so that their loads are in flight at once.
+    pub units_at_once: u32,
 }
 
 /// Who reads the accumulators that a CTA leaves in its shared memory.
@@ -89,7 +91,21 @@ impl SharedMemoryPlan {
             true => Readers::Cluster,
             false => Readers::Cta { rounds },
         };
-        Self { pitch, readers }
+        // Where there are rounds, or no producer, a thread has few registers to spare.
+        let room = match readers {
+            Readers::Cluster => warps.registers.consumer / 56,
+            Readers::Cta { .. } => 1,
+        };
+        let mut plan = Self {
+            pitch,
+            readers,
+            units_at_once: 1,
+        };
+        let units = tile.m / plan.rounds() * tile.n / (UNIT * output.pairing());
+        // A cluster usually gives each CTA half of them.
+        let each = units / warps.consumer_threads() / 2;
+        plan.units_at_once <<= each.clamp(1, output.units_at_once(room)).ilog2();
+        plan
     }
 
     pub fn rounds(self) -> u32 {

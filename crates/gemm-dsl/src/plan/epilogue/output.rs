@@ -1,6 +1,6 @@
 //! What all kernels of a declaration do with finished accumulators: the closure, and where its result goes.
 
-use super::{ArgParam, OpPlan, ReductionPlan};
+use super::{ArgParam, OpPlan, ReductionPlan, UNIT};
 use crate::expr::{BlockFold, Body, Epilogue, Expression, Input, InputKind, Output};
 use crate::format::DType;
 use crate::plan::{Arithmetic, GatherPlan, Param, Warps};
@@ -13,6 +13,9 @@ use crate::target::TMA_ALIGNMENT;
 const MOST_UNROLLED: u32 = 48;
 /// The inputs whose values a thread holds for each of its units, while it adds their portions.
 const MOST_LOADED_AHEAD: u32 = 4;
+/// The instructions of the units that it takes together, and about what an op adds for each evaluation.
+const MOST_OF_UNITS: u32 = 1200;
+const OP_INSTRUCTIONS: u32 = 6;
 
 #[derive(Clone, Debug)]
 pub struct OutputPlan {
@@ -197,7 +200,6 @@ impl OutputPlan {
 
     /// Whether a kernel has only one copy of the epilogue's code, in a loop.
     pub fn is_rolled(&self) -> bool {
-        let instructions: u32 = self.expressions().map(Expression::instructions).sum();
         matches!(
             self.closure,
             Some(Epilogue {
@@ -205,19 +207,39 @@ impl OutputPlan {
                 ..
             })
         ) || self.expressions().any(Expression::has_branches)
-            || instructions > MOST_UNROLLED * self.pairing()
+            || self.instructions() > MOST_UNROLLED * self.pairing()
     }
 
-    /// The most units that a thread may finish together, or `None` if it takes an element at a time.
-    pub fn units_at_once(&self) -> Option<u32> {
-        let varying = self.count_inputs(InputKind::varies);
-        let units = MOST_LOADED_AHEAD * 4 / self.accumulator.bytes() / varying.max(1);
-        let together = if self.unit_rows() > 1 {
-            1
+    /// Whether a thread evaluates the elements of a unit in a loop.
+    pub fn rolls_units(&self) -> bool {
+        self.is_rolled() || self.units_loaded(1) == 0
+    }
+
+    /// The most units that a thread may finish together, if it has `room` times the registers that any has.
+    pub fn units_at_once(&self, room: u32) -> u32 {
+        if self.rolls_units() || self.unit_rows() > 1 {
+            return 1;
+        }
+        let most = if self.computes() {
+            self.units_loaded(room)
         } else {
-            units.div_ceil(self.pairing())
+            self.units_loaded(1)
         };
-        (!self.is_rolled() && units > 0).then_some(together)
+        let each = UNIT * (self.instructions() + OP_INSTRUCTIONS * self.ops().count() as u32);
+        most.div_ceil(self.pairing())
+            .min(MOST_OF_UNITS / each)
+            .max(1)
+    }
+
+    /// About how many the closure takes for each evaluation.
+    pub fn instructions(&self) -> u32 {
+        self.expressions().map(Expression::instructions).sum()
+    }
+
+    /// The units whose inputs a thread can hold.
+    fn units_loaded(&self, room: u32) -> u32 {
+        let varying = self.count_inputs(InputKind::varies);
+        room * MOST_LOADED_AHEAD * 4 / self.accumulator.bytes() / varying.max(1)
     }
 
     /// The parameters that say how many columns there are, and where `out` and the parts of reductions lie.

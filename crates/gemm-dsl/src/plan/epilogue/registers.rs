@@ -50,8 +50,7 @@ fn is_crowded(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> bool {
 
 /// The subtiles for which the ops and the closure have registers, unless there is none.
 fn fit(output: &OutputPlan, warps: &Warps) -> Option<u32> {
-    let instructions: u32 = output.expressions().map(Expression::instructions).sum();
-    let instructions = instructions + output.scales().count() as u32;
+    let instructions = output.instructions() + output.scales().count() as u32;
     let registers = closure_registers(output);
     let OpRegisters {
         held,
@@ -102,7 +101,7 @@ fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u
     let OpRegisters { held, per_subtile } = needed(output, warps);
     let blocks = |width| 2 * warps.slabs * warps.width / output.pairing() / width;
     let folded: u32 = output.folds().iter().map(|it| blocks(it.width) + 8).sum();
-    let room = warps.idle.checked_sub(held + folded + FREE_SCRATCH)?;
+    let room = warps.idle.checked_sub(held + folded + 3 * FREE_SCRATCH)?;
     match room
         .checked_div(per_subtile)
         .map(|most| most / TOGETHER * TOGETHER)

@@ -4,6 +4,7 @@ use crate::codegen::scheduler::Owner;
 use crate::codegen::util::address::{advanced, in_batch};
 use crate::plan::{ArgParam, ArgPlan};
 use crate::ptx::{Cmp, Ptx, Reg};
+use crate::target::VECTOR_BYTES;
 
 /// An argument, in one batch.
 #[derive(Clone, Copy)]
@@ -41,4 +42,9 @@ pub fn is_aligned(ptx: &Ptx, address: Reg<u64>, bytes: u32) -> Reg<bool> {
         Cmp::Eq,
         0,
     )
+}
+
+/// The bits that keep rows which start at some addresses, or so far apart, from starting at whole vectors.
+pub fn misalignment(ptx: &Ptx, first: Reg<u64>, second: Reg<u64>) -> Reg<u64> {
+    ptx.and(ptx.or(first, second), u64::from(VECTOR_BYTES - 1))
 }

@@ -1,7 +1,7 @@
 //! Stores runs of results straight from registers to a matrix, at any alignment.
 
-use super::argument::{Argument, is_aligned};
-use super::{Owner, Unit};
+use super::argument::{Argument, is_aligned, misalignment};
+use super::{Edges, Owner, Unit};
 use crate::codegen::epilogue::pairs::Pairs;
 use crate::codegen::param;
 use crate::codegen::util::words::{round, store_element};
@@ -56,8 +56,19 @@ impl Destination {
         );
         for (start, run) in starts.into_iter().zip(runs) {
             let words = round(ptx, self.dtype, &run);
-            self.store_run(ptx, unit.is_wanted, line, ptx.offset(first, start), &words);
+            self.store_run(
+                ptx,
+                (unit.is_wanted, unit.edges),
+                line,
+                ptx.offset(first, start),
+                &words,
+            );
         }
+    }
+
+    pub fn misalignment(&self, ptx: &Ptx) -> Reg<u64> {
+        let [first, second] = [0, 1].map(|row| self.line(ptx, ptx.copy(row)));
+        misalignment(ptx, first, second)
     }
 
     /// The address of a row.
@@ -72,7 +83,7 @@ impl Destination {
     pub fn store_run(
         &self,
         ptx: &Ptx,
-        is_wanted: Reg<bool>,
+        (is_wanted, edges): (Reg<bool>, Edges),
         line: Reg<u64>,
         column: Reg<u32>,
         words: &[Reg<u32>],
@@ -81,6 +92,9 @@ impl Destination {
         let columns = param(ptx, Param::columns(self.pairing));
         let has_column = |offset| ptx.test(ptx.offset(column, offset), Cmp::Lt, columns);
         let target = ptx.mad_wide(column, size, line);
+        if edges == Edges::Clear {
+            return ptx.when(is_wanted, || ptx.store(Global(target, 0), words));
+        }
         let is_vector = ptx.and(
             is_aligned(ptx, line, bytes.min(VECTOR_BYTES)),
             has_column(bytes / size - 1),

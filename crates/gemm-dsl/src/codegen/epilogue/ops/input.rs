@@ -1,7 +1,7 @@
 //! What the ops of all inputs share: where the values lie, and how they are loaded and converted.
 
-use super::argument::{Argument, is_aligned};
-use super::{Context, Coord, Element, Owner, Unit};
+use super::argument::{Argument, is_aligned, misalignment};
+use super::{Context, Coord, Edges, Element, Owner, Unit};
 use crate::codegen::epilogue::pairs::Pairs;
 use crate::codegen::formats;
 use crate::codegen::param;
@@ -74,6 +74,19 @@ impl<'a> Source<'a> {
         is_aligned(ptx, ptx.or(self.first(ptx), pitch), bytes)
     }
 
+    /// See [`EpilogueOp::misalignment`](super::EpilogueOp::misalignment). A vector must also be dense.
+    pub fn misalignment(&self, ptx: &Ptx) -> Option<Reg<u64>> {
+        let (first, stride) = (self.first(ptx), self.argument.word(ptx, ArgParam::Stride));
+        match self.input.kind {
+            InputKind::PerRow => None,
+            InputKind::PerCol => Some(ptx.or(
+                misalignment(ptx, first, first),
+                ptx.xor(stride, u64::from(self.bytes())),
+            )),
+            _ => Some(misalignment(ptx, first, stride)),
+        }
+    }
+
     /// Has each thread bring some of the cache lines of a CTA's tile into L2. `address` finds the value
     /// that is nearest to a row and one of its own columns.
     pub fn prefetch(
@@ -131,7 +144,11 @@ impl<'a> Source<'a> {
     pub fn load_unit(
         &self,
         ptx: &Ptx,
-        Unit { at, is_wanted }: Unit,
+        Unit {
+            at,
+            is_wanted,
+            edges,
+        }: Unit,
         count: u32,
         address: impl Fn(Coord) -> Reg<u64>,
     ) -> Vec<Words> {
@@ -152,27 +169,24 @@ impl<'a> Source<'a> {
                 .map(|it| self.load(ptx, address(it)))
                 .collect();
         }
-        let bytes = count * self.bytes();
+        let (bytes, vectors) = (count * self.bytes(), address(0));
+        let load_if = |is_loaded| {
+            let from = |start| Global(vectors, start * self.bytes());
+            let load = |start| ptx.load_words_if(is_loaded, from(start), bytes as usize / 4);
+            Vec::from_iter(starts.iter().map(load))
+        };
+        if edges == Edges::Clear {
+            return load_if(is_wanted);
+        }
         let last = ptx.add(first, starts[starts.len() - 1] + count - 1);
         let is_inside = ptx.test(last, Cmp::Lt, self.columns(ptx));
-        let mut is_vector = ptx.and(
-            is_inside,
-            is_aligned(ptx, address(0), bytes.min(VECTOR_BYTES)),
-        );
+        let mut is_vector = ptx.and(is_inside, is_aligned(ptx, vectors, bytes.min(VECTOR_BYTES)));
         if self.input.kind == InputKind::PerCol {
             let [low, high] = ptx.split(self.argument.word(ptx, ArgParam::Stride));
             let is_dense = ptx.test(ptx.or(ptx.xor(low, self.bytes()), high), Cmp::Eq, 0);
             is_vector = ptx.and(is_vector, is_dense);
         }
-        let (is_loaded, vectors) = (ptx.and(is_wanted, is_vector), address(0));
-        let load = |start| {
-            ptx.load_words_if(
-                is_loaded,
-                Global(vectors, start * self.bytes()),
-                bytes as usize / 4,
-            )
-        };
-        let runs = Vec::from_iter(starts.iter().map(load));
+        let runs = load_if(ptx.and(is_wanted, is_vector));
         ptx.if_then(
             "loaded",
             Branch::Divergent,

@@ -59,6 +59,10 @@ impl<S: Number> EpilogueOp<S> for MatrixInput<'_, S> {
             .prefetch(ptx, context, origin, |at| self.address(ptx, at));
     }
 
+    fn misalignment(&self, ptx: &Ptx) -> Option<Reg<u64>> {
+        self.source.misalignment(ptx)
+    }
+
     fn begin_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {
         let source = &self.source;
         match *tile {

@@ -55,7 +55,7 @@ impl<'a, S: Number> MatrixOutput<'a, S> {
         let row = ptx.offset(tile.first().row, below);
         to.store_run(
             ptx,
-            to.owner.has_row(ptx, row),
+            (to.owner.has_row(ptx, row), tile.edges),
             to.line(ptx, row),
             column,
             &words,
@@ -64,6 +64,10 @@ impl<'a, S: Number> MatrixOutput<'a, S> {
 }
 
 impl<S: Number> EpilogueOp<S> for MatrixOutput<'_, S> {
+    fn misalignment(&self, ptx: &Ptx) -> Option<Reg<u64>> {
+        Some(self.destination.misalignment(ptx))
+    }
+
     fn receive(
         &mut self,
         ptx: &Ptx,

@@ -21,7 +21,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use reduction::Parts;
-pub(super) use tile::{Element, EpilogueTile, WgmmaTile, columns_left};
+pub use tile::Edges;
+pub(super) use tile::{Element, EpilogueTile, WgmmaTile};
 
 use self::argument::Argument;
 use self::blocks::{BlockOffset, Blocks};
@@ -37,15 +38,21 @@ use self::vector::VectorInput;
 use super::evaluate::{Pass, dequantise};
 use super::tma_store::TmaStore;
 use super::{Context, Unit};
+use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Owner};
-use crate::plan::{OpPlan, OutputPlan};
-use crate::ptx::{Number, Ptx, Reg};
+use crate::plan::{OpPlan, OutputPlan, Param};
+use crate::ptx::{Cmp, Number, Ptx, Reg};
 
 /// One op, for one [`EpilogueTile`] of accumulators of the type `S`. Its methods run in this order.
 #[expect(unused_variables, reason = "by default an op does nothing")]
 pub(super) trait EpilogueOp<S> {
     /// Brings this thread's share of what it will read for a CTA's tile into L2.
     fn prefetch(&self, ptx: &Ptx, context: &Context, origin: Coord) {}
+
+    /// Bits that are all 0 if it can move any aligned run of its values as one vector.
+    fn misalignment(&self, ptx: &Ptx) -> Option<Reg<u64>> {
+        None
+    }
 
     /// Comes before a loop that takes a unit from each row of a run.
     fn begin_rows(&mut self, ptx: &Ptx) {}
@@ -92,6 +99,22 @@ pub(super) struct OpList<'a, S> {
 struct Folded<S> {
     blocks: Blocks<S>,
     totals: BTreeMap<BlockOffset, Reg<S>>,
+}
+
+/// Whether a tile that ends before this column of the product may take the code for [`Edges::Clear`].
+pub fn is_clear<S: Number>(
+    ptx: &Ptx,
+    output: &OutputPlan,
+    owner: Owner,
+    end: Reg<u32>,
+) -> Reg<bool> {
+    let mut bits = ptx.copy(0);
+    OpList::<S>::new(output, owner).each(|op| {
+        bits = op.misalignment(ptx).map_or(bits, |its| ptx.or(bits, its));
+    });
+    let [low, high] = ptx.split(bits);
+    let is_aligned = ptx.test(ptx.or(low, high), Cmp::Eq, 0);
+    ptx.and(is_aligned, ptx.test(param(ptx, Param::N), Cmp::Ge, end))
 }
 
 impl<'a, S: Number> OpList<'a, S> {

@@ -19,7 +19,7 @@ pub struct Quantiser<'a, S> {
     block: u32,
     /// The magnitudes of each result of an evaluation, or of both if they fall into one block.
     blocks: Vec<Blocks<S>>,
-    /// The reciprocal of each block's scale, by its index there.
+    /// The largest magnitude of each block, by its index there, and later the reciprocal of its scale.
     factors: BTreeMap<(usize, BlockOffset), Reg<f32>>,
 }
 
@@ -42,7 +42,7 @@ impl<'a, S: Number> Quantiser<'a, S> {
         }
     }
 
-    /// Takes an element's results, and stores the scale of each block that they complete.
+    /// Takes an element's results.
     pub fn measure(
         &mut self,
         ptx: &Ptx,
@@ -55,14 +55,21 @@ impl<'a, S: Number> Quantiser<'a, S> {
             let value = tile.unless_padding(ptx, self.output, element, magnitude, S::from(0.0));
             let key @ (which, block) = self.key(element, index);
             if let Some(amax) = self.blocks[which].push(ptx, tile, block, value) {
-                let scale = amax_scale(ptx, ptx.convert(amax), self.output.dtype.largest_element());
-                self.store_scale(ptx, tile, key, scale);
-                self.factors.insert(key, ptx.reciprocal(scale));
+                self.factors.insert(key, ptx.convert(amax));
             }
         }
     }
 
-    /// One of an element's results over its scale, once all have been measured.
+    /// Stores the scales, once all results have been measured. Divisions branch, so they wait until now.
+    pub fn choose_scales(&mut self, ptx: &Ptx, tile: &EpilogueTile) {
+        for (key, amax) in std::mem::take(&mut self.factors) {
+            let scale = amax_scale(ptx, amax, self.output.dtype.largest_element());
+            self.store_scale(ptx, tile, key, scale);
+            self.factors.insert(key, ptx.reciprocal(scale));
+        }
+    }
+
+    /// One of an element's results over its scale, once that is chosen.
     pub fn scaled(&self, ptx: &Ptx, element: &Element<S>, index: usize, result: Reg<S>) -> Reg<S> {
         let factor = self.factors[&self.key(element, index)];
         ptx.convert(ptx.mul(ptx.convert::<f32, S>(result), factor))

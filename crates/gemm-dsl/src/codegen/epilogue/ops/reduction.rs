@@ -6,7 +6,9 @@ use super::argument::Argument;
 use super::blocks::{BlockOffset, Blocks, leads};
 use super::tile::QUAD;
 use super::{Element, EpilogueOp, EpilogueTile, Owner, Unit};
-use crate::codegen::epilogue::fold::{across_lanes, index_bits, is_largest, shift_of, shifted_exp};
+use crate::codegen::epilogue::fold::{
+    across_lanes, first_largest, index_bits, is_largest, shift_of, shifted_exp,
+};
 use crate::codegen::param;
 use crate::codegen::util::address::in_batch;
 use crate::expr::{Fold, Reducer};
@@ -128,15 +130,10 @@ impl<'a, S: Number> RowReduction<'a, S> {
                 values.iter().find_map(add)
             }
             Reducer::RowArgmax => {
-                // A lane that has no such value gives a column past all others.
-                let earlier = |later, &(column, value): &(u32, Reg<S>)| {
-                    ptx.select::<u32>(is_largest(ptx, value, largest), column, later)
-                };
-                let offset = values.iter().rfold(ptx.copy(1 << 30), earlier);
-                let (own, lanes) = (
-                    ptx.add(tile.first().column, offset),
-                    tile.lanes_of(PART_COLUMNS),
-                );
+                let (own_largest, offset) = first_largest(ptx, values);
+                let column = ptx.add(tile.first().column, offset);
+                let own = ptx.select(is_largest(ptx, own_largest, largest), column, u32::MAX);
+                let lanes = tile.lanes_of(PART_COLUMNS);
                 Some(index_bits(
                     ptx,
                     across_lanes(ptx, own, [1, lanes], |x, y| ptx.min(x, y)),

@@ -17,6 +17,10 @@ pub struct StoreOutput<'a, S> {
 }
 
 impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
+    fn misalignment(&self, ptx: &Ptx) -> Option<Reg<u64>> {
+        Some(self.destination.misalignment(ptx))
+    }
+
     fn receive(
         &mut self,
         ptx: &Ptx,
@@ -43,6 +47,9 @@ impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
     }
 
     fn end_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {
+        if let Some(quantiser) = &mut self.quantiser {
+            quantiser.choose_scales(ptx, tile);
+        }
         match *tile {
             EpilogueTile::Wgmma(tile) => self.store_by_tma(ptx, &tile),
             EpilogueTile::Unit(unit, _) => {

@@ -11,6 +11,14 @@ use crate::ptx::{Cmp, Number, Ptx, Reg, Scalar};
 /// The lanes that share a row of the wgmmas.
 pub const QUAD: u32 = 4;
 
+/// Whether the code for a tile has to look out for the last column, and for rows that are not aligned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Edges {
+    Checked,
+    /// The tile has passed [`is_clear`](super::is_clear).
+    Clear,
+}
+
 #[derive(Clone, Copy)]
 pub enum EpilogueTile<'a> {
     /// All that the thread has of a CTA's tile, where the wgmmas left them.
@@ -29,8 +37,7 @@ pub struct WgmmaTile<'a> {
     pub place: TileCoord,
     /// Where the thread's first evaluation lies. Only an epilogue that computes works that out.
     pub first: Option<Coord>,
-    /// The evaluations of a row from that one on. Only an epilogue that is not simple works that out.
-    pub columns_left: Option<Reg<u32>>,
+    pub edges: Edges,
 }
 
 /// One evaluation. In a unit, `subtile` and `row` are 0.
@@ -81,14 +88,21 @@ impl EpilogueTile<'_> {
 
     /// Whether the product has the column that lies so far from its first.
     pub fn has_column(&self, ptx: &Ptx, output: &OutputPlan, offset: u32) -> Reg<bool> {
-        let left = match self {
-            Self::Wgmma(WgmmaTile {
-                columns_left: Some(left),
-                ..
-            }) => *left,
-            _ => columns_left(ptx, output, self.first()),
-        };
-        ptx.test(left, Cmp::Ge, offset + 1)
+        if self.edges() == Edges::Clear {
+            return ptx.test(ptx.copy(0), Cmp::Eq, 0);
+        }
+        let (first, columns) = (
+            self.first().column,
+            param(ptx, Param::columns(output.pairing())),
+        );
+        ptx.test(ptx.sub(ptx.max(columns, first), first), Cmp::Ge, offset + 1)
+    }
+
+    fn edges(&self) -> Edges {
+        match self {
+            Self::Wgmma(tile) => tile.edges,
+            Self::Unit(unit, _) => unit.edges,
+        }
     }
 
     /// An element's value, or `otherwise` if it is padding.
@@ -100,18 +114,15 @@ impl EpilogueTile<'_> {
         value: Reg<S>,
         otherwise: S,
     ) -> Reg<S> {
-        ptx.select(
-            self.has_column(ptx, output, element.offset[1]),
-            value,
-            otherwise,
-        )
+        match self.edges() {
+            Edges::Clear => value,
+            Edges::Checked => ptx.select(
+                self.has_column(ptx, output, element.offset[1]),
+                value,
+                otherwise,
+            ),
+        }
     }
-}
-
-/// The evaluations of a row from one on.
-pub fn columns_left(ptx: &Ptx, output: &OutputPlan, at: Coord) -> Reg<u32> {
-    let columns = param(ptx, Param::columns(output.pairing()));
-    ptx.sub(ptx.max(columns, at.column), at.column)
 }
 
 /// Value `i` of lane `j` of a quad becomes value `j` of lane `i`.

@@ -108,6 +108,10 @@ impl<S: Number> EpilogueOp<S> for VectorInput<'_, S> {
             .prefetch(ptx, context, origin, |at| self.address(ptx, at));
     }
 
+    fn misalignment(&self, ptx: &Ptx) -> Option<Reg<u64>> {
+        self.source.misalignment(ptx)
+    }
+
     fn begin_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {
         self.bits = match *tile {
             EpilogueTile::Unit(unit, count) => {
