@@ -123,6 +123,25 @@ fn a_macros_struct_packs_and_no_launch_drops_the_bias() {
 }
 
 #[test]
+fn a_layer_gives_its_bias_to_an_epilogue_with_no_out() {
+    let (device, weights) = (device(), Integers::new(Writer::Awq));
+    let (checkpoint, _folder) = written(weights);
+    let kernel = load(
+        "precision: f16 * u4, scaling: none * group_128, \
+         epilogue: |acc, bias: per_col<f16>, h: &mut matrix<f32>| { *h = acc + bias; }",
+    );
+    let w = checkpoint
+        .layer("fc")
+        .unwrap()
+        .pack(&device, &kernel)
+        .unwrap();
+    let (x, mut y) = (upload(&weights.x(), f16::from_f64), poisoned(3, weights.n));
+    let args = w.args_without_out(x.view()).output("h", y.view_mut());
+    kernel.launch(&device, args).unwrap();
+    assert_eq!(values(&y), weights.y());
+}
+
+#[test]
 fn fp8_activations_multiply_4_bit_layers() {
     let (device, weights) = (device(), Integers::new(Writer::Gptq).act_order());
     let (checkpoint, _folder) = written(weights);

@@ -262,8 +262,9 @@ fn check_meaning(layer: &checkpoint::Layer<'_>, spec: &gemm_dsl::Spec) -> PyResu
     } else if spec.scaling[0] == Scale::NONE && layer.calibrates(a, Scale::NONE) {
         format!(
             "has an input scale for {a} activations, and the declaration would leave it out: use \
-             `scaling: tensor * {}`, and give `layer.input_scale` as `scale_a`",
-            spec.scaling[1]
+             `scaling: tensor * {}{}`, and give `layer.input_scale` as `scale_a`",
+            spec.scaling[1],
+            spec.scaling_suffix()
         )
     } else {
         return Ok(());

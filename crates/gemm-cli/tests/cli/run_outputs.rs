@@ -118,7 +118,8 @@ fn each_output_is_written_under_its_name_with_the_leading_dimensions_of_a() {
 
 #[test]
 fn reductions_lead_with_the_batch_or_the_expert_and_need_no_out() {
-    let cases: [(_, &[usize], &[usize], [&[usize]; 3]); 3] = [
+    type Dims = &'static [usize];
+    let cases: [(_, Dims, Dims, [Dims; 3]); 3] = [
         ("single", &[M, K], &[M], [&[M], &[N], &[1]]),
         ("strided", &[2, 3, K], &[3, M], [&[2, 3], &[2, N], &[2, 1]]),
         ("grouped", &[M, K], &[2, 2, 5], [&[M], &[3, N], &[3, 1]]),

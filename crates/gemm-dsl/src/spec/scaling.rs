@@ -241,9 +241,14 @@ impl Spec {
             Some((_, spellings)) => canonical(spellings).to_owned(),
             None => format!("{a} * {b}"),
         };
+        operands + &self.scaling_suffix()
+    }
+
+    /// What `scaling` says after the operands' scales, which is nothing unless `out` is quantised.
+    pub fn scaling_suffix(&self) -> String {
         match self.out_scaling {
-            Scale::NONE => operands,
-            out => format!("{operands} -> {out}"),
+            Scale::NONE => String::new(),
+            out => format!(" -> {out}"),
         }
     }
 

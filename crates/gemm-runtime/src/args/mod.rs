@@ -105,6 +105,11 @@ impl<'a> Args<'a> {
         self.with_named(name, Value::Write(view.into()))
     }
 
+    #[cfg(feature = "safetensors")]
+    pub(crate) fn out(self, out: AnyViewMut<'a>) -> Self {
+        self.with(Role::Out, Value::Write(out))
+    }
+
     pub(crate) fn get(&self, role: Role) -> Option<&Value<'a>> {
         let mut values = self.built_in.iter().flatten();
         values.find(|it| it.0 == role).map(|it| &it.1)

@@ -98,13 +98,14 @@ impl Guards {
             Scale::NONE if is_needed => {
                 return Err(self.refusal(format!(
                     "has an input scale for {} activations, and the declaration would leave it \
-                     out: use `scaling: tensor * {}`",
+                     out: use `scaling: tensor * {}{}`",
                     if spec.precision.a.is_fp8() {
                         "FP8"
                     } else {
                         "int8"
                     },
-                    spec.scaling[1]
+                    spec.scaling[1],
+                    spec.scaling_suffix()
                 )));
             }
             scale if scale.is_per_tensor() && is_needed => "scale_a",

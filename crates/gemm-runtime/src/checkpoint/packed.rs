@@ -78,6 +78,11 @@ impl PackedWeights {
         Args::new(a, self.view(), out)
     }
 
+    /// The same, for an epilogue with no final value.
+    pub fn args_without_out<'a>(&'a self, a: impl Into<AnyView<'a>>) -> Args<'a> {
+        Args::without_out(a, self.view())
+    }
+
     /// The device memory that the weights take, without the bias.
     pub fn bytes(&self) -> usize {
         self.packed.bytes()

@@ -86,7 +86,12 @@ impl Weights {
         a: impl Into<AnyView<'a>>,
         out: impl Into<AnyViewMut<'a>>,
     ) -> Args<'a> {
-        let mut args = Args::new(a, self.elements.view(self.major).of(&self.guards), out);
+        self.args_without_out(a).out(out.into())
+    }
+
+    /// The same, for an epilogue with no final value.
+    pub fn args_without_out<'a>(&'a self, a: impl Into<AnyView<'a>>) -> Args<'a> {
+        let mut args = Args::without_out(a, self.elements.view(self.major).of(&self.guards));
         if let Some(scales) = &self.scales {
             args = args.scale_b(scales.view(Major::Row));
         }
