@@ -17,6 +17,8 @@ mod manual {
     struct Outputs;
     #[doc = include_str!("../docs/batches.md")]
     struct Batches;
+    #[doc = include_str!("../docs/experts.md")]
+    struct Experts;
     #[doc = include_str!("../docs/scaling.md")]
     struct Scaling;
     #[doc = include_str!("../docs/weights.md")]

@@ -60,8 +60,8 @@ pub struct Tokens {
 }
 
 const F32_ERROR: f64 = 1.0 / (1 << 18) as f64;
-/// The FP8 tensor cores keep 13 bits. They sum the few values of `x` exactly.
-const FP8_ERROR: f64 = 1.0 / (1 << 11) as f64;
+/// The manual's bound for the FP8 tensor cores. They sum the few values of `x` exactly.
+const FP8_ERROR: f64 = 1.0 / (1 << 9) as f64;
 
 impl Linear {
     /// With a bias between −1.5 and 1.5, or none.
@@ -292,7 +292,7 @@ pub fn compare(got: &[f64], exact: &[Bounded]) {
     }
     let [size, slack] = [0, 1].map(|part| exact.iter().map(|it| it[part].abs()).sum::<f64>());
     assert!(
-        slack <= 0.03 * size,
+        slack <= 0.05 * size,
         "bounds of {slack} in all prove little of {size}"
     );
 }

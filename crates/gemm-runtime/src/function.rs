@@ -60,20 +60,24 @@ pub struct Functions {
 
 impl Functions {
     /// Generates the modules of the target that the device takes, and compiles them.
-    pub fn load(
+    pub fn load<R: IntoIterator<Item = Resources>>(
         device: &Device,
         modules: impl Fn(Arch) -> Result<Vec<Module>>,
-        resources: &[Resources],
+        resources: impl Fn(Arch) -> R,
     ) -> Result<Self> {
-        let shared_bytes = (resources.iter()).fold(0, |most, it| it.shared_bytes.max(most));
-        let needs = |arch| Needs { arch, shared_bytes };
+        let needs = |arch| Needs {
+            arch,
+            shared_bytes: (resources(arch).into_iter())
+                .fold(0, |most, it| it.shared_bytes.max(most)),
+        };
         let builds: Vec<_> = Arch::all().rev().map(needs).collect();
         let (build, modules) = device.choose(&builds, |build| modules(builds[build].arch))?;
-        let load = |(module, &resources)| Function::load(device, module, resources);
+        let arch = builds[build].arch;
+        let load = |(module, resources)| Function::load(device, module, resources);
         Ok(Self {
-            arch: builds[build].arch,
+            arch,
             home: device.home(),
-            functions: (modules.iter().zip(resources).map(load)).collect::<Result<_>>()?,
+            functions: (modules.iter().zip(resources(arch)).map(load)).collect::<Result<_>>()?,
         })
     }
 

@@ -1,7 +1,7 @@
 //! The numbers of a router.
 
 use crate::plan::Resources;
-use crate::target::{Arch, WARP_THREADS};
+use crate::target::{Arch, Feature, WARP_THREADS};
 
 /// A warp takes a token, so this many are a *pass* of the widest CTA. Each has a bit in a word.
 pub(super) const PASS: u32 = 32;
@@ -124,11 +124,17 @@ impl Plan {
     pub const MAX_GROUPS: u32 = WARP_THREADS;
 
     /// What each of [`Plan::modules`] takes.
-    pub fn resources(&self) -> [Resources; Kernel::ALL.len()] {
+    pub fn resources(&self, arch: Arch) -> [Resources; Kernel::ALL.len()] {
+        // A kernel that starts early takes the first SMs to come free. Two CTAs that choose on one of
+        // them would take twice as long, beside an SM that is idle.
+        let shared_bytes = |kernel| match kernel {
+            Kernel::Count if arch.has(Feature::DependentLaunch) => arch.shared_bytes() / 2,
+            _ => self.offset(Array::WarpSums) + self.array_bytes(),
+        };
         Kernel::ALL.map(|kernel| Resources {
             threads: kernel.threads(),
             cluster_size: 1,
-            shared_bytes: self.offset(Array::WarpSums) + self.array_bytes(),
+            shared_bytes: shared_bytes(kernel),
         })
     }
 

@@ -61,7 +61,7 @@ impl Router {
         Ok(Self {
             routing: routing.clone(),
             plan,
-            functions: Functions::load(device, modules, &plan.resources())?,
+            functions: Functions::load(device, modules, |arch| plan.resources(arch))?,
         })
     }
 

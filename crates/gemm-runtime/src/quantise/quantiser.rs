@@ -69,7 +69,7 @@ impl AnyQuantiser {
         Ok(Self {
             recipe,
             plan,
-            functions: Functions::load(device, modules, &Vec::from_iter(plan.resources()))?,
+            functions: Functions::load(device, modules, |_| plan.resources())?,
         })
     }
 

@@ -69,6 +69,11 @@ impl Checkpoint {
             local: None,
             quantising: Quantising::default(),
         };
+        if settings.weighs_inputs() {
+            let problem = "is of Llama 4, whose router weighs each expert's input and not its \
+                           result, which is not supported";
+            return Err(layers.error(problem));
+        }
         layers.check_sizes().map(|()| layers)
     }
 }

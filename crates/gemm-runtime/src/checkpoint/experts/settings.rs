@@ -21,25 +21,29 @@ enum Family {
     DeepSeekV3,
     /// Corrected sigmoids, renormalised.
     MiniMax,
+    /// It weighs an expert's input, and not its result.
+    Llama4,
     /// GGUF's header has a key for each part of the rule.
     Stated,
 }
 
 /// By transformers' `model_type`.
 #[rustfmt::skip]
-const MODELS: [(Family, &[&str]); 6] = [
+const MODELS: [(Family, &[&str]); 7] = [
     (Family::Mixtral, &["mixtral", "minimax", "qwen3_vl_moe", "qwen3_5_moe"]),
     (Family::GptOss, &["gpt_oss"]),
     (Family::Qwen, &["qwen2_moe", "qwen3_moe", "qwen3_next", "olmoe"]),
     (Family::DeepSeekV2, &["deepseek_v2"]),
     (Family::DeepSeekV3, &["deepseek_v3", "deepseek_v32", "dots1", "glm4_moe", "glm4_moe_lite"]),
     (Family::MiniMax, &["minimax_m2"]),
+    (Family::Llama4, &["llama4"]),
 ];
 /// By GGUF's architecture. Mixtral's is `llama`.
 #[rustfmt::skip]
-const ARCHITECTURES: [(Family, &[&str]); 3] = [
+const ARCHITECTURES: [(Family, &[&str]); 4] = [
     (Family::Mixtral, &["llama", "qwen3moe", "qwen3next", "qwen3vlmoe", "qwen35moe"]),
     (Family::GptOss, &["gpt-oss"]),
+    (Family::Llama4, &["llama4"]),
     (Family::Stated, &["qwen2moe", "olmoe", "deepseek2"]),
 ];
 
@@ -87,6 +91,10 @@ impl Settings {
         })
     }
 
+    pub fn weighs_inputs(&self) -> bool {
+        self.family == Ok(Family::Llama4)
+    }
+
     pub fn routing(&self, experts: usize, has_correction: bool) -> Setting<Routing> {
         let (family, plain) = (
             self.family.clone()?,
@@ -101,6 +109,7 @@ impl Settings {
         let scale = || self.number("routed_scaling_factor");
         Ok(match family {
             Family::Mixtral | Family::GptOss => plain.renormalised(),
+            Family::Llama4 => plain.scoring(Scoring::Sigmoid),
             Family::Qwen => renormalised(plain, self.flag(norm)?),
             Family::MiniMax => corrected(plain).renormalised(),
             Family::DeepSeekV3 => {
