@@ -4,9 +4,9 @@ use arrayvec::ArrayVec;
 
 use super::params::Arguments;
 use super::plan::{BAND, Kernel, Plan, THREADS, TILE, UNIT, UNITS};
-use crate::Major;
 use crate::format::{Scale, ScaleLayout};
 use crate::launch::{Grid, Launch, Matrix, StridedMatrix};
+use crate::spec::Major;
 
 /// The memory of one quantisation, whose shapes and types have been checked against the plan.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,8 @@
 //! The numbers of a quantiser.
 
-use crate::Major;
 use crate::format::{DType, Scale, ScaleLayout};
 use crate::plan::Resources;
+use crate::spec::Major;
 use crate::target::Arch;
 
 /// The least positive e4m3.

@@ -2,10 +2,10 @@
 
 use super::units::{Place, Unit};
 use super::{Context, transpose};
-use crate::Major;
 use crate::format::Scale;
 use crate::ptx::{Cmp, Global, Reg, Special};
 use crate::quantise::plan::{BAND, LANES_ACROSS, THREADS, TILE, UNIT, UNITS};
+use crate::spec::Major;
 
 /// One thread's part of a tile: a unit in each band.
 struct Part {
