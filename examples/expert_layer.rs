@@ -2,18 +2,18 @@
 //! CUDA graph, and replayed under new routing. With no GPU, a smaller layer runs on the simulator.
 //! On a GPU, build it with `--release`: the reference makes billions of multiplications.
 
-mod support {
+mod common {
     pub mod gpt_oss;
 }
 
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use common::gpt_oss::{Model, Weights};
 use gemm_runtime::cudarc::driver::CudaGraph;
 use gemm_runtime::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use gemm_runtime::experts::{Choices, Experts, ExpertsArgs};
 use gemm_runtime::{Buffer, Device, bf16};
-use support::gpt_oss::{Model, Weights};
 
 const TOKENS: usize = 16;
 const ROUTINGS: usize = 3;

@@ -3,7 +3,7 @@
 //! Every rank has all tokens and their logits, and so makes the same choices. It computes only those
 //! of its own experts, and one all-reduce ends the layer. With no GPU, four simulators are the ranks.
 
-mod support {
+mod common {
     pub mod gpt_oss;
     pub mod ranks;
 }
@@ -11,10 +11,10 @@ mod support {
 use std::ops::Range;
 
 use anyhow::Result;
+use common::gpt_oss::{Model, Weights};
+use common::ranks::Ranks;
 use gemm_runtime::experts::{Choices, Experts, ExpertsArgs};
 use gemm_runtime::{Buffer, Device, bf16};
-use support::gpt_oss::{Model, Weights};
-use support::ranks::Ranks;
 
 const TOKENS: usize = 16;
 

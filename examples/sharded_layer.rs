@@ -5,15 +5,15 @@
 //!
 //! With no GPU, four simulators are the ranks, and the host sums their parts.
 
-mod support {
+mod common {
     pub mod ranks;
 }
 
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use common::ranks::{Part, Ranks};
 use gemm_runtime::{Buffer, Device, bf16, gemm_kernel};
-use support::ranks::{Part, Ranks};
 
 gemm_kernel! {
     /// Sharded along N. A rank's sums are whole, so the activation can be fused.
