@@ -77,6 +77,18 @@ fn random_outputs_assemble() {
 }
 
 #[test]
+fn what_a_fold_shares_with_the_result_is_not_kept_beside_the_accumulators() {
+    let texts = [
+        "|x, c: per_row<f32>| { let v = x * c; v * x + v * block_sum(v * v, 128) }",
+        "|x, c: per_col<f32>, d: per_col<f32>, e: per_col<f32>| x * c + d * e + block_sum(x * d + c * e, 64)",
+        "|x, c: per_col<f32>| { let v = silu(c + row_index); v * x + block_max(v + block_sum(v + x, 64), 32) }",
+    ];
+    let texts = texts
+        .map(|it| format!("bf16, tile: 128x256x64, cluster: 1x1, reduction: none, epilogue: {it}"));
+    assert_precisions_assemble(&texts.each_ref().map(String::as_str));
+}
+
+#[test]
 fn the_families_of_a_layer_assemble() {
     assert_precisions_assemble(&[
         "bf16, epilogue: |acc, x: matrix<bf16>, gamma: per_col<bf16>, h: &mut matrix<bf16>, squares: &mut row_sum| { let v = acc + x; *h = v; *squares = v * v; v * gamma }",

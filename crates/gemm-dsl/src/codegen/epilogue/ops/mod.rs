@@ -41,7 +41,7 @@ use super::{Context, Unit};
 use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Owner};
 use crate::plan::{OpPlan, OutputPlan, Param};
-use crate::ptx::{Cmp, Number, Ptx, Reg};
+use crate::ptx::{Cmp, Number, Ptx, Reg, Scalar};
 
 /// One op, for one [`EpilogueTile`] of accumulators of the type `S`. Its methods run in this order.
 #[expect(unused_variables, reason = "by default an op does nothing")]
@@ -203,6 +203,9 @@ impl<'a, S: Number> OpList<'a, S> {
                 .iter()
                 .map_while(|it| it.totals.get(&it.blocks.offset_of(element)));
             operands.extend(folded);
+            if let (Pass::Fold(index), EpilogueTile::Wgmma(_)) = (pass, tile) {
+                disguise(ptx, &mut operands, index as u32 + 1);
+            }
             operands
         };
         let operands: Vec<_> = elements.iter().map(operands).collect();
@@ -245,5 +248,14 @@ impl<'a, S: Number> OpList<'a, S> {
         {
             op.receive(ptx, tile, element, &own);
         }
+    }
+}
+
+/// Adds to each value's bits a multiple of a zero that ptxas cannot see. It would otherwise keep what two
+/// passes both compute, for every accumulator, and spill.
+fn disguise<T: Scalar>(ptx: &Ptx, values: &mut [Reg<T>], multiple: u32) {
+    let zero = ptx.mul(ptx.shr(param(ptx, Param::N), 31), multiple);
+    for value in values {
+        *value = ptx.reinterpret(ptx.add(ptx.reinterpret::<u32, T>(*value), zero));
     }
 }

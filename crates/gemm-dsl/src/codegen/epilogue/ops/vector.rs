@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::input::{Source, Words};
-use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile};
+use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile, disguise};
 use crate::codegen::epilogue::pairs::Pairs;
 use crate::expr::InputKind;
 use crate::plan::SUBTILE_COLUMNS;
@@ -127,6 +127,11 @@ impl<S: Number> EpilogueOp<S> for VectorInput<'_, S> {
         if self.runs_down(tile) && subtiles.start == 0 {
             let value = |bits: &Words| self.source.value(ptx, bits);
             self.values = self.bits.iter().map(value).collect();
+        } else if subtiles.start == 0 && !self.values.is_empty() {
+            // A later pass shuffles them again.
+            self.bits
+                .iter_mut()
+                .for_each(|words| disguise(ptx, words, 1));
         }
     }
 
