@@ -77,6 +77,25 @@ fn random_outputs_assemble() {
 }
 
 #[test]
+fn random_outputs_assemble_on_the_largest_tiles() {
+    let recipes = proptest::sample::select(
+        &[
+            "bf16, tile: 128x256x64",
+            "bf16, tile: 128x256x64",
+            "bf16 -> f32, tile: 256x128x64",
+            "bf16, tile: 192x128x64",
+            "e4m3, scaling: block_1x128 * row, tile: 128x256x128",
+            "e4m3, scaling: block_1x128_128x128, tile: 128x128x128",
+            "i8, scaling: rowwise, tile: 128x256x128",
+            "bf16 * u4, scaling: none * group_128<bf16>, tile: 256x128x128",
+        ][..],
+    );
+    let declarations =
+        recipes.prop_map(|it| format!("precision: {it}, cluster: 1x1, reduction: none"));
+    assert_all_assemble(accepted_with_outputs(declarations, 24));
+}
+
+#[test]
 fn what_a_fold_shares_with_the_result_is_not_kept_beside_the_accumulators() {
     let texts = [
         "|x, c: per_row<f32>| { let v = x * c; v * x + v * block_sum(v * v, 128) }",
