@@ -100,7 +100,11 @@ fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u
     }
     let OpRegisters { held, per_subtile } = needed(output, warps);
     let blocks = |width| 2 * warps.slabs * warps.width / output.pairing() / width;
-    let folded: u32 = output.folds().iter().map(|it| blocks(it.width) + 8).sum();
+    let folded: u32 = output
+        .folds()
+        .iter()
+        .map(|it| 2 * blocks(it.width) + 8)
+        .sum();
     let room = warps.idle.checked_sub(held + folded + 3 * FREE_SCRATCH)?;
     match room
         .checked_div(per_subtile)

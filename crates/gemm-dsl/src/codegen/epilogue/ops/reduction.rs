@@ -13,7 +13,7 @@ use crate::codegen::param;
 use crate::codegen::util::address::in_batch;
 use crate::expr::{Fold, Reducer};
 use crate::plan::{ArgParam, OutputPlan, Param, ReductionPlan, UNIT};
-use crate::ptx::{Cmp, Global, Number, Ptx, Reg};
+use crate::ptx::{Address, Cmp, Global, Number, Ptx, Reg};
 use crate::spec::Batch;
 use crate::target::WARP_THREADS;
 
@@ -222,7 +222,8 @@ impl<'a, S: Number> ColumnReduction<'a, S> {
                 let part = ptx.mad(run, parts.across(ptx), ptx.div_by(column, PART_COLUMNS));
                 parts.address(ptx, part, ptx.copy(0))
             }
-            None => parts.address(ptx, run, column),
+            // One address serves all of a thread's columns, which would otherwise each hold their own.
+            None => (parts.address(ptx, run, first.column)).plus(across * parts.plan.part_bytes()),
         };
         ptx.when(is_writer, || ptx.store(to, &[total]));
     }
