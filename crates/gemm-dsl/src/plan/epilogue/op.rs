@@ -192,6 +192,8 @@ impl OpPlan<'_> {
             // These two need all of a part's values again, once they know the largest.
             Self::Reduction(plan) => match plan.reducer {
                 Reducer::RowLogSumExp | Reducer::RowArgmax => (18 * rows, 0),
+                // ptxas overlaps the shuffles of many columns.
+                Reducer::ColSum => (4 * rows + warps.subtiles(), 0),
                 _ => (4 * rows, 0),
             },
         };

@@ -130,9 +130,7 @@ impl<'a, S: Number> OpList<'a, S> {
                 OpPlan::Scalar(input) => Box::new(ScalarInput::new(source(input))),
                 OpPlan::Vector(input) => Box::new(VectorInput::new(source(input))),
                 OpPlan::Matrix(input) => Box::new(MatrixInput::new(source(input))),
-                OpPlan::Index(plan) => Box::new(IndexInput {
-                    kind: plan.input.kind,
-                }),
+                OpPlan::Index(plan) => Box::new(IndexInput::new(plan.input.kind)),
                 OpPlan::Store(output) => Box::new(StoreOutput::new(output, owner)),
                 OpPlan::MatrixOutput(plan, it) => {
                     let argument = Some(Argument { plan, owner });
