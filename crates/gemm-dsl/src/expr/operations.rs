@@ -149,7 +149,7 @@ operations! {
         value: host::gelu(x),
         accuracy: Some([Accuracy::f32(48.0, Growth::QuadraticTail, -125), Accuracy::f64(12.0, -1068)]),
         minimum_at: Some(-0.751_791_524_693_564_5),
-        cost: [cost(17, 3), cost(96, 9)],
+        cost: [cost(13, 3), cost(96, 9)],
     }
     /// `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2`.
     GeluTanh(x) {

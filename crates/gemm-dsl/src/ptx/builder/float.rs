@@ -136,6 +136,7 @@ impl Real<'_, f32> {
         f32;
         min_or_nan => Op::MinOrNan,
         max_or_nan => Op::MaxOrNan,
+        saturated_product => Op::SaturatedProduct,
     }
 
     pub fn bits(self) -> Reg<u32> {

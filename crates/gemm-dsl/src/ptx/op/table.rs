@@ -62,6 +62,8 @@ operations! {
     CompareFloats(cmp: FloatCmp, ty: Type) => ("setp.{cmp}.{ty}"), [Write(Pred), Read(ty), Read(ty)];
     MinOrNan => ("min.NaN.f32"), binary(F32);
     MaxOrNan => ("max.NaN.f32"), binary(F32);
+    /// It is clamped to [0, 1], and NaN becomes 0.
+    SaturatedProduct => ("mul.rn.sat.f32"), binary(F32);
     MaxMagnitude(dtype: DType) => ("max.NaN.xorsign.abs.{dtype}{}", flag(dtype.is_16_bit(), "x2")),
         binary(if dtype == DType::F32 { F32 } else { U32 }),
         exists: dtype.is_16_bit() || dtype == DType::F32,

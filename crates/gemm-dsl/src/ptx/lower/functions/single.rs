@@ -89,23 +89,24 @@ fn gelu_tanh(x: Real) -> Real {
     part_of(x, logistic(x * polynomial(x * x, &EXPONENT)))
 }
 
-/// `relu(x) - |x| Q(|x|)`, where the normal distribution's tail Q(a) is `exp(-a² / 2) t P(t)` for
-/// `t = 1 / (3 + a)`.
+/// `relu(x) - |x| Q(|x|)`, where the normal distribution's tail Q(a) is `t 2^(a L(a) + P(t))` for
+/// `t = 1 / (3.375 + a)`.
 fn gelu(x: Real) -> Real {
-    /// Within 8 + 2a², until the exponential underflows.
-    const P: [f32; 7] = [
-        85.841_27,
-        -138.048_98,
-        65.124_05,
-        -2.797_493,
-        4.224_875_5,
-        1.141_138,
-        0.400_150_36,
+    /// Together they are within 9 + a², until the exponential underflows.
+    const L: [f32; 2] = [-0.721_412_8, 0.003_950_494];
+    const P: [f32; 6] = [
+        207.926_7,
+        -253.546_14,
+        98.435_12,
+        -10.161_402,
+        6.752_836,
+        -1.435_056_3,
     ];
-    let a = x.abs().min(14.0);
-    let t = (a + 3.0).approx_reciprocal();
-    let density = (a * a * (-LOG2_E / 2.0)).approx_exp2();
-    (-a * t * polynomial(t, &P)).fma(density, x.max_or_nan(0.0))
+    let a = x.abs();
+    let t = (a + 3.375).approx_reciprocal();
+    let power = a.fma(polynomial(a, &L), polynomial(t, &P)).approx_exp2();
+    // The product is at most 1, and at an infinity its NaN becomes 0.
+    (-a.saturated_product(t)).fma(power, x.max_or_nan(0.0))
 }
 
 fn tanh(x: Real) -> Real {
