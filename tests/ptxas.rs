@@ -11,6 +11,7 @@ use gemm_test_support::declarations::long::long_declaration;
 use gemm_test_support::declarations::outputs::accepted_with_outputs;
 use gemm_test_support::declarations::packed::packed_declaration;
 use gemm_test_support::declarations::portable::portable_declaration;
+use proptest::sample::select;
 use proptest::strategy::Strategy;
 use rayon::prelude::*;
 
@@ -26,9 +27,16 @@ fn gpus(arch: &str) -> &[&str] {
 /// Assembles each declaration's newest build. Its modules take turns among the GPUs that load them,
 /// unless `ALL_GPUS` is 1.
 fn assert_all_assemble(specs: Vec<Spec>) {
+    assert_modules_assemble(specs, |_| true);
+}
+
+/// The same for some of the modules, by name, of which each declaration must have one.
+fn assert_modules_assemble(specs: Vec<Spec>, is_wanted: fn(&str) -> bool) {
     let takes_all = gemm_test_support::declarations::setting("ALL_GPUS", 0) == 1;
     let modules = specs.iter().flat_map(|spec| {
-        let modules = spec.plan().modules().unwrap();
+        let mut modules = spec.plan().modules().unwrap();
+        modules.retain(|module| is_wanted(&module.name));
+        assert!(!modules.is_empty(), "{spec} has no such module");
         modules.into_iter().map(move |module| (spec, module))
     });
     let mut jobs = Vec::new();
@@ -45,6 +53,10 @@ fn assert_all_assemble(specs: Vec<Spec>) {
     };
     let failures: Vec<_> = jobs.into_par_iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+fn is_ping_pong(name: &str) -> bool {
+    name.ends_with("_ping_pong")
 }
 
 /// Each text follows `precision:`.
@@ -123,6 +135,56 @@ fn the_widest_family_assembles_with_and_without_an_epilogue() {
         "bf16",
         "bf16, epilogue: |acc, r: per_row<f32>, c: per_col<f32>, z: per_col<f32>| acc * r * c + z",
     ]);
+}
+
+#[test]
+fn the_kernels_in_ping_pong_assemble() {
+    let declarations = [
+        "bf16, epilogue: |acc, c: per_col<bf16>| gelu(acc + c)",
+        "bf16 -> f32, batch: strided, epilogue: |acc, c: per_col<f32>, x: matrix<bf16>| acc + c + x",
+        "bf16, batch: grouped, epilogue: |x| silu(0.125 * x) * 8.0 + 3.0",
+        "bf16, batch: grouped, gather: a, epilogue: |[g, u], w: per_row<f32>| silu(g) * u * w",
+        "bf16 -> f32, batch: grouped_k, layout: col * row",
+        "e4m3, scaling: rowwise, accumulate: fast, epilogue: |acc, out| acc + out",
+        "bf16, epilogue: |acc, x: matrix<bf16>, c: per_col<bf16>, h: &mut matrix<bf16>, s: &mut row_sum| \
+         { let y = acc + x; *h = y; *s = y * y; y * c }",
+        "bf16, epilogue: |acc, total: &mut row_logsumexp| { *total = acc; }",
+        "bf16 -> e4m3, scaling: none -> block_1x128, epilogue: |[g, u]| silu(g) * u",
+    ];
+    let parse = |rest| format!("precision: {rest}").parse().unwrap();
+    assert_modules_assemble(declarations.map(parse).into(), is_ping_pong);
+}
+
+#[test]
+fn random_kernels_in_ping_pong_assemble() {
+    let recipes = || {
+        let types = select(
+            &[
+                "bf16",
+                "f16 -> f32",
+                "e4m3, scaling: rowwise, accumulate: fast",
+                "i8, scaling: rowwise",
+            ][..],
+        );
+        let tiles = select(
+            &[
+                "128x128", "128x128", "128x192", "192x128", "64x256", "192x96", "128x160",
+            ][..],
+        );
+        (types, tiles).prop_map(|(types, tile)| {
+            format!("precision: {types}, tile: {tile}x64, reduction: none")
+        })
+    };
+    let mut specs = accepted_fused(recipes(), 40);
+    specs.extend(accepted_with_outputs(recipes(), 40));
+    specs.retain(|spec| {
+        spec.plan()
+            .kernels
+            .iter()
+            .any(|it| is_ping_pong(&it.name()))
+    });
+    assert!(specs.len() >= 8, "too few have such a kernel");
+    assert_modules_assemble(specs, is_ping_pong);
 }
 
 #[test]

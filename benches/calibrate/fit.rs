@@ -36,29 +36,40 @@ pub fn files(races: &[Race]) -> [(&'static str, String); 2] {
     ]
 }
 
+/// Plain products settle all the terms that they have, and the other races then settle the rest. So the
+/// timings of epilogues change no plain product's choice.
 fn source(races: &[&Race]) -> String {
-    let examples = Vec::from_iter(races.iter().copied().map(Example::of));
-    let logarithms = minimise(first_guess(races), |at| mean_loss(&examples, at));
+    let count = races[0].laps[0].terms.len();
+    let (plain, others): (Vec<_>, Vec<_>) = races.iter().partition(|race| race.is_plain());
+    let mut settled = vec![None; count];
+    for races in [plain, others] {
+        let examples = Vec::from_iter(races.iter().copied().map(Example::of));
+        let start = Vec::from_iter((0..count).map(|it| settled[it].or(first_guess(&races, it))));
+        let loss = |at: &[f64]| {
+            let (loss, slopes) = mean_loss(&examples, at);
+            let free = zip(slopes, &settled).map(|(slope, it)| it.map_or(slope, |_| 0.0));
+            (loss, free.collect())
+        };
+        let found = minimise(start.iter().map(|it| it.unwrap_or(0.0)).collect(), loss);
+        settled = Vec::from_iter(zip(start, found).map(|(start, found)| start.and(Some(found))));
+    }
     let mut text = "//! The microseconds that each term of the cost model takes on an H100 SXM.\n\
         //! `cargo bench --bench calibrate -- fit` writes this file.\n\n"
         .to_owned();
-    for (term, logarithm) in zip(&races[0].laps[0].terms, logarithms) {
+    for (term, logarithm) in zip(&races[0].laps[0].terms, settled) {
+        let logarithm = logarithm.unwrap_or_else(|| panic!("no timing has any {}", term.name));
         text += &format!("pub const {}: f64 = {:.2e};\n", term.name, logarithm.exp());
     }
     text
 }
 
 /// The search is over logarithms, so that coefficients of any size move alike and stay positive.
-fn first_guess(races: &[&Race]) -> Vec<f64> {
-    let guess = |index: usize| {
-        let laps = races.iter().flat_map(|race| &race.laps);
-        let rates = laps.map(|lap| lap.terms[index].count / lap.us);
-        let rates = Vec::from_iter(rates.filter(|&rate| rate > 0.0));
-        let name = races[0].laps[0].terms[index].name;
-        assert!(!rates.is_empty(), "no timing has any {name}");
-        (FIRST_SHARE * rates.len() as f64 / rates.iter().sum::<f64>()).ln()
-    };
-    (0..races[0].laps[0].terms.len()).map(guess).collect()
+/// A term that none of the races has gets no guess.
+fn first_guess(races: &[&Race], term: usize) -> Option<f64> {
+    let laps = races.iter().flat_map(|race| &race.laps);
+    let rates = laps.map(|lap| lap.terms[term].count / lap.us);
+    let rates = Vec::from_iter(rates.filter(|&rate| rate > 0.0));
+    (!rates.is_empty()).then(|| (FIRST_SHARE * rates.len() as f64 / rates.iter().sum::<f64>()).ln())
 }
 
 /// The loss, and its slope in the logarithm of each coefficient.

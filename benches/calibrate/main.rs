@@ -1,6 +1,7 @@
 //! Times kernels, and fits the cost model to the timings. `docs/calibration.md` has the procedure.
 
 mod earnings;
+mod epilogue;
 mod fit;
 mod measure;
 mod pool;

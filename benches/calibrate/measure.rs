@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::value_parser;
 use gemm_dsl::{Batch, Choice, DType, Shape, Size};
 use gemm_runtime::tools::{KernelExt, SpecExt};
 use gemm_runtime::{Kernel, Spec};
+use rayon::prelude::*;
 
 use crate::timings::{self, MACHINE, label};
 use crate::track::{HOPELESS, Track};
@@ -42,13 +43,15 @@ impl Measure {
     pub fn run(&self) -> Result<()> {
         let races = self.races()?;
         let mut track = Track::new(self.graph_us.into())?;
-        let mut kernels = HashMap::new();
-        for (declaration, size) in races {
-            if !kernels.contains_key(&declaration) {
-                let kernel = Kernel::load(track.device(), &declaration.parse()?)?;
-                kernels.insert(declaration.clone(), kernel);
-            }
-            let kernel = &kernels[&declaration];
+        let (declarations, device) = (
+            HashSet::<_>::from_iter(races.iter().map(|it| &it.0)),
+            track.device(),
+        );
+        let kernels = (declarations.into_par_iter())
+            .map(|text| Ok((text, Kernel::load(device, &text.parse()?)?)))
+            .collect::<Result<HashMap<_, _>>>()?;
+        for &(ref declaration, size) in &races {
+            let kernel = &kernels[declaration];
             let times = (track.race(kernel, size, &self.likely_choices(kernel, size)))
                 .with_context(|| format!("`{declaration}` at {size}"))?;
             print!("{declaration}\t{}", size.shape);
@@ -75,10 +78,6 @@ impl Measure {
         for declaration in &self.declarations {
             let spec: Spec = declaration.parse()?;
             let declared = &spec.builds().spec;
-            ensure!(
-                declared.epilogue.is_none(),
-                "the model leaves epilogues out, so time `{declaration}` without its own"
-            );
             let batches = match declared.batch {
                 Batch::Single => 1,
                 _ => self.batches,

@@ -1,4 +1,4 @@
-//! Memory for operands, scales and outputs. Each launch takes the next part of a long pool, so that
+//! Memory for operands and scales. Each launch takes the next part of a long pool, so that
 //! none finds its inputs in L2.
 
 use std::collections::HashMap;
@@ -16,11 +16,13 @@ use gemm_dsl::{
 use gemm_runtime::tools::{KernelExt, SpecExt};
 use gemm_runtime::{Args, Buffer, Device, Kernel, PackArgs, Packed, Spec};
 
+use crate::epilogue::EpiloguePools;
+
 /// Room for 32 experts of 4096 by 7168.
-const POOL_ELEMENTS: usize = 1 << 30;
-const POOL_SCALES: usize = 1 << 26;
+pub const POOL_ELEMENTS: usize = 1 << 30;
+pub const POOL_SCALES: usize = 1 << 26;
 /// A pool repeats the elements or scales of a square operand with this side.
-const SAMPLE_SIDE: u32 = 4096;
+pub const SAMPLE_SIDE: u32 = 4096;
 /// Each part of a pool starts at a multiple of this many elements.
 const ALIGNMENT: usize = 512;
 
@@ -32,7 +34,7 @@ const MOST_PACKED: usize = 256;
 pub struct Pools {
     device: Device,
     inputs: HashMap<(DType, Scale), InputPools>,
-    outputs: HashMap<DType, Pool>,
+    epilogue: EpiloguePools,
     /// By M and the number of experts.
     group_ends: HashMap<(u32, u32), Buffer<i32>>,
     /// Those of the last launch that took any.
@@ -55,8 +57,8 @@ struct InputPools {
     global_scale: Option<(DeviceMemory, Grid)>,
 }
 
-struct Pool {
-    memory: DeviceMemory,
+pub struct Pool {
+    pub memory: DeviceMemory,
     len: usize,
     cursor: usize,
 }
@@ -66,14 +68,14 @@ impl Pools {
         Self {
             device: device.clone(),
             inputs: HashMap::new(),
-            outputs: HashMap::new(),
+            epilogue: EpiloguePools::default(),
             group_ends: HashMap::new(),
             packed: None,
         }
     }
 
     /// Dense matrices, and scales in PyTorch's layouts. This allocates if a pool is new.
-    pub fn next_args(&mut self, kernel: &Kernel, size: Size) -> Result<Args<'_>> {
+    pub fn next_args<'a>(&'a mut self, kernel: &'a Kernel, size: Size) -> Result<Args<'a>> {
         let spec = kernel.spec();
         let (declared, Size { shape, batches }) = (spec.declared(), size);
         let (a_frame, a_grid) = self.next_input(spec, Side::A, size)?;
@@ -81,17 +83,6 @@ impl Pools {
             Some(format) => self.next_packed(kernel, format, size).map(|()| None)?,
             None => Some(self.next_input(spec, Side::B, size)?),
         };
-        let out = match self.outputs.entry(declared.precision.out) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let zeros =
-                    DeviceMemory::zeros(&self.device, declared.precision.out, POOL_ELEMENTS)?;
-                entry.insert(Pool::new(zeros, POOL_ELEMENTS))
-            }
-        };
-        let out_frame = Frame::dense(shape.m as usize, shape.n as usize, Major::Row);
-        let out_frame = out.place(out_frame, matrices(spec, Side::A, size));
-
         let [a, b] = Side::BOTH.map(|side| &self.inputs[&kind(declared.operand(side))]);
         let (b_view, b_grid) = match stored_b {
             Some((frame, grid)) => (b.elements.memory.view(frame.t())?, grid),
@@ -100,11 +91,10 @@ impl Pools {
                 (packed.copies[packed.turn].view().into(), None)
             }
         };
-        let mut args = Args::new(
-            a.elements.memory.view(a_frame)?,
-            b_view,
-            out.memory.view_mut(out_frame)?,
-        );
+        let operands = [a.elements.memory.view(a_frame)?, b_view];
+        let mut args = self
+            .epilogue
+            .next_args(&self.device, spec, size, operands)?;
         if let Some((pool, grid)) = a.scales.as_ref().zip(a_grid) {
             args = args.scale_a(pool.memory.scales(grid)?);
         }
@@ -216,7 +206,7 @@ impl InputPools {
 }
 
 impl Pool {
-    fn new(memory: DeviceMemory, len: usize) -> Self {
+    pub fn new(memory: DeviceMemory, len: usize) -> Self {
         Self {
             memory,
             len,
@@ -224,7 +214,7 @@ impl Pool {
         }
     }
 
-    fn repeating(
+    pub fn repeating(
         device: &Device,
         sample: &HostMemory,
         part: Range<usize>,
@@ -237,7 +227,7 @@ impl Pool {
         Ok(Self::new(memory, len))
     }
 
-    fn place(&mut self, frame: Frame, count: usize) -> Frame {
+    pub fn place(&mut self, frame: Frame, count: usize) -> Frame {
         let (start, batches) = self.take(frame.end(), count);
         Frame {
             start,

@@ -18,15 +18,23 @@ pub fn by_declaration(races: &[Race]) -> BTreeMap<String, Vec<&Race>> {
     declarations
 }
 
-/// A table in Markdown, with a row for each declaration and one for all races.
+/// A table in Markdown, with a row for each declaration that has no epilogue, one for all that have, and one
+/// for all races.
 pub fn table(races: &[Race]) -> String {
     let mut text =
         "| Declaration | Races | Behind | Over 5% behind on | The estimate is off by |\n\
         |---|---|---|---|---|\n"
             .to_owned();
+    let has_epilogue = |race: &&Race| race.plan.spec.epilogue.is_some();
     for (declaration, races) in by_declaration(races) {
-        text += &row(&format!("`{declaration}`"), &races);
+        if !has_epilogue(&races[0]) {
+            text += &row(&format!("`{declaration}`"), &races);
+        }
     }
+    text += &row(
+        "With an epilogue",
+        &Vec::from_iter(races.iter().filter(has_epilogue)),
+    );
     text + &row("All races", &Vec::from_iter(races))
 }
 

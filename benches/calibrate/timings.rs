@@ -30,6 +30,15 @@ pub struct Lap {
     pub us: f64,
 }
 
+impl Race {
+    /// Whether it has neither an epilogue nor a way in ping-pong.
+    pub fn is_plain(&self) -> bool {
+        let name = |lap: &Lap| self.plan.kernels[lap.choice.kernel()].name();
+        self.plan.spec.epilogue.is_none()
+            && !self.laps.iter().any(|it| name(it).ends_with("_ping_pong"))
+    }
+}
+
 /// What tells a choice from the others of its race: its kernel, launch tile, cluster and splits.
 pub fn label(plan: &Plan, size: Size, choice: Choice) -> String {
     let Outline { tile, cluster, .. } = plan.outline(size, choice, MACHINE);

@@ -4,6 +4,7 @@ mod arguments;
 mod closures;
 mod injected;
 mod kernels;
+mod ping_pong;
 mod placements;
 mod recipes;
 mod refusals;

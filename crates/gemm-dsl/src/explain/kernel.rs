@@ -43,10 +43,11 @@ impl Report {
         let (producer, consumer) = (registers.producer, registers.consumer);
         if plan.has_tma() {
             let consumers = plan.warps.consumer_threads();
-            self.line(
-                "threads",
-                format!("{threads}, of which {consumers} multiply"),
-            );
+            let mut text = format!("{threads}, of which {consumers} multiply");
+            if plan.warps.is_ping_pong() {
+                text += " in ping-pong: two warpgroups take whole tiles in turn";
+            }
+            self.line("threads", text);
             let text = format!("at most {producer} a producer thread, {consumer} a consumer");
             self.line("registers", text);
         } else {
@@ -127,13 +128,16 @@ impl Report {
                 Body::Injected(sites) => format!("one of {sites} injected programs"),
             };
             let place = match plan.store() {
+                Some(_) if plan.warps.is_ping_pong() => {
+                    "in registers, beside the next tile's wgmmas"
+                }
                 Some(_) => "in registers",
                 None if plan.writes_output() => "through shared memory",
                 None => "in the reduce kernel",
             };
             self.line("epilogue", format!("{what}, {place}"));
         }
-        if let Some(store) = plan.store() {
+        if let Some(store) = plan.store().filter(|_| !plan.warps.is_ping_pong()) {
             let deferred = store.deferred.len();
             let all = deferred + store.immediate.len();
             let text = format!("{deferred} of a warp's {all} are deferred into the next tile");

@@ -7,6 +7,7 @@
 
 use arrayvec::ArrayVec;
 
+use super::epilogue_cost::EpilogueWork;
 use super::{coefficients, packed_cost};
 use crate::format::DType;
 use crate::plan::{KernelPlan, LaunchTile, MmaKind, Partition, Route, ScaleRole, Schedule, Warps};
@@ -48,7 +49,7 @@ pub struct Term {
 }
 
 /// Every term of the formula.
-pub type Terms = ArrayVec<Term, 48>;
+pub type Terms = ArrayVec<Term, 56>;
 
 macro_rules! terms {
     ($($resource:ident { $($name:ident * $count:expr,)* })*) => {
@@ -113,6 +114,7 @@ pub(super) fn of(
     let transposed = f64::from(mainloop.warps.is_swapped);
     let [lone, pair] = [1, 2].map(|ctas| f64::from(partition.launch_tile.sharing_ctas() == ctas));
     let clustered = f64::from(partition.cluster_size > 1);
+    let ping_pong = f64::from(mainloop.warps.is_ping_pong());
     let three_consumers = f64::from(mainloop.warps.consumers() == 3);
     let scales_steps = f64::from(mainloop.stage.scales.has(ScaleRole::Step));
     let short_lines = f64::from(mainloop.line_bytes()[1] <= SHORT_LINE_BYTES);
@@ -125,9 +127,17 @@ pub(super) fn of(
     // The tensor cores take as long for a byte of K in any type.
     let product_bytes = products * f64::from(input.bytes());
     let fragments_a_product = 1.0 / f64::from(slabs * PIECE_SIDE) + 1.0 / f64::from(width);
+    // In ping-pong, two tiles are like one that two consumers share.
+    let (issues, waves) = match mainloop.warps.is_ping_pong() {
+        true => (1.0, (items / 2.0).max(1.0)),
+        false => (f64::from(slabs), items),
+    };
     let promotions = mainloop.step().map_or(0.0, |step| depth / f64::from(step));
     let outputs = items * f64::from(rows.min(shape.m) * columns);
-    let stored_bytes = tma_store * outputs * f64::from(output.dtype.bytes());
+    let out_bytes =
+        f64::from(output.dtype.bytes() * output.out_results()) / f64::from(output.pairing());
+    let epilogue = EpilogueWork::of(kernel, shape, partition, machine, outputs, items);
+    let stored_bytes = (1.0 - ping_pong) * tma_store * outputs * out_bytes;
     let [a_line, b_line] = mainloop.line_bytes();
     let stage_bytes = f64::from(rows.min(shape.m) * a_line + columns * b_line);
     let stages = f64::from(kernel.stages_of(partition));
@@ -165,6 +175,19 @@ pub(super) fn of(
             // The epilogue through shared memory, and each doubling of the splits that it adds up.
             SHARED_BYTE * one_tile * outputs * f64::from(output.accumulator.bytes()),
             CLUSTER_SPLIT * one_tile * items * f64::from(partition.splits).log2(),
+            // What a closure and its ops add to either, unless another consumer's wgmmas hide it.
+            EXPOSED_ACCUMULATOR * epilogue.exposed * f64::from(output.closure.is_some()) * (1.0 - ping_pong),
+            EXPOSED_INSTRUCTION * epilogue.exposed * epilogue.instructions,
+            MATRIX_BYTE * (1.0 - ping_pong) * epilogue.exposed * epilogue.matrix_bytes,
+            UNIT_INSTRUCTION * epilogue.in_units * epilogue.instructions,
+            UNIT_MATRIX_BYTE * epilogue.in_units * epilogue.matrix_bytes,
+            ROLLED_ACCUMULATOR * epilogue.in_units * f64::from(output.is_rolled()),
+            // In ping-pong, one warpgroup finishes the last tile alone. Before that, its epilogues take
+            // issue slots from the other's wgmmas, and long ones take more for each instruction.
+            LAST_BYTE * ping_pong * epilogue.exposed * (out_bytes + epilogue.matrix_bytes),
+            LAST_INSTRUCTION * ping_pong * epilogue.exposed * epilogue.instructions,
+            HIDDEN_BYTE * epilogue.hidden * (out_bytes + epilogue.matrix_bytes),
+            HIDDEN_INSTRUCTION * epilogue.hidden * epilogue.instructions.powi(2),
             // The kernels that expand or transpose an operand, and the one that adds up partials.
             FURTHER_KERNEL * kernels as f64,
             COPIED_BYTE * (a.copied_bytes + b.copied_bytes),
@@ -173,11 +196,14 @@ pub(super) fn of(
         Math {
             // The wgmmas, and what they take however narrow they are.
             WGMMA_PRODUCT * wgmma * product_bytes,
-            WGMMA_ISSUE * wgmma * depth * f64::from(input.bytes() * slabs),
+            WGMMA_ISSUE * wgmma * depth * f64::from(input.bytes()) * issues,
             // They are slower over many waves, under stream-K, and from three consumers.
-            WGMMA_WAVES * wgmma * product_bytes * items.log2(),
+            WGMMA_WAVES * wgmma * product_bytes * waves.log2(),
             WGMMA_STREAM_K * wgmma * product_bytes * stream_k,
             WGMMA_THREE_CONSUMERS * wgmma * product_bytes * three_consumers,
+            // In ping-pong they are slower on a low tile, whose stages fill more often, and beside a matrix's loads.
+            WGMMA_LOW_PING_PONG * ping_pong * product_bytes * f64::from(slabs == 1),
+            WGMMA_BESIDE_MATRIX * ping_pong * product_bytes * f64::from(output.has_matrices()),
             // The other ways to multiply, and the fragments that warps load for them.
             WARP_MMA_PRODUCT * (1.0 - wgmma - fma - double) * product_bytes,
             FMA_PRODUCT * fma * products,

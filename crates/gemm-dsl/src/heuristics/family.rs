@@ -2,7 +2,9 @@
 
 use super::tables;
 use crate::plan::Schedule::{AtomicSplitK, Persistent, SplitK, StreamK, TilePerCluster};
-use crate::plan::{Arithmetic, Config, FitError, KernelPlan, MmaKind, OutputPlan, Schedule, rules};
+use crate::plan::{
+    Arithmetic, Config, FitError, KernelPlan, MmaKind, OutputPlan, Schedule, Teamwork, rules,
+};
 use crate::spec::{Batch, Reduction, Side, Spec, Tile};
 use crate::target::{
     Feature, MMA_ROWS, PORTABLE_CLUSTER_CTAS, PORTABLE_SHARED_BYTES, TMA_ALIGNMENT,
@@ -24,7 +26,9 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
         None => automatic(spec, &arithmetic),
         Some(tile) => of_tile(spec, &arithmetic, tile),
     };
-    let plan = |config| KernelPlan::new(spec, as_declared(spec, &arithmetic, config));
+    let declared = |config| as_declared(spec, &arithmetic, config);
+    let is_allowed =
+        |it: &Config| it.teamwork == Teamwork::Cooperative || it.schedule == Persistent;
     let mut family: Vec<KernelPlan> = Vec::new();
     // Only a stated tile may shut consumer cards out.
     let is_greedy = |plan: &KernelPlan| {
@@ -32,8 +36,8 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
             && spec.tile.is_none()
             && plan.mainloop.shared.total > PORTABLE_SHARED_BYTES
     };
-    for config in configs {
-        match plan(config) {
+    for config in configs.into_iter().map(declared).filter(is_allowed) {
+        match KernelPlan::new(spec, config) {
             Ok(plan) if is_greedy(&plan) || family.iter().any(|known| known.name == plan.name) => {}
             Ok(plan) => family.push(plan),
             // The first config serves every shape, so a stated tile cannot do without it.
@@ -42,7 +46,8 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
         }
     }
     if !family.iter().any(|plan| plan.serves_any_shape(spec)) {
-        family.insert(0, plan(smallest(spec, &arithmetic))?);
+        let smallest = declared(smallest(spec, &arithmetic));
+        family.insert(0, KernelPlan::new(spec, smallest)?);
     }
     if spec.fixes_order() {
         // Only the smallest tile can differ from the others.
@@ -54,8 +59,14 @@ pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
 
 /// The configs of `tile: auto`.
 fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
-    let mut configs = tables::configs(spec.target(), arithmetic, may_flex(spec, arithmetic));
     let output = OutputPlan::of(spec);
+    let ping_pong = match output.alignment() {
+        _ if !gains_by_ping_pong(spec, arithmetic) => &[],
+        ..=128 => tables::PING_PONG,
+        _ => tables::WIDE_PING_PONG,
+    };
+    let may_flex = may_flex(spec, arithmetic);
+    let mut configs = tables::configs(spec.target(), arithmetic, may_flex, ping_pong);
     configs.extend(tables::for_wide_spans(
         spec.target(),
         arithmetic,
@@ -108,6 +119,7 @@ fn aligned(
             [it.tile.m, it.tile.n],
             it.sharing,
             it.schedule,
+            it.teamwork,
             it.flex.is_some(),
         )
     };
@@ -126,6 +138,13 @@ fn aligned(
         }
     }
     distinct
+}
+
+/// Without an epilogue or groups, kernels in ping-pong gain too little for the time that they take to build.
+fn gains_by_ping_pong(spec: &Spec, arithmetic: &Arithmetic) -> bool {
+    let has_epilogue = spec.epilogue.is_some() || spec.out_scaling.block_depth().is_some();
+    let has_groups = matches!(spec.batch, Batch::Grouped | Batch::GroupedK);
+    arithmetic.allows_ping_pong() && (has_epilogue || has_groups)
 }
 
 /// For a stated number of stages that no other config has room for.
@@ -225,12 +244,20 @@ fn of_tile(spec: &Spec, arithmetic: &Arithmetic, tile: Tile) -> Vec<Config> {
     let [persistent, split_k, stream_k] =
         [Persistent, SplitK(None), StreamK].map(|schedule| config(pair, schedule));
     let cluster = config((1, 1), TilePerCluster(None));
-    match spec.target().has(Feature::Tma) {
+    let mut configs = match spec.target().has(Feature::Tma) {
         true if spec.batch == Batch::GroupedK => vec![persistent, cluster, split_k],
         true => vec![persistent, cluster, split_k, stream_k],
         // A portable kernel would take every tile of stream-K through the workspace.
         false => vec![persistent, split_k],
+    };
+    let suits_one_consumer =
+        matches!(tile.m, 64 | 128 | 192) && tables::PING_PONG_AREAS.contains(&(tile.m * tile.n));
+    // With a cluster's K side, a declaration can name exactly one kernel.
+    let is_open = spec.cluster.is_none_or(|cluster| cluster.k.is_none());
+    if gains_by_ping_pong(spec, arithmetic) && suits_one_consumer && is_open {
+        configs.push(tables::ping_pong((tile.m, tile.n, tile.k), pair));
     }
+    configs
 }
 
 /// The schedule of a config, or else the one that the declaration calls for.

@@ -3,6 +3,7 @@
 mod builds;
 mod coefficients;
 pub mod cost;
+mod epilogue_cost;
 mod estimate;
 mod family;
 mod fix;

@@ -2,6 +2,7 @@
 //! their loads, so they have coefficients and timings of their own.
 
 use super::cost::{BusiestSm, Terms, terms};
+use super::epilogue_cost::EpilogueWork;
 use super::packed_coefficients as coefficients;
 use crate::plan::{KernelPlan, LaunchTile, Partition};
 use crate::spec::Shape;
@@ -32,6 +33,7 @@ pub(super) fn of(
         .step()
         .map_or(0.0, |step| decoded / f64::from(step));
     let outputs = items * f64::from(rows.min(shape.m) * columns);
+    let epilogue = EpilogueWork::of(kernel, shape, partition, machine, outputs, items);
     let [of_a, of_b] = mainloop.line_bytes().map(f64::from);
     let loaded_rows = if mainloop.has_tma() {
         rows.min(shape.m)
@@ -53,6 +55,9 @@ pub(super) fn of(
             STORED_BYTE * f64::from(kernel.epilogue.store().is_some()) * outputs * f64::from(output.dtype.bytes()),
             SHARED_OUTPUT * one_tile * outputs,
             CLUSTER_SPLIT * one_tile * items * f64::from(partition.splits).log2(),
+            // What a closure and its ops add.
+            INSTRUCTION * (epilogue.exposed + epilogue.in_units) * epilogue.instructions,
+            MATRIX_BYTE * (epilogue.exposed + epilogue.in_units) * epilogue.matrix_bytes,
             FURTHER_KERNEL * f64::from(partition.slots > 0),
             PARTIAL_BYTE * partition.slots as f64 * kernel.slot_bytes(partition) as f64,
         }

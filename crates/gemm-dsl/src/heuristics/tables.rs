@@ -2,9 +2,11 @@
 //! many bytes. Each kernel costs load time, and so does each width of a flexible one, so each must earn
 //! its place: `docs/calibration.md` says how that is measured.
 
+use std::ops::RangeInclusive;
+
 use crate::format::{DType, PackedFormat};
 use crate::plan::Schedule::{Persistent, SplitK, StreamK, TilePerCluster};
-use crate::plan::{Arithmetic, Config, Flex, MmaKind, Schedule};
+use crate::plan::{Arithmetic, Config, Flex, MmaKind, Schedule, Teamwork};
 use crate::spec::{Side, Tile};
 use crate::target::{Arch, Feature, MMA_ROWS, wgmma_column_step};
 
@@ -16,6 +18,15 @@ pub const fn fixed((m, n, k): (u32, u32, u32), sharing: (u32, u32), schedule: Sc
         schedule,
         stages: None,
         flex: None,
+        teamwork: Teamwork::Cooperative,
+    }
+}
+
+/// A config in which each of two consumers takes whole tiles.
+pub const fn ping_pong(tile: (u32, u32, u32), sharing: (u32, u32)) -> Config {
+    Config {
+        teamwork: Teamwork::PingPong,
+        ..fixed(tile, sharing, Persistent)
     }
 }
 
@@ -66,6 +77,21 @@ const FIXED: &[Config] = &[
     fixed((32, 64, 128), (1, 1), TilePerCluster(None)),
     fixed((16, 64, 128), (1, 1), TilePerCluster(None)),
 ];
+
+/// The elements of a tile that is worth a ping-pong kernel. A consumer has no registers for more, and with
+/// fewer it waits for L2.
+pub const PING_PONG_AREAS: RangeInclusive<u32> = 128 * 128..=128 * 192;
+
+/// These join either of those tables, where there is an epilogue to hide or groups to fit.
+pub const PING_PONG: &[Config] = &[
+    ping_pong((128, 192, 64), (1, 2)),
+    ping_pong((192, 128, 64), (1, 2)),
+    ping_pong((128, 128, 64), (2, 1)),
+    ping_pong((128, 128, 64), (1, 2)),
+];
+
+/// It replaces them for an epilogue that needs 256 columns in a tile.
+pub const WIDE_PING_PONG: &[Config] = &[ping_pong((64, 256, 64), (2, 1))];
 
 /// Where accumulators are promoted, a tile has less room for them. The scales of `a` come for each row,
 /// so no flexible kernel swaps its operands.
@@ -225,8 +251,14 @@ pub fn smallest(arithmetic: &Arithmetic) -> Config {
     fixed((side, side, arithmetic.mma_depth()), (1, 1), Persistent)
 }
 
-/// The configs for a target and its arithmetic. `may_flex` says whether any may be flexible.
-pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Config> {
+/// The configs for a target and its arithmetic. `may_flex` says whether any may be flexible, and those in
+/// `ping_pong` join the table's.
+pub fn configs(
+    arch: Arch,
+    arithmetic: &Arithmetic,
+    may_flex: bool,
+    ping_pong: &[Config],
+) -> Vec<Config> {
     let is_portable = !arch.has(Feature::Tma);
     if arithmetic.packed.is_some() {
         return packed_configs(is_portable, arithmetic);
@@ -241,6 +273,7 @@ pub fn configs(arch: Arch, arithmetic: &Arithmetic, may_flex: bool) -> Vec<Confi
         _ => FIXED,
     };
     let mut configs = table.to_vec();
+    configs.extend(ping_pong);
     for Config { tile, .. } in &mut configs {
         tile.k = (tile.k * 2 / arithmetic.inputs[0].bytes()).max(arithmetic.mma_depth());
         // Several promotions a K block would leave a large portable tile no registers.

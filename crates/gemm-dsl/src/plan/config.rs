@@ -16,6 +16,17 @@ pub struct Config {
     pub schedule: Schedule,
     pub stages: Option<u32>,
     pub flex: Option<Flex>,
+    pub teamwork: Teamwork,
+}
+
+/// How the consumers of a CTA divide its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Teamwork {
+    /// Each takes a part of every tile.
+    Cooperative,
+    /// Two warpgroups take whole tiles in turn, so that one's epilogue runs beside the other's wgmmas. The
+    /// kernel is persistent and not flexible, and its wgmmas accumulate in place.
+    PingPong,
 }
 
 impl Config {

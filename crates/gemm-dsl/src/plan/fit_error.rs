@@ -21,11 +21,14 @@ pub enum FitError {
         stage_bytes: u32,
         total_bytes: u32,
     },
+    /// Registers for an epilogue that has no other place to run.
+    Epilogue(Tile),
 }
 
 impl FitError {
     pub fn message(self, spec: &Spec) -> String {
         match self {
+            Self::Epilogue(tile) => format!("a {tile} tile leaves no registers for the epilogue"),
             Self::Registers {
                 tile,
                 needed,

@@ -40,6 +40,7 @@ impl KernelPlan {
             is_skinny,
             may_reorder: !spec.fixes_order(),
             schedule: config.schedule,
+            teamwork: config.teamwork,
             output: &output,
         };
         let (warps, kind) = needs.share_out()?;
@@ -53,6 +54,9 @@ impl KernelPlan {
         let store = (mainloop_allows_tma && is_persistent)
             .then(|| StorePlan::new(&output, tile, &warps, promotes))
             .flatten();
+        if warps.is_ping_pong() && store.is_none() {
+            return Err(FitError::Epilogue(config.tile));
+        }
         let schedule = match config.schedule {
             Schedule::Persistent if store.is_none() => one_tile_schedule(spec),
             schedule => schedule,
@@ -162,6 +166,7 @@ fn name(spec: &Spec, scheduler: &SchedulerPlan, mainloop: &MainloopPlan) -> Stri
         false => format!("{a}_{b}_{out}"),
     };
     let schedule = match scheduler.schedule {
+        _ if mainloop.warps.is_ping_pong() => "_ping_pong",
         Schedule::TilePerCluster(_) if mainloop.arch.has(Feature::Clusters) => "_cluster",
         Schedule::Persistent | Schedule::TilePerCluster(_) => "",
         Schedule::SplitK(_) => "_two_phase",

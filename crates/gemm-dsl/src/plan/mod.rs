@@ -17,11 +17,11 @@ mod shared;
 mod tile;
 
 pub use combine::{CombinePlan, Summand};
-pub use config::Config;
+pub use config::{Config, Teamwork};
 pub use copy::CopyPlan;
 pub use epilogue::{
-    ArgParam, ArgPlan, Chunk, EpiloguePlan, InputPlan, OpPlan, OutputPath, OutputPlan, Readers,
-    ReductionPlan, SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan, UNIT,
+    ArgParam, ArgPlan, Chunk, EpiloguePlan, InputPlan, MatrixLoads, OpPlan, OutputPath, OutputPlan,
+    Readers, ReductionPlan, SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan, UNIT,
 };
 pub use fit_error::FitError;
 pub use helpers::{ElementwisePlan, EpilogueKernel, HELPER_THREADS, ReducePlan};

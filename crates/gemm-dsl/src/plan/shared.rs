@@ -92,16 +92,17 @@ impl SharedNeeds<'_> {
 
     /// The stages and the buffers, or the fewest of each if even those do not fit.
     fn counts(&self, stated: Option<u32>) -> (u32, u32) {
+        let needed = self.epilogue.least_staging_buffers();
         let buffers_beside = |stages, most| {
             let fits = |&buffers: &u32| self.layout(stages, buffers).is_ok();
-            (1..=most).rfind(fits).unwrap_or(1)
+            (needed..=most).rfind(fits).unwrap_or(needed)
         };
         // Promotion leaves no registers to defer stores in, so a buffer for each chunk is worth more
         // than a deep pipeline.
         let chunks = self.epilogue.most_staging_buffers();
         let (least_buffers, most_buffers) = match self.promotes {
             true => (buffers_beside(ENOUGH_STAGES, chunks), chunks.max(2)),
-            false => (1, 2),
+            false => (needed, 2),
         };
         // A portable kernel leaves what it does not need to other CTAs.
         let (most_stages, bytes) = match self.arch.has(Feature::Tma) {

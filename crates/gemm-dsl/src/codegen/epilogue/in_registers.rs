@@ -9,7 +9,7 @@ use super::pairs::Pairs;
 use super::tma_store::TmaStore;
 use super::{Accumulators, Context, Coord, TileCoord, WorkTile, partials};
 use crate::codegen::param;
-use crate::plan::{OutputPath, Param, SUBTILE_COLUMNS};
+use crate::plan::{MatrixLoads, OutputPath, Param, SUBTILE_COLUMNS};
 use crate::ptx::{Branch, Cmp, Number, Ptx, Reg, Special};
 use crate::spec::Shape;
 
@@ -60,7 +60,7 @@ impl<'a, S: Number> InRegisters<'a, S> {
         self.store_deferred(ptx, work, multiply, false);
         multiply_all_but(PREFETCH_LEAD);
         self.context.prefetch_inputs::<S>(ptx, work);
-        if self.store.plan.loads_matrices_ahead {
+        if self.store.plan.matrix_loads == MatrixLoads::Ahead {
             multiply_all_but(LOAD_LEAD);
             self.load_inputs(ptx, work.place(ptx));
         }
@@ -89,6 +89,13 @@ impl<'a, S: Number> InRegisters<'a, S> {
         let tile = EpilogueTile::Wgmma(self.tile(place, first));
         ops.each(|op| op.begin_tile(ptx, &tile));
         self.begun = Some(Begun { ops, first });
+    }
+
+    pub fn midway(&mut self, ptx: &Ptx, place: TileCoord) {
+        let mut begun = self.begun.take().expect("the loads have started");
+        let tile = self.tile(place, begun.first);
+        begun.ops.each(|op| op.midway(ptx, &tile));
+        self.begun = Some(begun);
     }
 
     pub fn visit(

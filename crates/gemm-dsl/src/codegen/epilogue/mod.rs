@@ -104,6 +104,13 @@ impl<'a, S: Number> Epilogue<'a, S> {
         }
     }
 
+    /// Runs amid the tile's K blocks, if a matrix is staged by halves.
+    pub fn midway(&mut self, ptx: &Ptx, place: TileCoord) {
+        if let Some(path) = &mut self.in_registers {
+            path.midway(ptx, place);
+        }
+    }
+
     /// Takes the finished accumulators to the output, or to those who add the tile's portions.
     pub fn visit(
         &mut self,

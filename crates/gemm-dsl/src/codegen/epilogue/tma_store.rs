@@ -20,7 +20,7 @@ pub struct TmaStore<'a> {
     /// The last of this warp's.
     last_buffer: Reg<u32>,
     /// This warp's first row of the wgmmas.
-    warp_row: Reg<u32>,
+    pub warp_row: Reg<u32>,
     /// Where this warp's part of the last finished tile belongs.
     place: TileCoord,
     /// The thread's part of each deferred chunk, in the output's type.
@@ -69,6 +69,12 @@ impl<'a> TmaStore<'a> {
         }
     }
 
+    /// Stores one of a tile's early chunks.
+    pub fn store_early(&self, ptx: &Ptx, place: TileCoord, chunk: &Chunk, words: &[Reg<u32>]) {
+        self.move_to(ptx, place);
+        self.store(ptx, chunk, words);
+    }
+
     /// Notes that the deferred chunks have been stored, and that no others follow.
     pub fn skip_tile(&self, ptx: &Ptx) {
         ptx.set(self.place.origin.row, Shape::MAX_DIMENSION);
@@ -93,6 +99,27 @@ impl<'a> TmaStore<'a> {
         ptx.comment("Store what is held of the last tile.");
         self.store_all(ptx, &self.plan.deferred, &|chunk| self.held(chunk));
         ptx.when(ptx.elect(), || ptx.bulk_wait_read(0));
+    }
+
+    /// The address of the warp's staging buffers.
+    pub fn first_buffer(&self, ptx: &Ptx) -> Reg<u32> {
+        ptx.sub(
+            self.last_buffer,
+            (self.staging.buffers - 1) * Chunk::BUFFER_BYTES,
+        )
+    }
+
+    /// After this the warp may use them as it likes, until it next stores a chunk.
+    pub fn await_all_reads(&self, ptx: &Ptx) {
+        self.await_reads(ptx, ptx.elect(), self.staging.buffers);
+    }
+
+    /// Waits until TMA has read so many of the next buffers.
+    fn await_reads(&self, ptx: &Ptx, is_issuer: Reg<bool>, buffers: u32) {
+        ptx.when(is_issuer, || {
+            ptx.bulk_wait_read(self.staging.buffers - buffers)
+        });
+        ptx.sync_warp();
     }
 
     fn held(&self, chunk: &Chunk) -> Vec<Reg<u32>> {
@@ -197,10 +224,7 @@ impl<'a> TmaStore<'a> {
         chunks: &[Chunk],
         words: Words,
     ) -> Vec<Staged> {
-        ptx.when(is_issuer, || {
-            ptx.bulk_wait_read(self.staging.buffers - chunks.len() as u32)
-        });
-        ptx.sync_warp();
+        self.await_reads(ptx, is_issuer, chunks.len() as u32);
         let write = |&chunk| {
             let staged = Staged {
                 chunk,
@@ -219,9 +243,8 @@ impl<'a> TmaStore<'a> {
 
     fn next_buffer(&self, ptx: &Ptx) -> Reg<u32> {
         let buffer = ptx.copy(self.buffer);
-        let others = self.staging.buffers - 1;
-        if others > 0 {
-            let first = ptx.sub(self.last_buffer, others * Chunk::BUFFER_BYTES);
+        if self.staging.buffers > 1 {
+            let first = self.first_buffer(ptx);
             let wraps = ptx.test(buffer, Cmp::Eq, self.last_buffer);
             let next = ptx.add(buffer, Chunk::BUFFER_BYTES);
             ptx.set(self.buffer, ptx.select(wraps, first, next));

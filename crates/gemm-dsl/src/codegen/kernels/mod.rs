@@ -5,6 +5,7 @@ mod copy;
 mod elementwise;
 mod finish;
 mod pack;
+mod ping_pong;
 mod portable;
 mod reduce;
 mod skinny;
@@ -22,6 +23,7 @@ pub fn emit(ptx: &Ptx, module: &ModulePlan, batch: Batch) {
     match module {
         ModulePlan::Gemm(plan) => match (plan.mainloop.kind, plan.mainloop.arithmetic.inputs[0]) {
             (MainloopKind::Wgmma(wgmma), _) if wgmma.is_skinny => skinny::emit(ptx, plan),
+            _ if plan.mainloop.warps.is_ping_pong() => ping_pong::emit(ptx, plan),
             (MainloopKind::Wgmma(_), _) => wide::emit(ptx, plan),
             (MainloopKind::TmaWarps, DType::F64) => wide_warps::emit::<MmaF64>(ptx, plan),
             (MainloopKind::TmaWarps, _) => wide_warps::emit::<Fma>(ptx, plan),

@@ -25,4 +25,4 @@ pub use cp_async::CpAsyncMainloop;
 pub use packed::{code_vectors, field_word};
 pub use tma::{TmaWarpMainloop, specialise_warps};
 pub use warp::{Fma, MmaF64, MmaSync, PackedMmaSync, WarpMath};
-pub use wgmma::{Warpgroup, WgmmaMainloop};
+pub use wgmma::{Turns, Warpgroup, WgmmaMainloop};

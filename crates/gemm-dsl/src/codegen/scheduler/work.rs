@@ -61,9 +61,14 @@ impl WorkTile {
         ptx.test(self.item, Cmp::Lt, clusters)
     }
 
+    /// How many K blocks are still to run.
+    pub fn blocks_left(&self, ptx: &Ptx) -> Reg<u32> {
+        ptx.sub(self.end, self.block)
+    }
+
     /// How many K blocks come before the last `count`.
     pub fn blocks_before_last(&self, ptx: &Ptx, count: Reg<u32>) -> Reg<u32> {
-        ptx.sub(ptx.max(ptx.sub(self.end, self.block), count), count)
+        ptx.sub(ptx.max(self.blocks_left(ptx), count), count)
     }
 
     /// The slot of the workspace that its split-K partials go to.

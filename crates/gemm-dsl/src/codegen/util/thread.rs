@@ -63,5 +63,6 @@ impl Rank {
 
 /// Waits for the CTA's other consumers. Barrier 0 is the whole CTA's.
 pub fn sync_consumers(ptx: &Ptx, warps: &Warps) {
+    assert!(!warps.is_ping_pong(), "consumers in ping-pong never meet");
     ptx.sync_threads(1, warps.consumer_threads());
 }

@@ -9,7 +9,7 @@ mod store;
 pub use op::{ArgParam, ArgPlan, InputPlan, OpPlan};
 pub use output::OutputPlan;
 pub use reduction::ReductionPlan;
-pub use store::{Chunk, StorePlan};
+pub use store::{Chunk, MatrixLoads, StorePlan};
 
 use super::{CtaTile, Param, ParamSet, Schedule, Warps};
 use crate::target::{Arch, Feature, PORTABLE_SHARED_BYTES};
@@ -153,6 +153,12 @@ impl EpiloguePlan {
             }
             _ => 0,
         }
+    }
+
+    /// The staging buffers that a warp cannot do without.
+    pub fn least_staging_buffers(&self) -> u32 {
+        let of_matrix = |store: &StorePlan| store.matrix_loads.buffers(&self.warps);
+        self.store().map_or(0, of_matrix).max(1)
     }
 
     /// The staging buffers that a warp's ops could fill at once.

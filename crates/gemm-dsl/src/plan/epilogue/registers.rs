@@ -76,6 +76,8 @@ fn fit(output: &OutputPlan, warps: &Warps) -> Option<u32> {
     let least = u32::from(room >= 3 * FREE_SCRATCH + each);
     match (room.saturating_sub(margin) / each).max(least) {
         0 => None,
+        // Each round of loads waits behind the stages of the other consumer.
+        ..4 if warps.is_ping_pong() => None,
         // Matrices load fastest four subtiles at a time.
         most @ 4.. if most < warps.subtiles() => Some(most / 4 * 4),
         most => Some(most.min(warps.subtiles())),
@@ -105,7 +107,15 @@ fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u
         .iter()
         .map(|it| 2 * blocks(it.width) + 8)
         .sum();
-    let room = warps.idle.checked_sub(held + folded + 3 * FREE_SCRATCH)?;
+    // In ping-pong, ptxas reuses the registers of accumulators that are read only once, and keeps more
+    // beside those that are not.
+    let is_read_once = output.folds().is_empty() && output.scale_block.is_none();
+    let idle = match (warps.is_ping_pong(), is_read_once) {
+        (true, true) => warps.idle + warps.idle / 4,
+        (true, false) => warps.idle - warps.idle / 4,
+        (false, _) => warps.idle,
+    };
+    let room = idle.checked_sub(held + folded + 3 * FREE_SCRATCH)?;
     match room
         .checked_div(per_subtile)
         .map(|most| most / TOGETHER * TOGETHER)

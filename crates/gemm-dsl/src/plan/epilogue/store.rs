@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::SUBTILE_COLUMNS;
 use super::registers::subtiles_at_once;
 use crate::plan::CtaTile;
-use crate::plan::{OutputPlan, Warps};
+use crate::plan::{OpPlan, OutputPlan, Warps};
 use crate::target::{MMA_ROWS, WARP_THREADS};
 
 /// A warp's sixteen rows of a wgmma, and up to 128 bytes of each. Its rows and columns are those
@@ -80,15 +80,77 @@ impl Chunk {
     }
 }
 
+/// When and where an epilogue in registers loads its matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MatrixLoads {
+    /// Into registers, a few subtiles at a time, once the wgmmas have ended.
+    Late,
+    /// Into registers, all at once, while the wgmmas run.
+    Ahead,
+    /// Into each warp's staging buffers, before the wgmmas start.
+    Staged,
+    /// The same for half of the columns. Those move on to registers while the wgmmas run, and the other
+    /// half takes their place. That leaves room for one more stage.
+    StagedByHalves,
+}
+
+impl MatrixLoads {
+    /// Those of a staged matrix that fill one buffer, and the subtiles that are read from there together.
+    pub const CHUNK_COLUMNS: u32 = Chunk::FULL_ROW_BYTES / 2;
+    pub const READ_TOGETHER: u32 = 4;
+
+    fn new(output: &OutputPlan, warps: &Warps, subtiles_at_once: u32, promotes: bool) -> Self {
+        /// More would leave too few stages.
+        const MOST_BUFFERS: u32 = 4;
+        let matrices = output.ops().filter_map(|op| match op {
+            OpPlan::Matrix(plan) => Some((plan.input.dtype.bytes(), plan.pairing)),
+            _ => None,
+        });
+        // Cooperative consumers store the last tile from their buffers meanwhile.
+        let may_stage = warps.is_ping_pong()
+            && matrices.eq([(2, 1)])
+            && warps.width.is_multiple_of(Self::CHUNK_COLUMNS)
+            && subtiles_at_once >= Self::READ_TOGETHER
+            && Self::Staged.buffers(warps) <= MOST_BUFFERS;
+        let has_registers = subtiles_at_once == warps.subtiles() && !promotes;
+        // Other epilogues load their inputs again at an edge, when the wgmmas have ended.
+        let may_halve = output.is_simple()
+            && warps.width.is_multiple_of(2 * Self::CHUNK_COLUMNS)
+            && 2 * subtiles_at_once >= warps.subtiles();
+        match (may_stage, output.has_matrices() && has_registers) {
+            (true, _) if may_halve => Self::StagedByHalves,
+            (true, _) => Self::Staged,
+            (false, true) => Self::Ahead,
+            (false, false) => Self::Late,
+        }
+    }
+
+    /// The columns that a warp's staging buffers hold at once.
+    pub fn staged_columns(self, warps: &Warps) -> u32 {
+        match self {
+            Self::Late | Self::Ahead => 0,
+            Self::Staged => warps.width,
+            Self::StagedByHalves => warps.width / 2,
+        }
+    }
+
+    /// The buffers that those fill.
+    pub fn buffers(self, warps: &Warps) -> u32 {
+        warps.slabs * self.staged_columns(warps) / Self::CHUNK_COLUMNS
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct StorePlan {
     /// The subtiles whose matrix inputs are loaded together.
     pub subtiles_at_once: u32,
-    /// Whether a thread has registers for all of those inputs while its wgmmas run.
-    pub loads_matrices_ahead: bool,
+    pub matrix_loads: MatrixLoads,
     /// The registers that no input takes, in which the closure may evaluate several elements at once.
     pub free_registers: u32,
-    /// Stored as soon as the tile is finished, while the tensor cores wait.
+    /// Stored while the closure still runs, each before it comes to some subtile. That hides the waits
+    /// for a staging buffer.
+    pub early: Vec<(u32, Chunk)>,
+    /// Stored as soon as the tile is finished.
     pub immediate: Vec<Chunk>,
     /// Held in registers, and stored during the next tile's K loop.
     pub deferred: Vec<Chunk>,
@@ -119,6 +181,22 @@ impl StorePlan {
             // Those that every width has are the ones to defer.
             immediate.sort_by_key(|chunk| Reverse(chunk.column));
         }
+        // Other results are finished out of order, or only with their block.
+        let is_in_order = output.pair_distance == 1 && output.scale_block.is_none();
+        let matrix_loads = MatrixLoads::new(output, warps, subtiles_at_once, promotes);
+        let is_staged = matrix_loads.buffers(warps) > 0;
+        // A chunk's edges take registers, which only gated pairs have freed by the first chunk.
+        let has_room = warps.idle > 0 || pairing[1] > 1;
+        let mut early = Vec::new();
+        if warps.is_ping_pong() && output.computes() && is_in_order && has_room && !is_staged {
+            // Those of all slabs are finished together, and are then spaced evenly.
+            let turn = |chunk: &Chunk| {
+                let Range { start, end } = chunk.subtiles();
+                end + (end - start) * chunk.slab / slabs
+            };
+            let chunks = immediate.extract_if(.., |chunk| turn(chunk) < warps.subtiles());
+            early.extend(chunks.map(|chunk| (turn(&chunk), chunk)));
+        }
         let mut held = 0;
         let fits = |chunk: &&Chunk| {
             held += chunk.registers();
@@ -130,12 +208,15 @@ impl StorePlan {
             immediate.reverse();
             deferred.reverse();
         }
-        let has_room = subtiles_at_once == warps.subtiles() && !promotes;
         Some(Self {
-            subtiles_at_once,
-            loads_matrices_ahead: output.has_matrices() && has_room,
+            subtiles_at_once: match is_staged {
+                true => MatrixLoads::READ_TOGETHER,
+                false => subtiles_at_once,
+            },
+            matrix_loads,
             // Matrices take whatever registers are idle.
             free_registers: if output.has_matrices() { 0 } else { warps.idle },
+            early,
             immediate,
             deferred,
         })
@@ -165,6 +246,7 @@ impl StorePlan {
     }
 
     fn chunks(&self) -> impl Iterator<Item = &Chunk> {
-        self.immediate.iter().chain(&self.deferred)
+        let early = self.early.iter().map(|it| &it.1);
+        early.chain(&self.immediate).chain(&self.deferred)
     }
 }

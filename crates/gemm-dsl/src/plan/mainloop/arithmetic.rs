@@ -227,6 +227,11 @@ impl Arithmetic {
         self.mma == MmaKind::Wgmma && self.has_fine_steps(Side::B) && !self.has_fine_steps(Side::A)
     }
 
+    /// Whether one warpgroup can keep the tensor cores busy, as it has nothing to do between its wgmmas.
+    pub fn allows_ping_pong(&self) -> bool {
+        self.mma == MmaKind::Wgmma && self.step.is_none() && self.packed.is_none()
+    }
+
     /// Decoding pays only where a tile has few rows. Those of a wgmma are then `b`'s columns.
     pub fn route(&self, side: Side, has_few_rows: bool) -> Route {
         let OperandFormat {

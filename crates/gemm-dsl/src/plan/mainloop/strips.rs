@@ -8,7 +8,7 @@ use super::warp_grid::MOST_WARPS;
 use super::warps::{RegisterBudget, RegisterNeeds};
 use super::{CpAsyncPlan, MainloopKind, MmaKind, ScaleRole, Warps, WgmmaPlan};
 use crate::format::PackedFormat;
-use crate::plan::{FitError, Schedule};
+use crate::plan::{FitError, Schedule, Teamwork};
 use crate::spec::Batch;
 use crate::target::{
     Feature, GROUP_WARPS, MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry,
@@ -77,6 +77,7 @@ impl RegisterNeeds<'_> {
         let warps = Warps {
             threads,
             consumer_warps: across * slices,
+            teamwork: Teamwork::Cooperative,
             is_swapped: true,
             slices,
             slabs,

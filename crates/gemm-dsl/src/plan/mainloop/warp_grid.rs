@@ -6,7 +6,7 @@
 use super::warps::{RegisterBudget, RegisterNeeds};
 use super::{CpAsyncPlan, MainloopKind, ScaleRole, Warps};
 use crate::format::DType;
-use crate::plan::FitError;
+use crate::plan::{FitError, Teamwork};
 use crate::spec::Batch;
 use crate::target::{
     Feature, GROUP_WARPS, PIECE_SIDE, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry,
@@ -184,6 +184,7 @@ impl Grid<'_> {
         let warps = Warps {
             threads: self.threads(),
             consumer_warps: self.warps(),
+            teamwork: Teamwork::Cooperative,
             is_swapped: false,
             slices: 1,
             slabs,

@@ -2,7 +2,7 @@
 
 use super::warps::{RegisterBudget, RegisterNeeds};
 use super::{MainloopKind, MainloopPlan, ScaleRole, Warps, WgmmaPlan};
-use crate::plan::{FitError, Schedule};
+use crate::plan::{FitError, Schedule, Teamwork};
 use crate::spec::{Batch, Side};
 use crate::target::{GROUP_WARPS, MMA_ROWS, WARP_THREADS, WARPGROUP_THREADS, registers_at_entry};
 
@@ -22,7 +22,8 @@ impl RegisterNeeds<'_> {
     pub(super) fn among_warpgroups(&self) -> Result<(Warps, MainloopKind), FitError> {
         let (needs, tile, column_side) = (self, self.tile.size(), self.column_side);
         let width = column_side.rows(tile);
-        let all_slabs = tile.m * tile.n / width / MMA_ROWS;
+        let is_ping_pong = self.teamwork == Teamwork::PingPong;
+        let all_slabs = (1 + u32::from(is_ping_pong)) * tile.m * tile.n / width / MMA_ROWS;
         let (consumers, threads, registers) = budget(needs, all_slabs, width);
         let slabs = all_slabs / consumers;
 
@@ -78,10 +79,16 @@ impl RegisterNeeds<'_> {
             steps.is_multiple_of(count) && (count - 1) * each <= spare && has_fragments
         };
         let steps_at_once = (1..=steps).rfind(may_share).unwrap_or(1);
+        // Storing among its own wgmmas, a consumer in ping-pong would leave the tensor cores idle.
+        let spare = match is_ping_pong {
+            true => 0,
+            false => spare - (steps_at_once - 1) * each,
+        };
         let warps = Warps {
             is_swapped: column_side == Side::A,
             threads,
             consumer_warps: consumers * GROUP_WARPS,
+            teamwork: self.teamwork,
             slices: 1,
             slabs,
             slab_step: MMA_ROWS,
@@ -89,7 +96,7 @@ impl RegisterNeeds<'_> {
             mma_width,
             piece_step: mma_width,
             registers,
-            spare: (spare - (steps_at_once - 1) * each).saturating_sub(batch_registers(needs)),
+            spare: spare.saturating_sub(batch_registers(needs)),
             idle: (limit - accumulators).saturating_sub(batch_registers(needs)),
         };
         let wgmma = WgmmaPlan {

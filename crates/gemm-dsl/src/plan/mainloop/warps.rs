@@ -2,7 +2,7 @@
 
 use super::{Arithmetic, MainloopKind, MmaKind, OperandTile, StageLayout};
 use crate::plan::SUBTILE_COLUMNS;
-use crate::plan::{CtaTile, FitError, OutputPlan, Schedule};
+use crate::plan::{CtaTile, FitError, OutputPlan, Schedule, Teamwork};
 use crate::spec::{Batch, Side};
 use crate::target::{Arch, GROUP_WARPS, MMA_ROWS, WARP_THREADS};
 
@@ -15,6 +15,7 @@ pub struct Warps {
     pub threads: u32,
     /// The warps that multiply.
     pub consumer_warps: u32,
+    pub teamwork: Teamwork,
     /// Whether `b` gives the wgmmas their rows and `a` their columns, as in every skinny kernel.
     pub is_swapped: bool,
     /// The sets of those that each take an equal part of every K block.
@@ -54,6 +55,7 @@ pub struct RegisterNeeds<'a> {
     pub may_reorder: bool,
     /// The other parts keep registers through the K loop too.
     pub schedule: Schedule,
+    pub teamwork: Teamwork,
     pub output: &'a OutputPlan,
 }
 
@@ -116,6 +118,18 @@ impl Warps {
 
     pub fn consumer_threads(&self) -> u32 {
         self.consumer_warps * WARP_THREADS
+    }
+
+    pub fn is_ping_pong(&self) -> bool {
+        self.teamwork == Teamwork::PingPong
+    }
+
+    /// The warps that share a tile.
+    pub fn tile_warps(&self) -> u32 {
+        match self.teamwork {
+            Teamwork::Cooperative => self.consumer_warps,
+            Teamwork::PingPong => GROUP_WARPS,
+        }
     }
 
     /// The operand that gives the MMAs their rows.

@@ -2,12 +2,14 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::iter::zip;
 use std::ops::Range;
 
 use super::input::{Source, Words};
+use super::staged_matrix::StagedMatrix;
 use super::tile::transpose_quad;
 use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile};
-use crate::plan::SUBTILE_COLUMNS;
+use crate::plan::{MatrixLoads, SUBTILE_COLUMNS};
 use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg};
 
 const QUAD: usize = super::tile::QUAD as usize;
@@ -18,6 +20,8 @@ pub struct MatrixInput<'a, S> {
     of_unit: Vec<Words>,
     /// The loads of a whole tile, if they started while its wgmmas ran.
     ahead: Option<Pending>,
+    /// The first half of a matrix that is staged by halves.
+    first_half: Loaded,
     /// The first of the subtiles that are loaded now, and their bits.
     first_subtile: u32,
     loaded: Loaded,
@@ -41,6 +45,7 @@ impl<'a, S> MatrixInput<'a, S> {
             source,
             of_unit: Vec::new(),
             ahead: None,
+            first_half: Loaded::new(),
             first_subtile: 0,
             loaded: Loaded::new(),
             values: Vec::new(),
@@ -69,20 +74,54 @@ impl<S: Number> EpilogueOp<S> for MatrixInput<'_, S> {
             EpilogueTile::Unit(unit, count) => {
                 self.of_unit = source.load_unit(ptx, unit, count, |at| self.address(ptx, at));
             }
-            EpilogueTile::Wgmma(ref tile) if tile.store.plan.loads_matrices_ahead => {
-                let all = 0..tile.context.warps.subtiles();
-                self.ahead = Some(Loader { source, tile }.start(ptx, all));
-            }
-            EpilogueTile::Wgmma(_) => {}
+            EpilogueTile::Wgmma(ref tile) => match tile.store.plan.matrix_loads {
+                MatrixLoads::Late => {}
+                MatrixLoads::Ahead => {
+                    let all = 0..tile.context.warps.subtiles();
+                    self.ahead = Some(Loader { source, tile }.start(ptx, all));
+                }
+                MatrixLoads::Staged | MatrixLoads::StagedByHalves => {
+                    if !tile.context.output.is_simple() {
+                        // At an edge, this is the tile's second copy.
+                        ptx.cp_async_wait_all();
+                    }
+                    tile.store.await_all_reads(ptx);
+                    StagedMatrix { source, tile }.copy(ptx, 0);
+                }
+            },
         }
+    }
+
+    fn midway(&mut self, ptx: &Ptx, tile: &WgmmaTile) {
+        let (source, warps) = (&self.source, tile.context.warps);
+        let staged = StagedMatrix { source, tile };
+        let read = staged.read(ptx, 0..warps.subtiles() / 2);
+        match self.first_half.is_empty() {
+            true => self.first_half = read,
+            false => assign(ptx, &self.first_half, &read),
+        }
+        ptx.sync_warp();
+        staged.copy(ptx, warps.width / 2);
     }
 
     fn begin_subtiles(&mut self, ptx: &Ptx, tile: &WgmmaTile, subtiles: Range<u32>) {
         let source = &self.source;
         let loader = Loader { source, tile };
         self.first_subtile = subtiles.start;
-        let ahead = self.ahead.take();
-        self.loaded = loader.finish(ptx, ahead.unwrap_or_else(|| loader.start(ptx, subtiles)));
+        self.loaded = match (tile.store.plan.matrix_loads, self.ahead.take()) {
+            (MatrixLoads::StagedByHalves, _)
+                if subtiles.end <= tile.context.warps.subtiles() / 2 =>
+            {
+                let own =
+                    |row: &Vec<_>| row[subtiles.start as usize..subtiles.end as usize].to_vec();
+                self.first_half.iter().map(own).collect()
+            }
+            (MatrixLoads::Staged | MatrixLoads::StagedByHalves, _) => {
+                StagedMatrix { source, tile }.read(ptx, subtiles)
+            }
+            (_, Some(ahead)) => loader.finish(ptx, ahead),
+            (_, None) => loader.finish(ptx, loader.start(ptx, subtiles)),
+        };
     }
 
     fn visit(&mut self, ptx: &Ptx, tile: &EpilogueTile, element: &Element<S>) -> Vec<Reg<S>> {
@@ -96,6 +135,13 @@ impl<S: Number> EpilogueOp<S> for MatrixInput<'_, S> {
             self.values = self.source.unpack(ptx, words);
         }
         self.source.of_element(&self.values, element).to_vec()
+    }
+}
+
+/// Puts what one branch has loaded into the registers that another loads into.
+fn assign(ptx: &Ptx, variables: &Loaded, words: &Loaded) {
+    for (variable, word) in zip(variables.concat().concat(), words.concat().concat()) {
+        ptx.set(variable, word);
     }
 }
 
@@ -121,11 +167,8 @@ impl Loader<'_> {
         let loaded = OnceCell::new();
         let in_vectors = || drop(loaded.set(self.in_vectors(ptx, subtiles.clone())));
         ptx.if_else("near_edge", is_clear, in_vectors, || {
-            let variables = loaded.get().into_iter().flatten().flatten().flatten();
-            let words = self.one_by_one(ptx, subtiles.clone()).concat().concat();
-            for (&variable, word) in variables.zip(words) {
-                ptx.set(variable, word);
-            }
+            let variables = loaded.get().expect("the other branch comes first");
+            assign(ptx, variables, &self.one_by_one(ptx, subtiles.clone()));
         });
         Pending {
             loaded: loaded.into_inner().unwrap_or_default(),

@@ -13,6 +13,7 @@ mod matrix_output;
 mod quantise;
 mod reduction;
 mod scalar;
+mod staged_matrix;
 mod store;
 mod tile;
 mod vector;
@@ -59,6 +60,10 @@ pub(super) trait EpilogueOp<S> {
 
     /// Starts its loads. The accumulators are not finished yet, so it should not wait for them.
     fn begin_tile(&mut self, ptx: &Ptx, tile: &EpilogueTile) {}
+
+    /// Comes amid the tile's K blocks, if a matrix is staged by halves. It is emitted in several branches, of
+    /// which one runs.
+    fn midway(&mut self, ptx: &Ptx, tile: &WgmmaTile) {}
 
     /// Prepares for some subtiles of a [`WgmmaTile`], outside the branches that may skip them.
     fn begin_subtiles(&mut self, ptx: &Ptx, tile: &WgmmaTile, subtiles: Range<u32>) {}

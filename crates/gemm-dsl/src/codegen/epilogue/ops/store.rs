@@ -28,6 +28,9 @@ impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
         element: &Element<S>,
         results: &[Reg<S>],
     ) {
+        if let (EpilogueTile::Wgmma(tile), 0, 0) = (tile, element.row, element.index) {
+            self.store_early(ptx, tile, element.subtile);
+        }
         if let Some(quantiser) = &mut self.quantiser {
             quantiser.measure(ptx, tile, element, results);
         }
@@ -51,7 +54,7 @@ impl<S: Number> EpilogueOp<S> for StoreOutput<'_, S> {
             quantiser.choose_scales(ptx, tile);
         }
         match *tile {
-            EpilogueTile::Wgmma(tile) => self.store_by_tma(ptx, &tile),
+            EpilogueTile::Wgmma(tile) => tile.store.store_tile(ptx, tile.place, &self.words(ptx)),
             EpilogueTile::Unit(unit, _) => {
                 let results = self.finished.iter().map(|it| self.results(ptx, it));
                 self.destination
@@ -87,7 +90,16 @@ impl<'a, S: Number> StoreOutput<'a, S> {
             .collect()
     }
 
-    fn store_by_tma(&self, ptx: &Ptx, tile: &WgmmaTile) {
+    /// Stores the chunks whose turn comes at a subtile.
+    fn store_early(&self, ptx: &Ptx, tile: &WgmmaTile, subtile: u32) {
+        for (_, chunk) in tile.store.plan.early.iter().filter(|it| it.0 == subtile) {
+            tile.store
+                .store_early(ptx, tile.place, chunk, &self.words(ptx)(chunk));
+        }
+    }
+
+    /// Gives the thread's part of any chunk that is finished, in the output's type.
+    fn words(&self, ptx: &Ptx) -> impl Fn(&Chunk) -> Vec<Reg<u32>> {
         // Each result after its subtile of the wgmmas, and its row of the thread's.
         let mut placed = Vec::new();
         for element in &self.finished {
@@ -101,13 +113,12 @@ impl<'a, S: Number> StoreOutput<'a, S> {
             }
         }
         placed.sort_by_key(|&(subtile, row, _)| (subtile, row));
-        let words = |chunk: &Chunk| {
+        move |chunk| {
             let is_inside = |&&(subtile, row, _): &&(u32, usize, Reg<S>)| {
                 row as u32 / 2 == chunk.slab && chunk.subtiles().contains(&subtile)
             };
             let inside = placed.iter().filter(is_inside).map(|it| it.2);
             round(ptx, self.output.dtype, &Vec::from_iter(inside))
-        };
-        tile.store.store_tile(ptx, tile.place, &words);
+        }
     }
 }

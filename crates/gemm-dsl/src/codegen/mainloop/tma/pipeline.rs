@@ -1,8 +1,8 @@
 //! The TMA pipeline: the mbarriers by which a producer and its consumers hand stages to each other.
 //!
 //! Each stage has two barriers. *Full* completes when the producer has armed it and all of its bytes
-//! and scales have landed. *Empty* completes when every consumer warp of the CTAs that share loads has
-//! released the stage, since a multicast overwrites it in several of them at once.
+//! and scales have landed. *Empty* completes when every warp that reads the stage has released it,
+//! in all the CTAs that share loads, since a multicast overwrites it in several of them at once.
 
 use crate::codegen::util::thread::{Rank, Thread};
 use crate::plan::{CtaCount, MainloopPlan, SharedLayout};
@@ -41,7 +41,7 @@ pub fn initialise(ptx: &Ptx, plan: &MainloopPlan, thread: Thread) {
     let at = |offset, stage| Shared(thread.shared, offset + stage * SharedLayout::BARRIER_BYTES);
     let is_first = ptx.test(thread.index, Cmp::Eq, 0);
     ptx.if_then("initialised", Branch::Divergent, is_first, || {
-        let releases = sharers.times(ptx, plan.warps.consumer_warps);
+        let releases = sharers.times(ptx, plan.warps.tile_warps());
         for stage in 0..plan.stages {
             ptx.mbarrier_init(at(plan.shared.full_barriers, stage), arrivals);
             ptx.mbarrier_init(at(plan.shared.empty_barriers, stage), releases);
@@ -150,6 +150,15 @@ impl<'a> ConsumerState<'a> {
     pub fn advance(&self, ptx: &Ptx) {
         ptx.set(self.previous, self.state.stage);
         self.state.advance(ptx);
+    }
+
+    /// Moves on by so many stages, which it neither reads nor releases. The kernel must not be flexible.
+    pub fn skip(&self, ptx: &Ptx, count: Reg<u32>) {
+        let State { stage, parity, .. } = self.state;
+        let (stages, reached) = (self.state.plan.stages, ptx.add(stage, count));
+        let laps = ptx.div_by(reached, stages);
+        ptx.set(stage, ptx.sub(reached, ptx.mul(laps, stages)));
+        ptx.set(parity, ptx.xor(parity, ptx.and(laps, 1)));
     }
 
     /// Must precede the release of a stage that the lanes have loaded operands from themselves. A

@@ -3,11 +3,13 @@
 
 mod issue;
 mod packed;
+mod ping_pong;
 mod promotion;
 mod turns;
 
+pub use turns::Turns;
+
 use self::issue::WgmmaIssuer;
-use self::turns::Turns;
 use super::accumulators::{Accumulators, Piece, Position};
 use super::packed::TileReader;
 use super::scales::{Loaded, ScaleFactors};
@@ -60,8 +62,9 @@ impl Warpgroup {
     pub fn new(ptx: &Ptx, plan: &MainloopPlan, thread: Thread) -> Self {
         let slice = thread.slice(ptx, &plan.warps);
         let mut index = ptx.named("group", ptx.div_by(thread.warp, GROUP_WARPS));
-        if slice.is_some() {
-            index = ptx.rem_by(index, plan.warps.consumers() / plan.warps.slices);
+        if slice.is_some() || plan.warps.is_ping_pong() {
+            let of_slice = plan.warps.tile_warps() / plan.warps.slices;
+            index = ptx.rem_by(index, of_slice / GROUP_WARPS);
         }
         let first_row = ptx.mul(index, plan.warps.slabs * MMA_ROWS);
         let in_group = ptx.rem_by(thread.warp, GROUP_WARPS);
@@ -155,7 +158,7 @@ impl<'a> WgmmaMainloop<'a> {
             blocks(&|| match (&self.reader, self.plan.step()) {
                 (Some(reader), _) => self.add_packed(ptx, reader, k_loop),
                 (None, Some(step)) => self.add_by_steps(ptx, k_loop, &pieces, step),
-                (None, None) => self.add_in_place(ptx, work, &pieces),
+                (None, None) => self.add_in_place(ptx, || work.has_begun(ptx), &pieces),
             });
         });
     }
@@ -197,12 +200,6 @@ impl<'a> WgmmaMainloop<'a> {
         if is_in_place {
             ptx.wgmma_wait(0);
         }
-        if is_in_place && (is_stale || self.plan.arithmetic.groups_k) {
-            ptx.comment("With no K block, nothing has replaced the last tile's results.");
-            let is_empty = ptx.not(work.has_begun(ptx));
-            let clear = || self.accumulators.clear(ptx);
-            ptx.if_then("accumulated", Branch::Uniform, is_empty, clear);
-        }
         let release = || ptx.when(work.has_begun(ptx), || self.release_previous(ptx));
         // The last stage holds the final scales, if any differ between rows or columns.
         let needs_stage = self.has_final_scales();
@@ -211,16 +208,23 @@ impl<'a> WgmmaMainloop<'a> {
         self.factors
             .apply_final(ptx, work, stage, of_batch, &self.accumulators);
         needs_stage.then(release);
+        // This branch also keeps ptxas from putting the release off until after the epilogue's arithmetic.
+        if is_in_place && (is_stale || self.plan.arithmetic.groups_k) {
+            ptx.comment("With no K block, nothing has replaced the last tile's results.");
+            let is_empty = ptx.not(work.has_begun(ptx));
+            let clear = || self.accumulators.clear(ptx);
+            ptx.if_then("accumulated", Branch::Uniform, is_empty, clear);
+        }
         place
     }
 
     /// The tensor cores add to the accumulators themselves, and one group of wgmmas is always running.
-    fn add_in_place(&self, ptx: &Ptx, work: &WorkTile, pieces: &[Piece]) {
+    fn add_in_place(&self, ptx: &Ptx, has_begun: impl Fn() -> Reg<bool>, pieces: &[Piece]) {
         let depth = self.wgmma.group_depth;
         // A running group reads its fragments, which the same code would overwrite in the next block.
         let running = u32::from(!self.plan.decodes() || depth < self.plan.tile.k);
         self.pipeline.wait_until_full(ptx);
-        let has_begun = work.has_begun(ptx);
+        let has_begun = has_begun();
         for k in (0..self.plan.tile.k).step_by(depth as usize) {
             let keep = if k == 0 { has_begun } else { ptx.copy(true) };
             self.issuer

@@ -1,7 +1,8 @@
-//! Makes two warpgroups take turns at the tensor cores.
+//! Makes two warpgroups take turns at the tensor cores: a step each, or in ping-pong a tile each.
 //!
 //! Left alone they fall into step: their wgmmas interleave and end together, and then both decode and
-//! promote while the tensor cores wait.
+//! promote while the tensor cores wait. In ping-pong, turns also keep a consumer from waiting for a stage
+//! whose last use is still to come, which the parity of its barrier could not tell from the next.
 
 use crate::codegen::util::thread::Thread;
 use crate::ptx::{Branch, Cmp, Ptx, Reg};
@@ -23,6 +24,11 @@ impl Turns {
         let (this, is_second) = (Self { own }, ptx.test(own, Cmp::Ne, FIRST_BARRIER));
         ptx.if_then("first_turn", Branch::Uniform, is_second, || this.pass(ptx));
         this
+    }
+
+    /// Whether this is the warpgroup with that index.
+    pub fn is_of(self, ptx: &Ptx, index: Reg<u32>) -> Reg<bool> {
+        ptx.test(self.own, Cmp::Eq, ptx.add(index, FIRST_BARRIER))
     }
 
     /// Waits until the other has started its wgmmas.
