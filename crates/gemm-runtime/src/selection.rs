@@ -10,6 +10,8 @@ const SLOT_BITS: u32 = 9;
 /// Each shape has one slot that it may be in. A choice never changes, so forgetting one is harmless.
 pub struct Selection {
     pub machine: Machine,
+    /// The part of M that is expected to be in a group.
+    pub used_share: f64,
     recent: Mutex<[Option<(Size, Choice)>; 1 << SLOT_BITS]>,
 }
 
@@ -17,6 +19,7 @@ impl Selection {
     pub fn new(machine: Machine) -> Self {
         Self {
             machine,
+            used_share: 1.0,
             recent: Mutex::new([None; _]),
         }
     }
@@ -33,8 +36,59 @@ impl Selection {
         if let Some((_, choice)) = recent()[slot].filter(|entry| entry.0 == size) {
             return choice;
         }
-        let choice = plan.select(size, self.machine);
+        let choice = self.select(plan, size);
         recent()[slot] = Some((size, choice));
         choice
+    }
+
+    /// The best choice for the rows that are expected, if that also serves all of them.
+    fn select(&self, plan: &Plan, size: Size) -> Choice {
+        let mut used = size;
+        used.shape.m = (f64::from(size.shape.m) * self.used_share).ceil() as u32;
+        let choice = plan.select(used, self.machine);
+        match used == size || plan.offers(size, self.machine, choice) {
+            true => choice,
+            false => plan.select(size, self.machine),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gemm_dsl::Shape;
+
+    use super::*;
+    use crate::Spec;
+    use crate::tools::SpecExt;
+
+    /// One of 8 ranks of DeepSeek-V3 and its 32 experts, for which a token has 8 rows.
+    #[test]
+    fn a_rank_chooses_for_the_rows_that_it_expects() {
+        let mut gain = 1.0_f64;
+        for precision in [
+            "bf16",
+            "e4m3 -> bf16, scaling: block_1x128_128x128",
+            "bf16 * e2m1, scaling: none * mx, layout: row * packed",
+        ] {
+            let text = format!("precision: {precision}, batch: grouped, gather: a");
+            let spec: Spec = text.parse().unwrap();
+            let (plan, machine) = (&spec.builds().plans[0], Machine::H100);
+            let mut selection = Selection::new(machine);
+            selection.used_share = 1.0 / 8.0;
+            let (n, k, batches) = (4096, 7168, 32);
+            let size = |m| Size {
+                shape: Shape { m, n, k },
+                batches,
+            };
+            for tokens in [1, 16, 128, 512, 4096] {
+                let (all, used) = (size(8 * tokens), size(tokens));
+                let (own, blind) = (selection.choose(plan, all), plan.select(all, machine));
+                assert!(plan.offers(all, machine, own));
+                let [own, blind] = [own, blind].map(|it| plan.estimate(used, it, machine));
+                assert!(own <= blind, "{text}: {tokens} tokens");
+                gain = gain.max(blind / own);
+            }
+        }
+        assert!(gain > 1.05, "{gain}");
     }
 }

@@ -83,7 +83,13 @@ impl Experts {
             combine: Combine::load(device, &combination(spec)?, spec.routing.top_k())?,
         };
         for &projection in Projection::ALL.iter().filter(|&&it| spec.has(it)) {
-            loaded.kernels[projection as usize] = Some(load(device, &spec.product(projection)?)?);
+            let mut kernel = load(device, &spec.product(projection)?)?;
+            if projection.is_routed() {
+                // There is a row for each choice, but those of other ranks' experts are in no group.
+                let (local, all) = (spec.routing.local_experts().len(), spec.routing.experts());
+                kernel = kernel.expecting(local as f64 / all as f64);
+            }
+            loaded.kernels[projection as usize] = Some(kernel);
             if let Some(it) = spec.quantisation(projection) {
                 let quantiser = match loaded.quantisers.iter().flatten().find(|own| own.0 == it) {
                     Some((_, same)) => same.clone(),

@@ -113,6 +113,13 @@ impl Kernel {
         Ok(kernel)
     }
 
+    /// Has a grouped kernel, which was just loaded, choose its tiles for this part of each M.
+    pub(crate) fn expecting(mut self, used_share: f64) -> Self {
+        let loaded = Arc::get_mut(&mut self.0).expect("it has no clone yet");
+        loaded.selection.used_share = used_share;
+        self
+    }
+
     pub(super) fn new(
         device: &Device,
         spec: Spec,
