@@ -35,6 +35,17 @@ fn what_is_no_layer_is_refused() {
             "`limit` is -1",
         ),
         (
+            with(&ungated, Gate, "precision: bf16").activation(Activation::ClampedSwiglu {
+                alpha: f32::INFINITY,
+                limit: 7.0,
+            }),
+            "`alpha` is inf",
+        ),
+        (
+            (ungated.clone()).token_scale(TokenScale::RmsNorm { epsilon: f32::NAN }),
+            "`epsilon` is NaN",
+        ),
+        (
             ungated.clone().pair_distance(Up, 32),
             "`pair_distance` is given for `up`",
         ),
@@ -72,6 +83,7 @@ fn wrong_arguments_leave_the_output_alone() {
     let layer = small(&named());
     let (experts, mut it) = (layer.load(), layer.inputs(&layer.model.tokens(3, 40)));
     let (x, logits, down) = (it.x.view(), it.logits.view(), layer.weights[0].2.view());
+    let wide = Buffer::<f32>::zeros(&layer.device, 3, 40).unwrap();
     let stacked = |count| ProjectionView::new(down.batched(count).unwrap().t());
     for (case, words) in [
         "`gate_up` is missing",
@@ -82,7 +94,7 @@ fn wrong_arguments_leave_the_output_alone() {
         "`token_scales` is given",
         "`correction_bias` is given",
         "`shared_down` is given",
-        "(in the product of `gate_up`)",
+        "`gate_up` is 40x48, and needs to be 39x48, since `x` has 39 columns",
     ]
     .into_iter()
     .enumerate()
@@ -90,7 +102,7 @@ fn wrong_arguments_leave_the_output_alone() {
         let (choices, out) = (Choices::logits(logits), it.out.view_mut());
         let args = match case {
             1 => ExpertsArgs::new(x, Choices::logits(logits.slice(..2, ..).unwrap()), out),
-            2 => ExpertsArgs::new(logits, choices, out),
+            2 => ExpertsArgs::new(wide.view(), choices, out),
             8 => ExpertsArgs::new(x.slice(.., ..39).unwrap(), choices, out),
             _ => ExpertsArgs::new(x, choices, out),
         };
@@ -113,4 +125,39 @@ fn wrong_arguments_leave_the_output_alone() {
         );
     }
     assert!(it.out.read().iter().all(|it| it.is_nan()));
+}
+
+#[test]
+fn weights_of_another_size_are_refused_by_their_own_name() {
+    use Projection::*;
+    let mut model = model(Rule::softmax(4, 2), [40, 24], Form::Apart, false);
+    model.shared = Some(mlp([40, 16], Form::Apart, false, 9));
+    model.shared_weight = Some(Linear {
+        weights: vec![0.0; 40],
+        bias: None,
+    });
+    let layer = Layer::new(&named(), model, 40, Form::Apart);
+    let (experts, mut inputs) = (layer.load(), layer.inputs(&layer.model.tokens(3, 40)));
+    for (projection, [k, n], words) in [
+        (Gate, [40, 16], "`gate` is 40x16, and needs to be 40x24"),
+        (Up, [32, 24], "`up` is 32x24, and needs to be 40x24"),
+        (Down, [16, 40], "and `down` has 16 rows"),
+        (SharedUp, [40, 24], "and `shared_down` has 16 rows"),
+        (
+            SharedDown,
+            [16, 32],
+            "`shared_down` is 16x32, and needs to be 16x40",
+        ),
+        (
+            SharedWeight,
+            [40, 2],
+            "`shared_weight` is 40x2, and needs to be 40x1",
+        ),
+    ] {
+        let count = if projection.is_routed() { 4 } else { 1 };
+        let weights = Buffer::<bf16>::zeros(&layer.device, count * n, k).unwrap();
+        let view = ProjectionView::new(weights.view().batched(count).unwrap().t());
+        let args = (layer.with_weights(inputs.by_logits())).projection(projection, view);
+        refused(experts.workspace_bytes(&args), words);
+    }
 }

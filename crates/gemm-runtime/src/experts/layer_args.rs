@@ -1,8 +1,11 @@
-//! The arguments of a layer's launch.
+//! The arguments of a layer's launch, and their checks.
 
+use super::checks::rows_for;
+use super::products::TOKEN_SCALES;
 use super::projection::Each;
-use super::{EpilogueArgs, Projection, ProjectionView};
-use crate::{AnyScales, AnyView};
+use super::{EpilogueArgs, ExpertsSpec, Projection, ProjectionView};
+use crate::error::mismatch;
+use crate::{AnyScales, AnyView, Result};
 
 /// What says which of E experts each of T tokens takes.
 #[derive(Clone, Copy, Debug)]
@@ -93,5 +96,89 @@ impl<'a> ExpertsArgs<'a> {
     pub fn scale_x(mut self, scales: impl Into<AnyScales<'a>>) -> Self {
         self.scale_x = Some(scales.into());
         self
+    }
+
+    /// Refuses what no step would, or what a step would blame on a matrix in the workspace.
+    pub(super) fn check(&self, spec: &ExpertsSpec) -> Result<()> {
+        let tokens = self.x.extent.rows;
+        rows_for("x", tokens, spec.routing.top_k())?;
+        let (name, choices) = match self.choices {
+            Chosen::Logits(logits) => ("logits", logits),
+            Chosen::Ids { ids, .. } => ("ids", ids),
+        };
+        if choices.extent.rows != tokens {
+            let got = format!("of {} rows", choices.extent.rows);
+            return Err(mismatch(name, got, format!("of {tokens} rows, as `x` is")));
+        }
+        let (is_wanted, is_given) = (spec.token_scale.is_some(), self.token_scales.is_some());
+        expect(TOKEN_SCALES, is_wanted, is_given, "a `token_scale`")?;
+        if matches!(self.choices, Chosen::Logits(_)) {
+            let (is_wanted, is_given) =
+                (spec.routing.is_corrected(), self.correction_bias.is_some());
+            expect(
+                "correction_bias",
+                is_wanted,
+                is_given,
+                "a corrected routing",
+            )?;
+        }
+        let local = spec.routing.local_experts().len();
+        for (&projection, weights) in Projection::ALL.iter().zip(&self.weights) {
+            let (name, is_wanted) = (projection.name(), spec.has(projection));
+            expect(name, is_wanted, weights.is_some(), "that projection")?;
+            let batches = weights.map_or(local, |it| it.b.extent.batches.count);
+            if projection.is_routed() && batches != local {
+                let needed = format!("{local}, one for each local expert");
+                return Err(mismatch(name, format!("{batches} batches"), needed));
+            }
+        }
+        self.check_sizes()
+    }
+
+    /// Refuses weights whose sizes do not meet. They are those of a whole layer.
+    fn check_sizes(&self) -> Result<()> {
+        let size = |it: Projection| Some(self.weights[it as usize]?.b.extent.values());
+        let of_down = |it| size(it).expect("each expert has one");
+        let (inputs, outputs) = (self.x.extent.cols, of_down(Projection::Down).1);
+        for &projection in Projection::ALL {
+            let (Some((rows, cols)), down) = (size(projection), projection.mlp().down) else {
+                continue;
+            };
+            let hidden = of_down(down).0;
+            let [n, k] = projection.size([inputs, hidden, outputs]);
+            if (rows, cols) != (k, n) {
+                let needed = match projection {
+                    Projection::SharedDown => {
+                        format!("{k}x{n}, since `down` has {outputs} columns")
+                    }
+                    Projection::SharedWeight => format!("{k}x{n}, since `x` has {inputs} columns"),
+                    _ => format!(
+                        "{k}x{n}, since `x` has {inputs} columns and `{down}` has {hidden} rows"
+                    ),
+                };
+                return Err(mismatch(
+                    projection.name(),
+                    format!("{rows}x{cols}"),
+                    needed,
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn expect(name: &'static str, is_wanted: bool, is_given: bool, what: &str) -> Result<()> {
+    match (is_wanted, is_given) {
+        (true, false) => Err(mismatch(
+            name,
+            "missing",
+            format!("given, since the layer has {what}"),
+        )),
+        (false, true) => Err(mismatch(
+            name,
+            "given",
+            format!("left out, since the layer lacks {what}"),
+        )),
+        _ => Ok(()),
     }
 }

@@ -51,10 +51,12 @@ impl ExpertsSpec {
                 check_plain(projection, spec)?;
             }
         }
-        match self.activation {
-            Activation::ClampedSwiglu { limit, .. } if !(0.0..f32::INFINITY).contains(&limit) => {
-                Err(mismatch("limit", limit, "finite, and not negative"))
-            }
+        if let Activation::ClampedSwiglu { alpha, limit } = self.activation {
+            check_magnitude("alpha", alpha)?;
+            check_magnitude("limit", limit)?;
+        }
+        match self.token_scale {
+            Some(TokenScale::RmsNorm { epsilon }) => check_magnitude("epsilon", epsilon),
             _ => Ok(()),
         }
     }
@@ -156,6 +158,13 @@ impl ExpertsSpec {
         let epilogue = format!(", epilogue: |{}| {{ {result} }}", closure.parameters);
         let is_bare = closure.parameters == result;
         Ok(format!("{spec}{}", if is_bare { "" } else { &epilogue }).parse()?)
+    }
+}
+
+fn check_magnitude(name: &'static str, value: f32) -> Result<()> {
+    match (0.0..f32::INFINITY).contains(&value) {
+        true => Ok(()),
+        false => Err(mismatch(name, value, "finite, and not negative")),
     }
 }
 

@@ -77,6 +77,16 @@ impl Projection {
         matches!(self, Self::GateUp | Self::Gate | Self::Up | Self::Down)
     }
 
+    /// Its N and K, in an expert that has so many inputs, hidden values and outputs.
+    pub(crate) fn size(self, [inputs, hidden, outputs]: [usize; 3]) -> [usize; 2] {
+        match self {
+            Self::GateUp | Self::SharedGateUp => [hidden.saturating_mul(2), inputs],
+            Self::Gate | Self::Up | Self::SharedGate | Self::SharedUp => [hidden, inputs],
+            Self::Down | Self::SharedDown => [outputs, hidden],
+            Self::SharedWeight => [1, inputs],
+        }
+    }
+
     pub(crate) fn mlp(self) -> Mlp {
         match self.is_routed() {
             true => Mlp::ROUTED,

@@ -4,7 +4,6 @@ use arrayvec::ArrayVec;
 use gemm_dsl::signature::Signature;
 use gemm_dsl::{DType, Scale, Shape};
 
-use super::checks::rows_for;
 use super::combine::Sources;
 use super::layer::Loaded;
 use super::layer_args::Chosen;
@@ -43,7 +42,7 @@ impl<'s, 'a, 'd> Steps<'s, 'a, 'd> {
         args: &'s ExpertsArgs<'a>,
         memory: &'s mut Workspace<'d>,
     ) -> Result<()> {
-        check(layer, args)?;
+        args.check(&layer.spec)?;
         let (routing, tokens) = (&layer.spec.routing, args.x.extent.rows);
         let per_token = routing.top_k();
         let rows = Rows { tokens, per_token };
@@ -269,74 +268,6 @@ impl Operand<'_> {
             elements: elements.view(),
             scales: scales.map(|it| it.view().into()),
         }
-    }
-}
-
-/// Refuses what no step would, or what a step would blame on a matrix in the workspace.
-fn check(layer: &Loaded, args: &ExpertsArgs<'_>) -> Result<()> {
-    let (spec, tokens) = (&layer.spec, args.x.extent.rows);
-    rows_for("x", tokens, spec.routing.top_k())?;
-    let (name, choices) = match args.choices {
-        Chosen::Logits(logits) => ("logits", logits),
-        Chosen::Ids { ids, .. } => ("ids", ids),
-    };
-    if choices.extent.rows != tokens {
-        let needed = format!("of {tokens} rows, as `x` is");
-        return Err(mismatch(
-            name,
-            format!("of {} rows", choices.extent.rows),
-            needed,
-        ));
-    }
-    expect(
-        TOKEN_SCALES,
-        spec.token_scale.is_some(),
-        args.token_scales.is_some(),
-        "a `token_scale`",
-    )?;
-    if matches!(args.choices, Chosen::Logits(_)) {
-        let (is_wanted, bias) = (spec.routing.is_corrected(), args.correction_bias);
-        expect(
-            "correction_bias",
-            is_wanted,
-            bias.is_some(),
-            "a corrected routing",
-        )?;
-    }
-    let local = spec.routing.local_experts().len();
-    for (&projection, weights) in Projection::ALL.iter().zip(&args.weights) {
-        expect(
-            projection.name(),
-            spec.has(projection),
-            weights.is_some(),
-            "that projection",
-        )?;
-        let batches = weights.map_or(local, |it| it.b.extent.batches.count);
-        if projection.is_routed() && batches != local {
-            let needed = format!("{local}, one for each local expert");
-            return Err(mismatch(
-                projection.name(),
-                format!("{batches} batches"),
-                needed,
-            ));
-        }
-    }
-    Ok(())
-}
-
-fn expect(name: &'static str, is_wanted: bool, is_given: bool, what: &str) -> Result<()> {
-    match (is_wanted, is_given) {
-        (true, false) => Err(mismatch(
-            name,
-            "missing",
-            format!("given, since the layer has {what}"),
-        )),
-        (false, true) => Err(mismatch(
-            name,
-            "given",
-            format!("left out, since the layer lacks {what}"),
-        )),
-        _ => Ok(()),
     }
 }
 
