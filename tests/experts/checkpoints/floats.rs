@@ -1,4 +1,4 @@
-//! FP8 and FP4 weights.
+//! FP8 and FP4 weights, and wider ones that are rounded.
 
 use super::*;
 
@@ -195,5 +195,29 @@ fn nvfp4_pairs_only_under_equal_global_scales() {
         });
         let model = if of_up == 1.0 { model } else { apart(model) };
         check_files(QWEN, &tensors, Quantising::default(), &model, "nvfp4");
+    }
+}
+
+#[test]
+fn a_layer_that_is_stored_transposed_is_rounded_too() {
+    let stored = Tensor::new(F32, &[2, 3], &[0.1, 0.2, 0.3, 1.0, 2.0, 3.0]);
+    let tensors = stored::named("c_fc.", [("weight", stored)]);
+    let (device, (checkpoint, _folder)) = (named(), open(r#"{"model_type": "gpt2"}"#, &tensors));
+    let as_stored = "precision: f32, layout: row * row".parse().unwrap();
+    for layer in [
+        checkpoint.layer("c_fc"),
+        checkpoint.layer_for("c_fc", &as_stored),
+    ] {
+        let layer = layer.unwrap().rounded::<bf16>();
+        let kernel = Kernel::load_lazy(&device, &layer.spec::<bf16>().unwrap()).unwrap();
+        let (x, weights) = (
+            upload(&device, 1, 2, &[1.0, 0.0]),
+            layer.upload(&device).unwrap(),
+        );
+        let mut y = Framed::new(&device, [1, 3], &[], bf16::NAN);
+        kernel
+            .launch(&device, weights.args(x.view(), y.view_mut()))
+            .unwrap();
+        assert_eq!(y.read(), [0.1, 0.2, 0.3].map(bf16::from_f32));
     }
 }

@@ -1,15 +1,17 @@
 //! The whole layer, from each way that files store it.
 
 mod floats;
+mod gguf_files;
 mod integers;
 mod refusals;
+mod rules;
 
 use gemm_runtime::checkpoint::{Checkpoint, ExpertLayers, Quantising};
 use gemm_runtime::experts::{
     Activation, Choices, Experts, GroupScore, Projection, Routing, Scoring,
 };
 use gemm_runtime::quantise::{Fp8Rule, QuantiseArgs, Quantiser, Recipe};
-use gemm_runtime::{Buffer, F8E4M3, bf16};
+use gemm_runtime::{Buffer, F8E4M3, Kernel, bf16, f16};
 use gemm_test_support::devices::named;
 use gemm_test_support::gguf::{self, Entry, Type};
 use gemm_test_support::integers::{Integers, Writer};
@@ -98,6 +100,40 @@ fn open(config: &str, tensors: &Named) -> (Checkpoint, TempDir) {
     )
     .unwrap();
     std::fs::write(folder.path().join("config.json"), config).unwrap();
+    (Checkpoint::open(folder.path()).unwrap(), folder)
+}
+
+/// `sides` has the contiguous one first.
+fn floats(name: &str, sides: &[usize], values: &[f32]) -> Entry {
+    Entry {
+        name: name.to_owned(),
+        kind: Type::F32 as u32,
+        dimensions: sides.iter().map(|&it| it as u64).collect(),
+        bytes: bytemuck::cast_slice(values).to_vec(),
+    }
+}
+
+/// `keys` lack the architecture and `expert_`. Each gets the type that llama.cpp writes.
+fn open_gguf(architecture: &str, keys: &[(&str, f32)], entries: &[Entry]) -> (Checkpoint, TempDir) {
+    let key = |&(name, value): &(&str, f32)| {
+        let (kind, bytes) = match name {
+            "weights_scale" => (6, value.to_le_bytes().to_vec()),
+            "weights_norm" => (7, vec![value as u8]),
+            _ => (4, (value as u32).to_le_bytes().to_vec()),
+        };
+        (
+            &*format!("{architecture}.expert_{name}").leak(),
+            kind,
+            bytes,
+        )
+    };
+    let mut keys = Vec::from_iter(keys.iter().map(key));
+    keys.push(("general.architecture", 8, gguf::text(architecture)));
+    // Another part of a model may have experts too.
+    keys.push(("vision.expert_used_count", 4, 1_u32.to_le_bytes().to_vec()));
+    let folder = tempfile::tempdir().unwrap();
+    let file = gguf::file_with(entries, 32, &keys);
+    std::fs::write(folder.path().join("model.gguf"), file).unwrap();
     (Checkpoint::open(folder.path()).unwrap(), folder)
 }
 

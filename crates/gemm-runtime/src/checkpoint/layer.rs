@@ -109,6 +109,14 @@ impl<'a> Layer<'a> {
         self.packed_spec_for(A::DTYPE)
     }
 
+    /// The same layer for activations of type `A`, where that and the type of its weights are two of
+    /// f16, bf16 and f32. Each weight is read as the nearest `A`, in the default layout, and one that
+    /// would overflow is an error. Any other layer stays as it is.
+    #[must_use]
+    pub fn rounded<A: Element>(self) -> Self {
+        self.rounded_to(A::DTYPE)
+    }
+
     /// The same layer with its bias left out.
     #[must_use]
     pub fn without_bias(mut self) -> Self {
@@ -301,6 +309,17 @@ impl<'a> LayerExt<'a> for Layer<'a> {
         self.check_packs_for(a)?;
         spec.layout.is_packed = true;
         Ok(spec.to_string().parse().map_err(Error::from)?)
+    }
+
+    fn rounded_to(mut self, a: DType) -> Self {
+        let (stored, is_wide) = (self.parts.elements.dtype, |it: DType| {
+            it.is_16_bit() || it == DType::F32
+        });
+        if stored != a && is_wide(stored) && is_wide(a) {
+            self.parts = self.parts.in_default_layout();
+            self.parts.elements = self.parts.elements.rounded(a);
+        }
+        self
     }
 
     fn pairs(&self) -> Pairs {

@@ -71,6 +71,10 @@ pub trait LayerExt<'a> {
     /// As [`Layer::packed_spec`], for activations of type `a`.
     fn packed_spec_for(&self, a: DType) -> Result<crate::Spec>;
 
+    /// As [`Layer::rounded`], for activations of type `a`.
+    #[must_use]
+    fn rounded_to(self, a: DType) -> Self;
+
     /// Where it has a gate and its up projection.
     fn pairs(&self) -> Pairs;
 

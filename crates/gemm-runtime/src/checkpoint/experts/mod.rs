@@ -1,5 +1,6 @@
 //! A whole layer of experts, as it lies in its files.
 
+mod models;
 mod names;
 mod settings;
 mod weights;
@@ -62,7 +63,7 @@ impl Checkpoint {
         let layers = ExpertLayers {
             checkpoint: self,
             name: name.to_owned(),
-            routing: settings.routing(experts, found.correction_bias.is_some()),
+            routing: settings.routing(experts),
             activation: settings.activation(),
             found,
             experts,
@@ -117,7 +118,8 @@ impl<'a> ExpertLayers<'a> {
         self.stored(Projection::Down).map_or(0, Layer::n)
     }
 
-    /// The linear layer that gives the logits.
+    /// The linear layer that gives the logits. GGUF and some models store it in f32, which must be
+    /// [`rounded`](Layer::rounded) for 16-bit activations.
     pub fn router(&self) -> Result<Layer<'a>> {
         let name = self.found.router.as_ref();
         let problem = "has no router under a name that is known";
@@ -175,12 +177,7 @@ impl<'a> ExpertLayers<'a> {
                 self.width(),
                 self.stored(mlp.down).map_or(layer.n(), Layer::k),
             );
-            let [n, k] = match projection {
-                Projection::SharedWeight => [1, width],
-                _ if projection == mlp.down => [width, hidden],
-                _ if projection == mlp.gate_up => [2 * hidden, width],
-                _ => [hidden, width],
-            };
+            let [n, k] = projection.size([width, hidden, width]);
             let experts = projection.is_routed().then_some(self.experts);
             if (layer.experts(), layer.n(), layer.k()) != (experts, n, k) {
                 let each = experts
@@ -306,12 +303,9 @@ impl<'a> ExpertLayersExt<'a> for ExpertLayers<'a> {
 
     fn projections(&self, a: DType) -> Result<Vec<(Projection, Layer<'a>)>> {
         let mut layers = self.arranged()?;
-        // GGUF widens this one to f32, which no 16-bit activations can multiply.
-        if let Some(layer) = &mut layers[Projection::SharedWeight as usize]
-            && layer.convention() == Convention::Unquantised
-        {
-            layer.parts.elements.dtype = a;
-        }
+        // GGUF has this one in f32 or bf16, whatever the other weights take.
+        let weight = &mut layers[Projection::SharedWeight as usize];
+        *weight = weight.take().map(|it| it.rounded_to(a));
         let layers = Projection::ALL.iter().zip(layers);
         Ok(layers
             .filter_map(|(&projection, layer)| Some((projection, layer?)))

@@ -129,7 +129,11 @@ fn one_row<'a>(name: &str, tensor: Tensor<'a>, k: usize) -> Layer<'a> {
         scale: Default::default(),
         size,
         experts: None,
-        elements: Array::new(tensor.into(), DType::F32, size),
+        elements: Array::new(
+            tensor.into(),
+            tensor.float_type().unwrap_or(DType::F32),
+            size,
+        ),
         scales: None,
         global_scale: None,
         zeros: None,

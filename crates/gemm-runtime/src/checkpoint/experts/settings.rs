@@ -2,198 +2,172 @@
 
 use serde_json::{Map, Value};
 
+use super::models::{Dialect, Family, GGUF, Kind, Source, TRANSFORMERS};
 use crate::checkpoint::error::Result;
 use crate::checkpoint::files::gguf::ARCHITECTURE;
-use crate::checkpoint::files::shard::Container;
+use crate::checkpoint::files::shard::{Container, Shard};
 use crate::checkpoint::{Checkpoint, Layer};
 use crate::experts::{Activation, GroupScore, Routing, Scoring};
-
-/// Models that route alike.
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    /// The softmax of the top k.
-    Mixtral,
-    /// The same, with a clamped SwiGLU.
-    GptOss,
-    /// The top k of the softmax, which a setting may renormalise.
-    Qwen,
-    DeepSeekV2,
-    DeepSeekV3,
-    /// Corrected sigmoids, renormalised.
-    MiniMax,
-    /// It weighs an expert's input, and not its result.
-    Llama4,
-    /// GGUF's header has a key for each part of the rule.
-    Stated,
-}
-
-/// By transformers' `model_type`.
-#[rustfmt::skip]
-const MODELS: [(Family, &[&str]); 7] = [
-    (Family::Mixtral, &["mixtral", "minimax", "qwen3_vl_moe", "qwen3_5_moe"]),
-    (Family::GptOss, &["gpt_oss"]),
-    (Family::Qwen, &["qwen2_moe", "qwen3_moe", "qwen3_next", "olmoe"]),
-    (Family::DeepSeekV2, &["deepseek_v2"]),
-    (Family::DeepSeekV3, &["deepseek_v3", "deepseek_v32", "dots1", "glm4_moe", "glm4_moe_lite"]),
-    (Family::MiniMax, &["minimax_m2"]),
-    (Family::Llama4, &["llama4"]),
-];
-/// By GGUF's architecture. Mixtral's is `llama`.
-#[rustfmt::skip]
-const ARCHITECTURES: [(Family, &[&str]); 4] = [
-    (Family::Mixtral, &["llama", "qwen3moe", "qwen3next", "qwen3vlmoe", "qwen35moe"]),
-    (Family::GptOss, &["gpt-oss"]),
-    (Family::Llama4, &["llama4"]),
-    (Family::Stated, &["qwen2moe", "olmoe", "deepseek2"]),
-];
 
 /// A failure is the end of a sentence about the layer. It counts only if the user states nothing.
 pub type Setting<T> = std::result::Result<T, String>;
 
 pub struct Settings {
-    family: Setting<Family>,
+    dialect: &'static Dialect,
+    model: Option<String>,
     values: Map<String, Value>,
-    top_k: &'static str,
 }
 
 impl Settings {
     /// Those of the model that a layer is part of.
     pub fn of(checkpoint: &Checkpoint, layer: &Layer<'_>) -> Result<Self> {
         let shard = layer.parts.elements.stack.first.shard;
-        if shard.container == Container::Safetensors {
-            let mut configs = shard.config.read()?.0.iter();
-            let config = configs.find(|it| it.get("model_type").is_some());
-            let config = config.map(|it| it.get("text_config").unwrap_or(it));
-            let values = config
-                .and_then(Value::as_object)
-                .cloned()
-                .unwrap_or_default();
-            let name = values.get("model_type").and_then(Value::as_str);
-            return Ok(Self {
-                family: family(&MODELS, name.map(|it| it.trim_end_matches("_text"))),
-                values,
-                top_k: "num_experts_per_tok",
-            });
+        match shard.container {
+            Container::Safetensors => Self::of_config(shard),
+            Container::Gguf { .. } => Ok(Self::of_header(checkpoint, shard)),
         }
-        // Only the first piece of a split file has them.
-        let mut headers = [shard]
-            .into_iter()
-            .chain(&checkpoint.shards)
-            .map(|it| &it.metadata);
-        let header = headers.find(|it| it.contains_key(ARCHITECTURE));
-        let value = |(key, text): (&String, &String)| {
-            Some((key.rsplit('.').next()?.to_owned(), text.parse().ok()?))
-        };
+    }
+
+    fn of_config(shard: &Shard) -> Result<Self> {
+        let mut configs = shard.config.read()?.0.iter();
+        let config = configs.find(|it| it.get("model_type").is_some());
+        let config = config.and_then(|it| it.get("text_config").unwrap_or(it).as_object());
+        let values = config.cloned().unwrap_or_default();
+        let model = values.get("model_type").and_then(Value::as_str);
         Ok(Self {
-            family: family(&ARCHITECTURES, header.map(|it| &it[ARCHITECTURE][..])),
-            values: header.into_iter().flatten().filter_map(value).collect(),
-            top_k: "expert_used_count",
+            dialect: &TRANSFORMERS,
+            model: model.map(|it| it.trim_end_matches("_text").to_owned()),
+            values,
         })
+    }
+
+    fn of_header(checkpoint: &Checkpoint, shard: &Shard) -> Self {
+        // Only the first piece of a split file has them.
+        let pieces = (checkpoint.shards.iter()).filter(|it| it.container == shard.container);
+        let mut headers = [shard].into_iter().chain(pieces).map(|it| &it.metadata);
+        let header = headers.find(|it| it.contains_key(ARCHITECTURE));
+        let model = header.map(|it| it[ARCHITECTURE].clone());
+        let value = |(key, text): (&String, &String)| {
+            let key = key.strip_prefix(model.as_ref()?)?.strip_prefix('.')?;
+            let value = match &text[..] {
+                _ if key == GGUF.renormalises => Value::Bool(text != "0"),
+                // It stands for a key that is not set.
+                "0" => Value::Null,
+                _ => text.parse().unwrap_or_else(|_| text.clone().into()),
+            };
+            Some((key.to_owned(), value))
+        };
+        Self {
+            dialect: &GGUF,
+            values: header.into_iter().flatten().filter_map(value).collect(),
+            model,
+        }
     }
 
     pub fn weighs_inputs(&self) -> bool {
-        self.family == Ok(Family::Llama4)
+        (self.family()).is_ok_and(|it| it.experts == Kind::WeighedInputs)
     }
 
-    pub fn routing(&self, experts: usize, has_correction: bool) -> Setting<Routing> {
-        let (family, plain) = (
-            self.family.clone()?,
-            Routing::new(experts, self.count(self.top_k)?),
-        );
-        let corrected = |it: Routing| it.scoring(Scoring::Sigmoid).corrected();
-        let grouped = |it: Routing, [groups, kept]: [&str; 2], score| -> Setting<_> {
-            Ok(it.groups(self.count(groups)?, self.count(kept)?, score))
-        };
-        let renormalised = |it: Routing, does| if does { it.renormalised() } else { it };
-        let (groups, norm) = (["n_group", "topk_group"], "norm_topk_prob");
-        let scale = || self.number("routed_scaling_factor");
-        Ok(match family {
-            Family::Mixtral | Family::GptOss => plain.renormalised(),
-            Family::Llama4 => plain.scoring(Scoring::Sigmoid),
-            Family::Qwen => renormalised(plain, self.flag(norm)?),
-            Family::MiniMax => corrected(plain).renormalised(),
-            Family::DeepSeekV3 => {
-                let routing = grouped(corrected(plain), groups, GroupScore::BestTwo)?;
-                renormalised(routing, self.flag(norm)?).scaled(scale()?)
+    pub fn routing(&self, experts: usize) -> Setting<Routing> {
+        let (family, keys) = (self.family()?, self.dialect);
+        let mut routing = Routing::new(experts, self.get(keys.top_k, Source::Required, count)?);
+        let scoring = self.get(keys.scoring, family.scoring, scoring)?;
+        if scoring == Scoring::Sigmoid {
+            routing = routing.scoring(scoring).corrected();
+        }
+        let groups = self.get(keys.groups, family.groups, count)?;
+        if groups > 1
+            && let Some(score) = self.get("topk_method", family.group_score, group_score)?
+        {
+            if (scoring, score) == (Scoring::Softmax, GroupScore::BestTwo) {
+                return Err(format!(
+                    "is of a model with {groups} groups of softmax scores, which DeepSeek-V2 ranks \
+                     by their best score and llama.cpp by their best two"
+                ));
             }
-            // transformers ignores it, and DeepSeek's own code then ignores the scale.
-            Family::DeepSeekV2 if self.flag(norm) == Ok(true) => return Err(self.unknown(norm)),
-            Family::DeepSeekV2 => match self.get("topk_method", Value::as_str)? {
-                "greedy" => plain,
-                "group_limited_greedy" => grouped(plain, groups, GroupScore::Best)?,
-                _ => return Err(self.unknown("topk_method")),
-            }
-            .scaled(scale()?),
-            Family::Stated => {
-                let (mut routing, score) = match self.count("expert_gating_func") {
-                    Ok(2) => (plain.scoring(Scoring::Sigmoid), GroupScore::BestTwo),
-                    Ok(1) | Err(_) if !has_correction => (plain, GroupScore::Best),
-                    _ => return Err(self.unknown("expert_gating_func")),
-                };
-                let groups = ["expert_group_count", "expert_group_used_count"];
-                if self.count(groups[0]).is_ok_and(|it| it > 1) {
-                    routing = grouped(routing, groups, score)?;
-                }
-                if has_correction {
-                    routing = routing.corrected();
-                }
-                let scale = self
-                    .number("expert_weights_scale")
-                    .ok()
-                    .filter(|&it| it != 0.0);
-                renormalised(routing, self.count("expert_weights_norm") == Ok(1))
-                    .scaled(scale.unwrap_or(1.0))
-            }
-        })
+            let kept = self.get(keys.kept_groups, Source::Required, count)?;
+            routing = routing.groups(groups, kept, score);
+        }
+        if self.get(keys.renormalises, family.renormalises, Value::as_bool)? {
+            routing = routing.renormalised();
+        }
+        Ok(routing.scaled(self.get(keys.scale, family.scale, number)?))
     }
 
     pub fn activation(&self) -> Setting<Activation> {
-        if self.family.clone()? == Family::GptOss {
+        const LIMIT: &str = "swiglu_limit";
+        if self.family()?.experts == Kind::ClampedSwiglu {
             return Ok(Activation::ClampedSwiglu {
-                alpha: self.number("swiglu_alpha").unwrap_or(1.702),
-                limit: self.number("swiglu_limit").unwrap_or(7.0),
+                alpha: self.get("swiglu_alpha", Source::Optional(1.702), number)?,
+                limit: self.get(LIMIT, Source::Optional(7.0), number)?,
             });
         }
-        if self.number("swiglu_limit").is_ok() {
-            return Err(self.unknown("swiglu_limit"));
-        }
-        match self.get("hidden_act", Value::as_str).unwrap_or("silu") {
-            "silu" | "swish" => Ok(Activation::Silu),
-            "gelu" => Ok(Activation::Gelu),
-            "gelu_pytorch_tanh" | "gelu_new" => Ok(Activation::GeluTanh),
-            "relu2" => Ok(Activation::ReluSquared),
-            _ => Err(self.unknown("hidden_act")),
-        }
+        // Other models clamp in other ways.
+        self.get(LIMIT, Source::Fixed(()), |_| None)?;
+        self.get("hidden_act", Source::Optional(Activation::Silu), activation)
     }
 
-    fn get<'v, T>(&'v self, key: &str, read: fn(&'v Value) -> Option<T>) -> Setting<T> {
-        (self.values.get(key).and_then(read)).ok_or_else(|| self.unknown(key))
+    fn family(&self) -> Setting<Family> {
+        let name = self.model.as_deref();
+        let name = name.ok_or("is in files that do not say which model they are of")?;
+        let found = self.dialect.models.iter().find(|it| it.1.contains(&name));
+        (found.map(|it| it.0))
+            .ok_or_else(|| format!("is of the model {name:?}, which is not known"))
     }
 
-    fn count(&self, key: &str) -> Setting<usize> {
-        self.get(key, |it| it.as_u64()?.try_into().ok())
-    }
-
-    fn number(&self, key: &str) -> Setting<f32> {
-        self.get(key, Value::as_f64).map(|it| it as f32)
-    }
-
-    fn flag(&self, key: &str) -> Setting<bool> {
-        self.get(key, Value::as_bool)
-    }
-
-    fn unknown(&self, key: &str) -> String {
-        match self.values.get(key) {
-            Some(value) => {
-                format!("is of a model whose `{key}` is {value}, which is not supported")
-            }
-            None => format!("is of a model whose files do not give its `{key}`"),
-        }
+    fn get<T: PartialEq>(
+        &self,
+        key: &str,
+        source: Source<T>,
+        read: fn(&Value) -> Option<T>,
+    ) -> Setting<T> {
+        let Some(value) = self.values.get(key).filter(|it| !it.is_null()) else {
+            return match source {
+                Source::Fixed(it) | Source::Optional(it) => Ok(it),
+                Source::Required => {
+                    Err(format!("is of a model whose files do not give its `{key}`"))
+                }
+            };
+        };
+        let agrees = |it: &T| !matches!(&source, Source::Fixed(own) if own != it);
+        (read(value).filter(agrees)).ok_or_else(|| {
+            format!("is of a model whose `{key}` is {value}, which is not supported")
+        })
     }
 }
 
-fn family(table: &[(Family, &[&str])], name: Option<&str>) -> Setting<Family> {
-    let name = name.ok_or("is in files that do not say which model they are of")?;
-    let found = table.iter().find(|(_, names)| names.contains(&name));
-    (found.map(|it| it.0)).ok_or_else(|| format!("is of the model {name:?}, which is not known"))
+fn count(value: &Value) -> Option<usize> {
+    value.as_u64()?.try_into().ok()
+}
+
+fn number(value: &Value) -> Option<f32> {
+    value.as_f64().map(|it| it as f32)
+}
+
+fn scoring(value: &Value) -> Option<Scoring> {
+    match (value.as_str(), value.as_u64()) {
+        (Some("softmax"), _) | (_, Some(1)) => Some(Scoring::Softmax),
+        // dots.llm1's files name its method here.
+        (Some("sigmoid" | "noaux_tc"), _) | (_, Some(2)) => Some(Scoring::Sigmoid),
+        _ => None,
+    }
+}
+
+fn group_score(value: &Value) -> Option<Option<GroupScore>> {
+    match value.as_str()? {
+        "greedy" => Some(None),
+        "group_limited_greedy" => Some(Some(GroupScore::Best)),
+        "noaux_tc" => Some(Some(GroupScore::BestTwo)),
+        _ => None,
+    }
+}
+
+fn activation(value: &Value) -> Option<Activation> {
+    match value.as_str()? {
+        "silu" | "swish" => Some(Activation::Silu),
+        "gelu" => Some(Activation::Gelu),
+        "gelu_pytorch_tanh" | "gelu_new" => Some(Activation::GeluTanh),
+        "relu2" => Some(Activation::ReluSquared),
+        _ => None,
+    }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use gemm_dsl::DType;
+
 use crate::checkpoint::any_buffer::host_zeros;
 use crate::checkpoint::array::{Array, Order};
 use crate::checkpoint::error::Result;
 use crate::checkpoint::parallel::for_each_chunk;
 use crate::checkpoint::stack::Stack;
-use gemm_dsl::DType;
+use crate::{Element, bf16, f16};
 
 /// The rows that a thread copies at a time.
 const ROWS: usize = 64;
@@ -31,6 +33,8 @@ enum Step {
     /// So many rows of each source, in turn, and then their next.
     Runs(u32),
     Zeros,
+    /// The nearest value to each of the source's, which are floats that f32 holds.
+    Round,
 }
 
 impl<'a> Array<'a> {
@@ -79,6 +83,12 @@ impl<'a> Array<'a> {
     /// Zeros of its type.
     pub(super) fn zeros(&self, size: [u32; 2]) -> Self {
         Self::assembled(vec![self.clone()], Step::Zeros, size)
+    }
+
+    /// The nearest values in f16, bf16 or f32.
+    pub(in crate::checkpoint) fn rounded(self, dtype: DType) -> Self {
+        let size = self.size;
+        Self::assembled(vec![self], Step::Round, size).read_as(dtype)
     }
 
     /// One batch. If there is only one, it serves them all.
@@ -168,10 +178,33 @@ impl Assembly<'_> {
                     })?;
                 }
                 Step::Zeros => out.fill(0),
+                Step::Round => match dtype {
+                    DType::F16 => round(source, out, f16::from_f32, f16::to_f32)?,
+                    DType::Bf16 => round(source, out, bf16::from_f32, bf16::to_f32)?,
+                    _ => source.read(out)?,
+                },
             }
         }
         Ok(())
     }
+}
+
+fn round<T: Element>(
+    source: Array<'_>,
+    out: &mut [u8],
+    narrow: fn(f32) -> T,
+    widen: fn(T) -> f32,
+) -> Result<()> {
+    let source = source.read_as(DType::F32);
+    for (slot, value) in (bytemuck::cast_slice_mut(out).iter_mut()).zip(source.values::<f32>()?) {
+        *slot = narrow(value);
+        if value.is_finite() && !widen(*slot).is_finite() {
+            let dtype = T::DTYPE;
+            let fault = format_args!("has the value {value:e}, which is too large for {dtype}");
+            return Err(source.stack.first.fault(fault));
+        }
+    }
+    Ok(())
 }
 
 fn read_window(
