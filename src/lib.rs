@@ -19,6 +19,8 @@ mod manual {
     struct Batches;
     #[doc = include_str!("../docs/experts.md")]
     struct Experts;
+    #[doc = include_str!("../docs/f32.md")]
+    struct F32;
     #[doc = include_str!("../docs/scaling.md")]
     struct Scaling;
     #[doc = include_str!("../docs/weights.md")]

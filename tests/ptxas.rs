@@ -364,6 +364,17 @@ fn tf32_f32_and_f64_assemble_for_hopper() {
 }
 
 #[test]
+fn the_kernels_of_pieces_assemble() {
+    assert_precisions_assemble(&[
+        "f32, layout: col * row, batch: strided",
+        "f32, batch: grouped, gather: a, epilogue: |[g, u]| silu(g) * u",
+        "f16x3",
+        "f16x3, layout: col * row, batch: grouped, epilogue: |acc, x: matrix<f32>| acc + x",
+        "f16x3, layout: row * row, batch: strided, arch: sm_80",
+    ]);
+}
+
+#[test]
 fn each_table_of_portable_kernels_assembles() {
     assert_precisions_assemble(&[
         "bf16, arch: sm_80",

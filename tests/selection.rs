@@ -39,9 +39,10 @@ const OPEN: [&str; 16] = [
 ];
 
 /// One for each table of kernels, and each way to the tensor cores.
-const TYPES: [&str; 10] = [
+const TYPES: [&str; 11] = [
     "bf16",
     "tf32",
+    "f16x3",
     "f32",
     "f64",
     "e4m3, accumulate: fast",
@@ -115,7 +116,14 @@ fn for_each_case(wanted: impl Fn(&Plan) -> bool, verify: impl Fn(&Plan, Size, Ma
             );
             // An overflow in the planner does not say which case it was.
             let case = std::panic::AssertUnwindSafe(|| {
-                verify(plan, Size { shape, batches }, Machine { sms })
+                verify(
+                    plan,
+                    Size { shape, batches },
+                    Machine {
+                        sms,
+                        ..Machine::H100
+                    },
+                )
             });
             assert!(
                 std::panic::catch_unwind(case).is_ok(),
@@ -153,6 +161,7 @@ fn problem(plan: &Plan, Size { shape, batches }: Size, pitch_step: u64) -> Probl
     Problem {
         args: &[],
         summands: None,
+        notes: Default::default(),
         batches,
         shape,
         a: matrix(types.a, layout.a, shape.m, shape.k, of_a),

@@ -113,7 +113,7 @@ impl Measure {
 fn spread_of_shapes(spec: &Spec) -> impl Iterator<Item = Shape> + use<> {
     // f32 and f64 multiply about 12 times as slowly as 16 bits do.
     let most_multiplications = match spec.builds().spec.precision.inputs()[0] {
-        DType::F32 | DType::F64 => 5e10,
+        DType::F16x3 | DType::F32 | DType::F64 => 5e10,
         _ => 6e11,
     };
     let side = |index: u32, stride: f64, [least, most]: [f64; 2]| {

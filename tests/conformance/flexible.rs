@@ -47,7 +47,14 @@ fn verify_each<Kind: Hash + Eq>(
             let suffix = if is_m { "flex_m" } else { "flex_n" };
             let applies = |it: &Choice| names[it.kernel()].contains(suffix) && it.splits() <= 3;
             for choice in subject.kernel.choices(size).into_iter().filter(applies) {
-                let outline = plan.outline(size, choice, Machine { sms });
+                let outline = plan.outline(
+                    size,
+                    choice,
+                    Machine {
+                        sms,
+                        ..Machine::H100
+                    },
+                );
                 let width = if is_m { outline.tile.m } else { outline.tile.n };
                 let launch = Launch {
                     choice,

@@ -163,6 +163,8 @@ fn declarations() {
     let (a, b) = (singles.view().into(), singles.view().t().into());
     assert(&matmul, a, b, &[], "precision: f32 -> bf16");
     assert(&tuned, a, b, &[], "precision: tf32 -> bf16");
+    let split = matmul.clone().with_f16x3();
+    assert(&split, a, b, &[], "precision: f16x3 -> bf16");
 
     let fp8 = zeros::<F8E4M3>(&device, 2, 256);
     let (a, b) = (fp8.view().into(), fp8.view().t().into());

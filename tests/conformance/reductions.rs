@@ -97,6 +97,7 @@ fn the_k_side_of_a_hopper_cluster_is_a_reduction() {
 fn stream_k_with_whole_waves_and_pieces() {
     let machine = Machine {
         sms: sm_count(&device()),
+        ..Machine::H100
     };
     let tilings = [
         ("128x64x64, cluster: 1x1", 1, [128, 64]),

@@ -116,6 +116,7 @@ fn the_usual_spellings_work() {
         ),
         ("arch: sm_80", &["Ampere", "SM80", "compute_80"]),
         ("arch: [sm_80, sm_89, sm_90a]", &["[hopper, ada, ampere]"]),
+        ("precision: f16x3", &["FP16x3", "f16x3 -> f32"]),
         (
             "precision: tf32",
             &["TF32", "tfloat32", "TensorFloat32", "tf32 -> f32"],

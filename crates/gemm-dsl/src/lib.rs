@@ -19,7 +19,7 @@ mod text;
 
 pub use codegen::Module;
 pub use format::{
-    Block, DType, Elements, Minifloat, OperandFormat, PackedFormat, Scale, ScaleLayout,
+    Block, DType, Elements, Minifloat, OperandFormat, PackedFormat, Pieces, Scale, ScaleLayout,
 };
 pub use heuristics::{Builds, Outline, cost};
 pub use launch::{
@@ -30,8 +30,8 @@ pub use plan::{Choice, ModulePlan, Plan, Resources, Size, Summand};
 pub use ptx::{Violation, inject, restrict_cluster_fences};
 pub use spec::signature;
 pub use spec::{
-    Accumulate, Batch, Cluster, Determinism, Diagnostic, Key, Layout, MAX_DECLARATION_BYTES, Major,
-    Precision, Reduction, Shape, Side, Spec, SpecError, Tile, ValueError, entry_spans,
+    Accumulate, Batch, Cluster, Determinism, Diagnostic, F32As, Key, Layout, MAX_DECLARATION_BYTES,
+    Major, Precision, Reduction, Shape, Side, Spec, SpecError, Tile, ValueError, entry_spans,
 };
 pub use target::{Arch, Feature, Isa};
 pub use text::{has_leading_zero, thousands};

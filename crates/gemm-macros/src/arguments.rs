@@ -77,7 +77,7 @@ fn element_type(runtime: &TokenStream, dtype: DType) -> TokenStream {
     match dtype {
         DType::F16 => quote!(#runtime::f16),
         DType::Bf16 => quote!(#runtime::bf16),
-        DType::F32 | DType::Tf32 => quote!(::core::primitive::f32),
+        DType::F32 | DType::Tf32 | DType::F16x3 => quote!(::core::primitive::f32),
         DType::F64 => quote!(::core::primitive::f64),
         DType::E4m3 => quote!(#runtime::F8E4M3),
         DType::E5m2 => quote!(#runtime::F8E5M2),

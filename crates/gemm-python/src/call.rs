@@ -102,10 +102,24 @@ impl<'a, 'py> Call<'a, 'py> {
             // Most launches need no workspace, and one that lacks it writes nothing.
             Location::Gpu(ordinal) => match py.detach(|| queue(ordinal, &tensors, None, &launch)) {
                 Err(Error::Workspace { needed, .. }) => {
-                    let request = (&self.args[0].object, (needed,), dtype::BYTES);
-                    let memory = self.framework.call_method1(intern!(py, "empty"), request)?;
-                    let workspace = Tensor::of("workspace", &memory)?;
-                    py.detach(|| queue(ordinal, &tensors, Some(&workspace), &launch))
+                    let allocate = |bytes: usize| {
+                        let request = (&self.args[0].object, (bytes,), dtype::BYTES);
+                        self.framework.call_method1(intern!(py, "empty"), request)
+                    };
+                    let launch_in = |memory| {
+                        let workspace = Tensor::of("workspace", &memory)?;
+                        PyResult::Ok(
+                            py.detach(|| queue(ordinal, &tensors, Some(&workspace), &launch)),
+                        )
+                    };
+                    match allocate(needed) {
+                        Ok(memory) => launch_in(memory)?,
+                        // A launch of f32 can do with none, more slowly.
+                        Err(error) => match launch_in(allocate(0)?)? {
+                            Err(Error::Workspace { .. }) => return Err(error),
+                            result => result,
+                        },
+                    }
                 }
                 result => result,
             },
@@ -234,8 +248,7 @@ fn queue(
         };
         let mut memories =
             ArrayVec::<_, { Signature::MAX_ARGS }>::from_iter(tensors.iter().map(|it| raw(it.1)));
-        // SAFETY: it has no bytes.
-        let mut workspace = workspace.map_or_else(|| unsafe { RawMemory::new(device, 0, 0) }, raw);
+        let mut workspace = workspace.map_or_else(|| RawMemory::probe(device), raw);
         let views = memories.iter_mut().zip(tensors);
         let views = views.map(|(memory, (name, _, place))| Ok((*name, place.view(memory, 0)?)));
         let views = views.collect::<Result<Vec<_>>>()?;

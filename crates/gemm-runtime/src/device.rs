@@ -163,11 +163,12 @@ impl Device {
     }
 
     pub(crate) fn machine(&self) -> target::Machine {
-        let sms = match &self.backend {
-            Backend::Cuda(gpu) => gpu.sms(),
-            Backend::Simulator(machine) => machine.sms(),
+        let (sms, name) = match &self.backend {
+            Backend::Cuda(gpu) => (gpu.sms(), gpu.name()),
+            Backend::Simulator(machine) => (machine.sms(), ""),
         };
-        target::Machine { sms }
+        let capability = self.backend.profile().capability;
+        target::Machine::new(sms, [capability.0, capability.1], name)
     }
 
     pub(crate) fn home(&self) -> Home {

@@ -12,7 +12,7 @@ pub trait Plain:
 }
 
 /// A type that matrices hold: [`f16`](struct@f16), [`bf16`], [`f32`], [`f64`], [`F8E4M3`],
-/// [`F8E5M2`], [`E2M1x2`] or [`E8M0`], `i8`, `u8`, or `i32` for [`GroupEnds`](crate::GroupEnds). tf32 is held
+/// [`F8E5M2`], [`E2M1x2`] or [`E8M0`], `i8`, `u8`, or `i32` for [`GroupEnds`](crate::GroupEnds). tf32 and f16x3 are held
 /// as `f32`, and 4-bit integers and GGUF's blocks as `u8`.
 pub trait Element: Plain + Sealed {}
 

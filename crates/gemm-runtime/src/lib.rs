@@ -91,7 +91,7 @@ pub use view::{
 ///
 /// | Key | Values | Default |
 /// |---|---|---|
-/// | `precision` | `T`, `T -> Out` or `A * B -> Out`, over `f16`, `bf16`, `tf32`, `f32`, `f64`, `e4m3`, `e5m2`, `e2m1` and `i8`. `B` may also be `i4`, `u4`, `u8` or a GGUF type such as `q4_k`. `tf32`, `f32` and `f64` multiply only their own type, and `tf32` is held as `f32`. `Out` is a float other than `tf32` and `e2m1`, or `i32` for `i8` | required |
+/// | `precision` | `T`, `T -> Out` or `A * B -> Out`, over `f16`, `bf16`, `tf32`, `f16x3`, `f32`, `f64`, `e4m3`, `e5m2`, `e2m1` and `i8`. `B` may also be `i4`, `u4`, `u8` or a GGUF type such as `q4_k`. `tf32`, `f16x3`, `f32` and `f64` multiply only their own type, and the first two are held as `f32`. `Out` is a float other than those two and `e2m1`, or `i32` for `i8` | required |
 /// | `scaling` | `tensorwise`, `rowwise`, `block_1x128_128x128`, `block_128x128_1x128`, `block_1x128_1x128`, `mxfp8`, `mxfp4`, `nvfp4` or `nvfp4_single_scale`; or `A * B` from `none`, `tensor`, `row`, `block_1x128`, `block_128x128`, `group_16` to `group_128`, `mx` and those two. `-> block_1x128` after either quantises an FP8 `out` | `none` |
 /// | `scale_layout` | `strided` or `swizzled`, or `A * B` | `strided` |
 /// | `accumulate` | `precise`, which promotes FP8 accumulators to f32 every 128 of K, or `fast` | `precise` |

@@ -92,6 +92,13 @@ impl Matmul {
         self
     }
 
+    /// The same, but f32 operands are multiplied as `f16x3`.
+    #[must_use]
+    pub fn with_f16x3(mut self) -> Self {
+        self.settings.f32_as = DType::F16x3;
+        self
+    }
+
     /// The same, with `accumulate: fast` where both operands are FP8.
     #[must_use]
     pub fn with_fast_accumulation(mut self) -> Self {

@@ -42,6 +42,11 @@ pub use crate::spec::join_ptx;
 pub use crate::view::RawMemory;
 use crate::{AnyScales, AnyScalesMut, AnyView, AnyViewMut, Args, Device, MemoryMut, Result};
 
+/// What the choice of a kernel knows of a device.
+pub fn machine(device: &Device) -> gemm_dsl::target::Machine {
+    device.machine()
+}
+
 /// What the compiler made of a [`Spec`](crate::Spec).
 pub trait SpecExt {
     /// The arguments that a launch takes.

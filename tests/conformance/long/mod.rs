@@ -1,9 +1,10 @@
-//! The long types: tf32, f32 and f64.
+//! The long types: tf32, f16x3, f32 and f64.
 
 mod determinism;
 mod fused;
 mod kernels;
 mod numerics;
+mod pieces;
 mod typed;
 
 use gemm_check::{Case, Placement};
@@ -11,7 +12,7 @@ use gemm_check::{Case, Placement};
 use crate::harness::Subject;
 use crate::routes::{cross, two_tiles};
 
-const TYPES: [&str; 3] = ["tf32", "f32", "f64"];
+const TYPES: [&str; 4] = ["tf32", "f16x3", "f32", "f64"];
 const ODD: Placement = Placement {
     offset: 1,
     padding: 2,

@@ -23,7 +23,7 @@ impl LongIntegers {
     pub fn base(spec: &Spec) -> Option<f64> {
         let narrower = match spec.precision.a {
             _ if !matches!(spec.precision.out, DType::F32 | DType::F64) => return None,
-            DType::F32 if spec.precision.is_tf32 => DType::Bf16,
+            DType::F32 if spec.precision.is_tf32() => DType::Bf16,
             DType::F32 => DType::Tf32,
             DType::F64 => DType::F32,
             _ => return None,

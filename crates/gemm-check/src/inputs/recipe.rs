@@ -74,7 +74,8 @@ pub(crate) fn tolerance(spec: &Spec, data: Data, k: u32) -> Tolerance {
     let (bound, exact_ones) = match Accumulation::of(spec) {
         _ if spec.precision.out == DType::I32 => return Tolerance::Exact,
         _ if spec.precision.sums_integers() => (Tolerance::Integer, in_sums),
-        Accumulation::Rounded if spec.precision.is_tf32 => (Tolerance::Tf32, in_sums),
+        Accumulation::Rounded if spec.precision.is_tf32() => (Tolerance::Tf32, in_sums),
+        Accumulation::Rounded if spec.precision.pieces().is_some() => (Tolerance::F16x3, in_sums),
         Accumulation::Rounded if spec.precision.accumulator_type() == DType::F64 => {
             (Tolerance::F64, in_sums)
         }

@@ -157,6 +157,15 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// The largest magnitude in each row.
+    pub(crate) fn largest_of_rows(&self) -> Vec<f64> {
+        let of_row = |row| {
+            let magnitudes = (0..self.frame.cols).map(|col| self.magnitude(row, col));
+            magnitudes.fold(0.0, f64::max)
+        };
+        (0..self.frame.rows).into_par_iter().map(of_row).collect()
+    }
+
     pub(crate) fn scaled(self, scaling: Scaling<'a>) -> Self {
         Self {
             scaling: Some(scaling),

@@ -178,11 +178,16 @@ fn judge_rows(
     };
     let mut exact = band(false, n * k > 0)?;
     let mut magnitude = band(true, n * k > 0 && !rule.model.sums_are_exact)?;
+    let largest = (rule.model.of_largest)
+        .map(|_| [a.select_rows(rows.clone()), b.t()].map(|it| it.largest_of_rows()));
 
     let judge_row = |row: usize, exact: &[f64], magnitude: &[f64]| {
         let results = rule.results([batch, row], 0..n / rule.pairing().len(), |col| Sum {
             exact: exact[col],
             magnitude: magnitude[col],
+            largest: largest
+                .as_ref()
+                .map_or(0.0, |[a, b]| a[row - rows.start] * b[col]),
         });
         let mut findings = nothing();
         for (output, target) in targets.iter().enumerate() {

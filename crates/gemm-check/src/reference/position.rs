@@ -45,6 +45,7 @@ impl Product<'_> {
     pub(crate) fn sums(&self, row: usize, columns: &[usize]) -> Vec<Sum> {
         let k = self.a.frame.cols;
         let a = Vec::from_iter((0..k).map(|k| self.a.get(row, k)));
+        let largest_of_a = a.iter().fold(0.0, |most, it| it.abs().max(most));
         let sum = |[values, magnitudes]: &mut [Vec<f64>; 2], &col: &usize| {
             if self.b.frame.major == Major::Col {
                 self.b.widen_line(col, values);
@@ -57,6 +58,7 @@ impl Product<'_> {
             let add = |sum: Sum, k: usize| Sum {
                 exact: sum.exact + a[k] * values[k],
                 magnitude: sum.magnitude + a[k].abs() * magnitudes[k],
+                largest: sum.largest.max(largest_of_a * magnitudes[k]),
             };
             (0..k).fold(Sum::default(), add)
         };

@@ -20,6 +20,9 @@ pub enum Tolerance {
     FastFp8,
     /// [`Bound`](Self::Bound) with 2⁻¹⁰·Σ|aᵢbᵢ| more, for inputs that are rounded to tf32.
     Tf32,
+    /// [`Bound`](Self::Bound) with 2⁻²⁰·Σ|aᵢbᵢ| and K·2⁻³⁶·max|aᵢ|·max|bᵢ| more, for inputs that are split into
+    /// two f16 pieces. A sum that is infinite may be NaN.
+    F16x3,
     /// [`Bound`](Self::Bound) for weights that decoding rounds. With u = 2⁻⁸ for bf16 and 2⁻¹¹ for f16,
     /// each may be off by (1 + u)ʳ − 1 of |scale·(q − zero)| + |offset|, which stands for |bᵢ|.
     Decoded {
@@ -65,6 +68,8 @@ pub(crate) struct ErrorModel {
     of_total: f64,
     /// What it may lose besides where it underflows: its type's smallest subnormal at each rounding.
     underflow: f64,
+    /// What it may lose as a fraction of max|aᵢ|·max|bᵢ|, if the operands are scaled by those.
+    pub of_largest: Option<f64>,
     largest_sum: f64,
 }
 
@@ -74,6 +79,8 @@ pub(crate) struct Sum {
     pub exact: f64,
     /// Σ|aᵢbᵢ|. It is not needed where sums are exact.
     pub magnitude: f64,
+    /// max|aᵢ|·max|bᵢ|. It is needed only by a model with a term for it.
+    pub largest: f64,
 }
 
 /// What one element may be before it is rounded.
@@ -86,6 +93,8 @@ pub(crate) struct Interval {
     is_signed: bool,
     /// Whether the accumulator may have overflowed on the way.
     may_overflow: bool,
+    /// Whether NaN may stand for it.
+    may_be_nan: bool,
 }
 
 impl Interval {
@@ -97,6 +106,7 @@ impl Interval {
             slack,
             is_signed: false,
             may_overflow: false,
+            may_be_nan: false,
         }
     }
 
@@ -166,6 +176,7 @@ impl ErrorModel {
                 (growth - 1.0) * (1.0 + of_sums)
             }
             Tolerance::Tf32 => power_of_two(-10),
+            Tolerance::F16x3 => power_of_two(-20),
             Tolerance::Fp8 => power_of_two(-9),
             Tolerance::FastFp8 => power_of_two(-9) + (k as f64).sqrt() * power_of_two(-14),
         };
@@ -175,6 +186,7 @@ impl ErrorModel {
             relative: of_sums + of_products,
             of_total,
             underflow: roundings * sums.spacing(0.0),
+            of_largest: (tolerance == Tolerance::F16x3).then(|| k as f64 * power_of_two(-36)),
             largest_sum: sums.max,
         }
     }
@@ -186,9 +198,14 @@ impl ErrorModel {
     #[inline]
     pub fn interval(&self, sum: Sum) -> Interval {
         if self.sums_are_exact || sum.magnitude == 0.0 || !sum.exact.is_finite() {
-            return Interval::within(sum.exact, 0.0);
+            return Interval {
+                may_be_nan: self.of_largest.is_some() && sum.exact.is_infinite(),
+                ..Interval::within(sum.exact, 0.0)
+            };
         }
-        let slack = self.relative * sum.magnitude + self.of_total * sum.exact.abs();
+        let slack = self.relative * sum.magnitude
+            + self.of_total * sum.exact.abs()
+            + self.of_largest.map_or(0.0, |share| share * sum.largest);
         Interval {
             may_overflow: sum.magnitude > self.largest_sum,
             ..Interval::within(sum.exact, slack + self.underflow)
@@ -199,7 +216,7 @@ impl ErrorModel {
     #[inline]
     pub fn error(&self, got: f64, interval: Interval) -> Option<f64> {
         let Interval { value, slack, .. } = interval;
-        if interval.is_unknown() {
+        if interval.is_unknown() || (interval.may_be_nan && got.is_nan()) {
             return Some(0.0);
         }
         if value.is_nan() {
@@ -238,7 +255,14 @@ mod tests {
     fn accepts(out: DType, got: f64, exact: f64, magnitude: f64) -> bool {
         let model = ErrorModel::new(Format::of(out), 48, Tolerance::Bound);
         model
-            .error(got, model.interval(Sum { exact, magnitude }))
+            .error(
+                got,
+                model.interval(Sum {
+                    exact,
+                    magnitude,
+                    largest: 0.0,
+                }),
+            )
             .is_some()
     }
 
@@ -255,13 +279,17 @@ mod tests {
     }
 
     #[test]
-    fn the_bounds_of_tf32_f64_and_decoded_weights_are_tight() {
+    fn the_bounds_of_tf32_f16x3_f64_and_decoded_weights_are_tight() {
         let decoded = Tolerance::Decoded {
             dtype: DType::Bf16,
             roundings: 1,
         };
         for (tolerance, slack) in [
             (Tolerance::Tf32, 1.0 + 64.0 * power_of_two(-14)),
+            (
+                Tolerance::F16x3,
+                80.0 * power_of_two(-14) + 48.0 * power_of_two(-28),
+            ),
             (decoded, 4.0 + power_of_two(-8) + power_of_two(-16)),
             (Tolerance::F64, (64.0 + 48.0) * power_of_two(-43)),
         ] {
@@ -269,6 +297,7 @@ mod tests {
             let interval = model.interval(Sum {
                 exact: 1.0,
                 magnitude: 1024.0,
+                largest: 256.0,
             });
             assert!(model.error(1.0 + slack, interval).is_some());
             assert!(model.error((1.0 + slack).next_up(), interval).is_none());

@@ -114,6 +114,12 @@ impl Trial {
         Ok(self.outputs(kernel)?.0.swap_remove(0).1)
     }
 
+    /// The same after a launch of one of the kernel's choices.
+    pub fn output_of(&self, kernel: &Kernel, choice: Choice) -> Result<HostMemory, CheckError> {
+        let mut outputs = self.run_kernel(kernel, self.pack(kernel)?.as_ref(), Some(choice))?;
+        Ok(outputs.0.swap_remove(0).1)
+    }
+
     fn pack(&self, kernel: &Kernel) -> Result<Option<Packed>, CheckError> {
         (self.uploaded.pack(&self.device, kernel)).map_err(CheckError::Launch)
     }

@@ -69,7 +69,7 @@ fn noise(spec: &Spec, k: u32) -> f64 {
     let roundings = 16.0 * (f64::from(k) + 16.0).sqrt();
     match (spec.precision.a, spec.accumulate) {
         // Tight, so that a peer which multiplies in less precision fails.
-        (DType::F32, _) if !spec.precision.is_tf32 => roundings * f64::from(f32::EPSILON),
+        (DType::F32, _) if !spec.precision.is_tf32() => roundings * f64::from(f32::EPSILON),
         (DType::F64, _) => roundings * f64::EPSILON,
         // Loose, because cuBLASLt may add split sums in the output's type.
         (_, Accumulate::Precise) => 1.0 / 16.0,

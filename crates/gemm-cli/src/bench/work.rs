@@ -66,7 +66,7 @@ impl Work {
             ..
         } = spec.declared();
         let (precision, math) = match precision.a {
-            _ if precision.is_tf32 => ("tf32", Math::Tf32),
+            _ if precision.is_tf32() => ("tf32", Math::Tf32),
             DType::F32 => ("f32", Math::F32),
             DType::F64 => ("f64", Math::F64),
             _ => ("bf16", Math::F32),

@@ -34,7 +34,7 @@ impl Layout {
         let element = match dtype {
             DType::F16 => cudaDataType::CUDA_R_16F as u32,
             DType::Bf16 => cudaDataType::CUDA_R_16BF as u32,
-            DType::F32 | DType::Tf32 => cudaDataType::CUDA_R_32F as u32,
+            DType::F32 | DType::Tf32 | DType::F16x3 => cudaDataType::CUDA_R_32F as u32,
             DType::F64 => cudaDataType::CUDA_R_64F as u32,
             DType::E4m3 => 28,
             DType::E5m2 => 29,

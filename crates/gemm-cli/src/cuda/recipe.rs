@@ -3,7 +3,7 @@
 //! The attributes and modes are numbered here, as in `cublasLt.h`, because cudarc binds them only
 //! when it is built for CUDA 12.9 or later.
 
-use gemm_dsl::{Accumulate, DType, Precision, Scale, Shape, Side, Spec};
+use gemm_dsl::{Accumulate, DType, Scale, Shape, Side, Spec};
 
 use super::Capability;
 
@@ -104,7 +104,7 @@ impl Recipe {
         let unscaled = |math: Math, has_types: bool| has_types.then(|| math.into());
         match spec.precision {
             _ if spec.layout.is_packed => return None,
-            Precision { is_tf32: true, .. } => return unscaled(Math::Tf32, out == a),
+            precision if precision.is_tf32() => return unscaled(Math::Tf32, out == a),
             _ if a == DType::F32 => return unscaled(Math::F32, out == a),
             _ if a == DType::F64 => return unscaled(Math::F64, out == a),
             _ if a.is_16_bit() => {

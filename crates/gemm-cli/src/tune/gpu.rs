@@ -55,15 +55,12 @@ impl Gpu {
     /// From now on an interrupt lets the present race finish, and a second one ends the process.
     pub fn open() -> Result<Self> {
         let bencher = Bencher::open()?;
-        let sms = attribute(
-            &bencher,
-            Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
-        )?;
+        let machine = gemm_runtime::tools::machine(&bencher.device);
         interrupt::survive_one()?;
         Ok(Self {
             kernels: RefCell::default(),
             bencher,
-            machine: Machine { sms },
+            machine,
             wrong: Cell::new(0),
         })
     }

@@ -86,7 +86,7 @@ fn explain_says_how_packed_weights_are_decoded() {
 
 #[test]
 fn wide_types_pass() {
-    for precision in ["tf32", "f32 -> bf16", "f64", "f16 -> f64"] {
+    for precision in ["tf32", "f16x3", "f32 -> bf16", "f64", "f16 -> f64"] {
         let spec = format!("precision: {precision}, epilogue: |acc, x: per_col<f64>| acc + x");
         let report = Sandbox::new().succeeds(&["check", &spec, "--shape", "19x45x77"]);
         assert_eq!(report.matches(": ok").count(), 2, "{report}");

@@ -34,7 +34,11 @@ fn f32_keeps_the_bits_that_tf32_rounds_away() {
     let (a, b, factor) = (plain(M, 1), plain(N, 2), 1.0 + 2_f64.powi(-13));
     let long = Tensor::new(F32, &[M, K], &times(a.values(), factor));
     let sandbox = sandbox(&named("", [("a", long), ("b", b.elements(F32))]));
-    for (spec, factor) in [("precision: f32", factor), ("precision: tf32", 1.0)] {
+    for (spec, factor) in [
+        ("precision: f32", factor),
+        ("precision: f16x3, tile: 64x64x32", factor),
+        ("precision: tf32", 1.0),
+    ] {
         sandbox.succeeds(&args(spec, &[]));
         assert_eq!(
             output(&sandbox),

@@ -63,6 +63,9 @@ impl Report {
             MmaKind::WarpMma => format!("{a} by {b} on mma.sync"),
             MmaKind::Fma => "none: each thread multiplies in f32".to_owned(),
         };
+        if let Some(pieces) = arithmetic.pieces {
+            text += &format!(", in {} products of pieces", pieces.products());
+        }
         if let Some(step) = plan.step() {
             text += &format!(", promoted to f32 every {step} of K");
         }

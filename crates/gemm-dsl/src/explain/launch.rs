@@ -2,6 +2,7 @@
 
 use super::{MACHINE, Report};
 use crate::heuristics::cost;
+use crate::heuristics::pieces::split_us;
 use crate::launch::Problem;
 use crate::plan::{Choice, CopyPlan, MainloopPlan, Partition, Plan, Schedule, Size};
 use crate::spec::{Batch, Shape, Side};
@@ -39,6 +40,14 @@ impl Report {
 
         let problem = plan.dense_problem(size);
         self.copies(&kernel.mainloop, &problem);
+        if let Some(standby) = plan.standby(size, choice, MACHINE) {
+            let name = plan.module_name(&plan.kernels[standby.kernel]);
+            let when = match kernel.needs_standby() {
+                true => "the values are beyond the pieces, or there is no workspace for them",
+                false => "there is no workspace for the pieces",
+            };
+            self.line("standby", format!("{name}, if {when}"));
+        }
         let workspace = plan.job(&problem, choice, MACHINE).workspace_bytes();
         self.line("workspace", format!("{} bytes", thousands(workspace)));
         self.line("roofline", roofline(plan, &problem));
@@ -52,7 +61,7 @@ impl Report {
             };
             let (name, pitch) = (side.name(), thousands(matrix.pitch_bytes));
             let input = side.of(mainloop.arithmetic.inputs);
-            let time = cost::copy_us(matrix.bytes() as f64 + copy.bytes() as f64);
+            let mut time = cost::copy_us(matrix.bytes() as f64 + copy.bytes() as f64);
             let (label, why, counted) = match kernel {
                 CopyPlan::Repack(_) => (
                     "repack",
@@ -69,6 +78,12 @@ impl Report {
                     format!(", as the tensor cores need K contiguous in {input}"),
                     "of the estimate",
                 ),
+                CopyPlan::Split(pieces, _) => {
+                    time = split_us(pieces, problem.size(), mainloop.batch, side);
+                    let into = format!(" into {} pieces of {input}", pieces.count());
+                    ("split", into, "of the estimate")
+                }
+                CopyPlan::Measure(_) => unreachable!("it is part of a split"),
                 CopyPlan::Expand(_, to) => ("expand", format!(" to {to}"), "of the estimate"),
                 CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_) => {
                     unreachable!("only weights can ask for that, and not a plan")

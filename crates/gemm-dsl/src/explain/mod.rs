@@ -9,7 +9,7 @@ use std::fmt;
 use crate::format::OperandFormat;
 use crate::heuristics::Builds;
 use crate::launch::{Launches, Matrix, PackedMatrix, Problem};
-use crate::plan::{Arithmetic, CopyPlan, KernelPlan, ModulePlan, Plan, Schedule, Size};
+use crate::plan::{CopyPlan, KernelPlan, ModulePlan, Plan, Schedule, Size};
 use crate::spec::{Batch, Side, Spec};
 use crate::target::{Feature, Machine};
 use crate::text::thousands;
@@ -35,7 +35,10 @@ impl Plan {
 
     /// The dense operations a microsecond that an H100 SXM has in the type that this build multiplies.
     pub fn h100_flops_per_us(&self) -> f64 {
-        Arithmetic::of(&self.spec).h100_flops_per_us()
+        let rates = self
+            .family()
+            .map(|it| it.mainloop.arithmetic.h100_flops_per_us());
+        rates.fold(0.0, f64::max)
     }
 
     /// Why dense matrices of a size cannot be multiplied, if they cannot.
@@ -87,6 +90,7 @@ impl Plan {
             out,
             args: &[],
             summands: None,
+            notes: Default::default(),
         }
     }
 }
@@ -134,6 +138,8 @@ impl Report {
                 ModulePlan::Copy(CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_)) => {
                     "sorts the K of `a`, if `b` was packed from act-order"
                 }
+                ModulePlan::Copy(CopyPlan::Split(..)) => "splits an operand into pieces",
+                ModulePlan::Copy(CopyPlan::Measure(_)) => "finds the scales of an operand's rows",
                 ModulePlan::Pack(_) => "packs `b`, once",
                 ModulePlan::Copy(CopyPlan::Expand(..)) => {
                     "decodes a narrow operand into the workspace"

@@ -15,6 +15,8 @@ pub enum DType {
     Bf16,
     /// An f32 that is rounded to ten bits of fraction on its way to the tensor cores.
     Tf32,
+    /// An f32 that the tensor cores take as two f16 pieces, in three products.
+    F16x3,
     /// IEEE single precision.
     F32,
     /// IEEE double precision.
@@ -71,6 +73,7 @@ const DTYPES: &[(DType, u32, Named, &str)] = &[
     (DType::F16, 16, Anywhere, "f16 fp16 float16 half"),
     (DType::Bf16, 16, Anywhere, "bf16 bfloat16"),
     (DType::Tf32, 32, AsOperand, "tf32 tfloat32 tensorfloat32"),
+    (DType::F16x3, 32, AsOperand, "f16x3 fp16x3"),
     (DType::F32, 32, Anywhere, "f32 fp32 float32 float single"),
     (DType::F64, 64, Anywhere, "f64 fp64 float64 double"),
     (DType::E4m3, 8, Anywhere, "e4m3 fp8 e4m3fn f8_e4m3 fp8_e4m3 fp8_e4m3fn float8_e4m3 float8_e4m3fn"),
@@ -125,7 +128,10 @@ impl DType {
 
     /// The type in memory.
     pub fn stored(self) -> Self {
-        if self == Self::Tf32 { Self::F32 } else { self }
+        match self {
+            Self::Tf32 | Self::F16x3 => Self::F32,
+            _ => self,
+        }
     }
 
     /// The type of the view or tensor that holds it: bytes for 4-bit integers and for GGUF's blocks.

@@ -5,6 +5,7 @@ mod gguf;
 mod minifloat;
 mod operand;
 mod packed;
+mod pieces;
 mod scale;
 
 pub use dtype::DType;
@@ -13,5 +14,6 @@ pub use minifloat::Minifloat;
 pub use operand::{Elements, OperandFormat, ScaleLayout};
 pub(crate) use packed::Field;
 pub use packed::PackedFormat;
+pub use pieces::Pieces;
 pub use scale::{LEAST_SCALE, NAN, Scale};
 pub(crate) use scale::{SCALE_TYPES, ScaleType};

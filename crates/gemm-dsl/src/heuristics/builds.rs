@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::family::family;
+use super::family::{family, of_one_arithmetic};
 use super::refusal;
 use crate::plan::{Arithmetic, KernelPlan, Plan};
 use crate::spec::{Declaration, Determinism, Diagnostic, Key, Reduction, Spec, SpecError};
@@ -43,6 +43,11 @@ impl Builds {
 
 /// The build of `arch: auto` for a GPU that its tile, cluster and stages were not chosen for.
 fn fallback(spec: &Spec, arch: Arch) -> Plan {
+    // A stated tile also says how f32 operands are multiplied, and that holds on every GPU.
+    let family = match spec.tile {
+        Some(_) => of_one_arithmetic,
+        None => family,
+    };
     let spec = Spec {
         tile: None,
         cluster: None,

@@ -9,7 +9,7 @@ use arrayvec::ArrayVec;
 
 use super::epilogue_cost::EpilogueWork;
 use super::{coefficients, packed_cost};
-use crate::format::DType;
+use crate::format::{DType, Pieces};
 use crate::plan::{KernelPlan, LaunchTile, MmaKind, Partition, Route, ScaleRole, Schedule, Warps};
 use crate::spec::{Shape, Side};
 use crate::target::{Machine, PIECE_SIDE, TMA_ALIGNMENT};
@@ -123,7 +123,7 @@ pub(super) fn of(
     let multiplied_columns = f64::from(if tile.narrows { tile.n } else { columns });
     let area = f64::from(rows) * multiplied_columns;
     let depth = blocks * f64::from(tile.k);
-    let products = area * depth;
+    let products = area * depth * f64::from(mainloop.arithmetic.products());
     // The tensor cores take as long for a byte of K in any type.
     let product_bytes = products * f64::from(input.bytes());
     let fragments_a_product = 1.0 / f64::from(slabs * PIECE_SIDE) + 1.0 / f64::from(width);
@@ -299,13 +299,14 @@ impl Reads {
             f64::from(partition.batches) * f64::from(side.rows(shape)) * f64::from(shape.k);
         let size = |dtype: DType| values * f64::from(dtype.bytes()) / f64::from(dtype.packing());
         let stored = size(side.of(mainloop.arithmetic.operands).dtype);
-        let bytes = size(mainloop.operand(side).dtype);
+        let pieces = mainloop.arithmetic.pieces.map_or(1, Pieces::count);
+        let bytes = size(mainloop.operand(side).dtype) * f64::from(pieces);
         Self {
             bytes,
             readers: side.of([partition.tiles_n, partition.tiles_m]).into(),
             multicast: f64::from(partition.launch_tile.sharers(side) > 1),
             copied_bytes: match side.of(mainloop.stage.routes) {
-                Route::Direct | Route::Decoded | Route::Packed => 0.0,
+                Route::Direct | Route::Decoded | Route::Packed | Route::Split(_) => 0.0,
                 Route::Transposed | Route::Expanded => stored + bytes,
             },
         }

@@ -1,6 +1,7 @@
 //! The time that a choice is expected to take: the cost model's, with groups and sustained load allowed for.
 
 use super::cost::{self, ResourceTimes, Terms};
+use super::pieces;
 use crate::plan::{Choice, KernelPlan, MmaKind, Partition, Plan, Size};
 use crate::spec::{Batch, Shape};
 use crate::target::Machine;
@@ -30,6 +31,7 @@ impl Plan {
             times[term.resource as usize] += term.us_each * term.count;
         }
         cost::total_us(times) * (1.0 + power_penalty(kernel, size, choice, machine))
+            + pieces::further_us(kernel, size)
     }
 
     /// The terms of the cost model for a choice.

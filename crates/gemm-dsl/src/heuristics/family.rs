@@ -1,6 +1,6 @@
 //! Which kernels a declaration embeds.
 
-use super::tables;
+use super::{pieces, tables};
 use crate::plan::Schedule::{AtomicSplitK, Persistent, SplitK, StreamK, TilePerCluster};
 use crate::plan::{
     Arithmetic, Config, FitError, KernelPlan, MmaKind, OutputPlan, Schedule, Teamwork, rules,
@@ -21,6 +21,17 @@ pub fn families(spec: &Spec) -> Result<Vec<Vec<KernelPlan>>, (FitError, String)>
 
 /// The kernels for a spec whose values are each legal, and do not conflict.
 pub fn family(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
+    let Some([with_fmas, split]) = pieces::both_ways(spec) else {
+        return of_one_arithmetic(spec);
+    };
+    // The FMAs serve every launch, so what is stated need leave no room for the others.
+    let mut family = of_one_arithmetic(&with_fmas)?;
+    family.extend(of_one_arithmetic(&split).into_iter().flatten());
+    Ok(family)
+}
+
+/// Those of them that all multiply in one way.
+pub fn of_one_arithmetic(spec: &Spec) -> Result<Vec<KernelPlan>, FitError> {
     let arithmetic = Arithmetic::of(spec);
     let configs = match spec.tile {
         None => automatic(spec, &arithmetic),

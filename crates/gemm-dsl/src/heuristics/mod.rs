@@ -10,6 +10,7 @@ mod fix;
 mod outline;
 mod packed_coefficients;
 mod packed_cost;
+pub(crate) mod pieces;
 mod refusal;
 mod select;
 mod shortlist;

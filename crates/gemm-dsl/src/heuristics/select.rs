@@ -21,6 +21,16 @@ impl Plan {
         Search::new(self, size.into(), machine).cheapest()
     }
 
+    /// What stands in for a choice that splits f32 operands, if their values or the workspace rule that
+    /// out: the fastest way with FMAs, if the declaration has any.
+    pub fn standby(&self, size: Size, choice: Choice, machine: Machine) -> Option<Choice> {
+        let machine = Machine {
+            splits_f32: false,
+            ..machine
+        };
+        (self.splits_operands(choice) && self.has_fmas()).then(|| self.select(size, machine))
+    }
+
     /// Every way to run a shape that the declaration allows. There is at least one.
     pub fn choices(&self, size: impl Into<Size>, machine: Machine) -> impl Iterator<Item = Choice> {
         Search::new(self, size.into(), machine).choices()
@@ -37,7 +47,7 @@ impl Plan {
     pub(crate) fn most_slot_bytes(&self, size: Size, machine: Machine) -> u64 {
         let search = Search::new(self, size, machine);
         let kernels = self.family().enumerate().filter(|(_, kernel)| {
-            kernel.scheduler.schedule.uses_workspace() && self.may_run(kernel, size.shape)
+            kernel.scheduler.schedule.uses_workspace() && self.may_run(kernel, size.shape, machine)
         });
         let bounds = kernels.flat_map(|(index, kernel)| search.widest_choices(index, kernel));
         bounds.map(|it| search.slot_bound(it)).max().unwrap_or(0)
@@ -45,7 +55,7 @@ impl Plan {
 
     /// Whether `auto` may take a kernel for this M, or a lower one. It leaves those alone whose
     /// workspace would needlessly grow with the output, or with `b`.
-    pub(crate) fn may_run(&self, kernel: &KernelPlan, shape: Shape) -> bool {
+    pub(crate) fn may_run(&self, kernel: &KernelPlan, shape: Shape, machine: Machine) -> bool {
         let streams_every_tile = kernel.scheduler.schedule == Schedule::StreamK
             && kernel.epilogue.store().is_none()
             && self.spec.reduction.is_none();
@@ -54,7 +64,9 @@ impl Plan {
         let expands_needlessly = shape.m <= ALWAYS_DECODED_M
             && !kernel.mainloop.decodes()
             && self.family().any(decodes_any);
-        !streams_every_tile && !expands_needlessly
+        !streams_every_tile
+            && !expands_needlessly
+            && !self.splits_needlessly(kernel, shape, machine)
     }
 }
 
@@ -100,7 +112,7 @@ impl<'a> Search<'a> {
     }
 
     fn choices_of(self, index: usize, kernel: &'a KernelPlan) -> impl Iterator<Item = Choice> {
-        let may_run = self.plan.may_run(kernel, self.size.shape);
+        let may_run = self.plan.may_run(kernel, self.size.shape, self.machine);
         let widest = self.widest_choices(index, kernel).filter(move |_| may_run);
         let split = widest.flat_map(move |choice| {
             let counts = self.split_counts(choice).into_iter();

@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::format::{DType, PackedFormat};
+use crate::format::{DType, PackedFormat, Pieces};
 use crate::plan::Schedule::{Persistent, SplitK, StreamK, TilePerCluster};
 use crate::plan::{Arithmetic, Config, Flex, MmaKind, Schedule, Teamwork};
 use crate::spec::{Side, Tile};
@@ -200,6 +200,32 @@ const SINGLE: &[Config] = &[
     fixed((64, 128, 64), (1, 1), SplitK(None)),
 ];
 
+/// For three pieces of f32 on Hopper. K is that of the operands, and a stage has every piece of it.
+const THREE_PIECES: &[Config] = &[
+    fixed((128, 192, 32), (2, 1), Persistent),
+    fixed((128, 160, 32), (2, 1), Persistent),
+    fixed((128, 128, 32), (2, 1), Persistent),
+    fixed((128, 64, 32), (1, 1), Persistent),
+    fixed((128, 128, 32), (1, 1), SplitK(None)),
+];
+
+/// The same for two. They have half of the products to hide a promotion behind, so their steps are longer
+/// where there is room.
+const TWO_PIECES: &[Config] = &[
+    fixed((128, 192, 32), (2, 1), Persistent),
+    fixed((128, 160, 32), (2, 1), Persistent),
+    fixed((128, 128, 64), (2, 1), Persistent),
+    fixed((128, 64, 64), (1, 1), Persistent),
+    fixed((128, 128, 64), (1, 1), SplitK(None)),
+];
+
+/// For either in the portable kernel.
+const PORTABLE_PIECES: &[Config] = &[
+    fixed((128, 128, 32), (1, 1), Persistent),
+    fixed((64, 64, 32), (1, 1), Persistent),
+    fixed((128, 128, 32), (1, 1), SplitK(None)),
+];
+
 /// For f64 on Hopper. Only long epilogues need the third.
 const DOUBLE: &[Config] = &[
     fixed((128, 128, 128), (1, 1), Persistent),
@@ -234,6 +260,7 @@ const PORTABLE_DECODING: &[Config] = &[
 pub fn common_depth(arithmetic: &Arithmetic) -> u32 {
     match arithmetic.packed {
         Some(_) => PackedFormat::DEPTH,
+        None if arithmetic.pieces.is_some() => THREE_PIECES[0].tile.k,
         None => 128 / arithmetic.inputs[0].bytes(),
     }
 }
@@ -264,6 +291,9 @@ pub fn configs(
         return packed_configs(is_portable, arithmetic);
     }
     let table = match arithmetic.inputs[0] {
+        _ if is_portable && arithmetic.pieces.is_some() => PORTABLE_PIECES,
+        _ if arithmetic.pieces == Some(Pieces::ThreeBf16) => THREE_PIECES,
+        _ if arithmetic.pieces == Some(Pieces::TwoF16) => TWO_PIECES,
         _ if is_portable => PORTABLE,
         DType::F32 => SINGLE,
         DType::F64 => DOUBLE,

@@ -61,7 +61,7 @@ impl Arguments<'_> {
             | Param::ResultRows
             | Param::WholeRuns
             | Param::Parts => problem.value(param, parts),
-            Param::K => U32(shape.k),
+            Param::K => U32(mainloop.arithmetic.loaded_depth(shape.k)),
 
             Param::TilesM => U32(partition.tiles_m),
             Param::TilesN => U32(partition.tiles_n),

@@ -3,7 +3,7 @@
 use super::Argument::{U32, U64};
 use super::job::{count, push};
 use super::{Batches, Grid, Launches, Matrix, PackedMatrix, Problem};
-use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS, ModulePlan, Plan};
+use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS, Lines, ModulePlan, Plan};
 use crate::spec::Side;
 use crate::spec::signature::Role;
 use crate::target::WARP_THREADS;
@@ -17,6 +17,9 @@ impl Plan {
         (problem, side): (&Problem, Side),
         launches: &mut Launches,
     ) -> Option<()> {
+        if let Some(measure) = copy.measure() {
+            self.push_copy(measure, [source, target], (problem, side), launches)?;
+        }
         let [lines, elements] = copy.segment();
         // Only a repacked line may be longer than its source.
         let covered = match copy {
@@ -24,7 +27,11 @@ impl Plan {
             _ => source,
         };
         let segments = covered.line_length.div_ceil(elements);
-        let warps = count(segments.into(), source.lines.div_ceil(lines))?;
+        let all_lines = match copy {
+            CopyPlan::Split(pieces, Lines::AcrossK) => target.lines / pieces.count(),
+            _ => source.lines,
+        };
+        let warps = count(segments.into(), all_lines.div_ceil(lines))?;
         let ctas_per_batch = warps.div_ceil(HELPER_THREADS / WARP_THREADS);
         let grid = Grid::Exactly(count(ctas_per_batch.into(), target.batches.count)?);
         let order = || {
@@ -44,7 +51,10 @@ impl Plan {
             CopyParam::Lines => U32(source.lines),
             CopyParam::SourceLength => U32(source.line_length),
             CopyParam::TargetLength => U32(target.line_length),
-            CopyParam::VectorLength => U32(source.aligned_length(elements / WARP_THREADS)),
+            CopyParam::VectorLength => {
+                U32(source.aligned_length(elements / WARP_THREADS * source.dtype.bytes()))
+            }
+            CopyParam::Notes => U64(problem.notes.of(side).address),
             CopyParam::Segments => U32(segments),
             CopyParam::Order => U64(order().0),
             CopyParam::OrderStride => U64(order().1.stride_bytes),

@@ -3,7 +3,8 @@
 use arrayvec::ArrayVec;
 
 use super::arguments::{Arguments, reduce_ctas_per_tile};
-use super::{Argument, Grid, Launch, Matrix, Problem};
+use super::pieces::RunsOn;
+use super::{Argument, Grid, Launch, Matrix, Notes, Problem};
 use crate::format::DType;
 use crate::plan::{Choice, CopyPlan, KernelPlan, ModulePlan, Partition, Plan, Schedule, Size};
 use crate::spec::signature::Role;
@@ -20,9 +21,10 @@ const WORKSPACE_ALIGNMENT: u64 = 256;
 )]
 pub struct TooLarge(pub Size);
 
-/// At most two copies, a clearing, the multiplication, the reduce kernel and the finish kernel. This is several kilobytes,
-/// so the caller provides it.
-pub type Launches<'a> = ArrayVec<Launch<'a>, 6>;
+/// A product is at most two copies, a clearing, the multiplication and the reduce kernel. One of pieces also has
+/// its notes cleared, and may have another standing by. The finish kernel follows. This is many kilobytes, so the
+/// caller provides it.
+pub type Launches<'a> = ArrayVec<Launch<'a>, 12>;
 
 /// A problem, and the way chosen to run it.
 #[derive(Clone, Copy)]
@@ -31,8 +33,11 @@ pub struct Job<'a> {
     choice: Choice,
     problem: &'a Problem<'a>,
     partition: Partition,
-    /// The workspace holds the target of each of the [`copies`](Plan::copies), the slots, and the parts of reductions.
-    parts: [u64; 4],
+    /// The workspace holds the target of each of the [`copies`](Plan::copies), the slots, the parts of reductions,
+    /// and the [`Notes`].
+    parts: [u64; 5],
+    /// What runs in its place on data that its pieces cannot carry, in the same workspace.
+    standby: Option<(Choice, Partition)>,
 }
 
 impl Plan {
@@ -45,18 +50,26 @@ impl Plan {
             .saturating_mul(kernel.slot_bytes(&partition));
         let reduced = self.output().part_bytes(problem.size());
         let parts = match problem.is_empty() || self.elementwise(problem).is_some() {
-            true => [0, 0, 0, reduced],
+            true => [0, 0, 0, reduced, 0],
             false => {
                 let [first, second] = self.copies(kernel, problem, [0; 2]).map(OperandCopy::bytes);
-                [first, second, slot_bytes, reduced]
+                let notes = Notes::new(&self.spec, kernel, problem, 0);
+                [first, second, slot_bytes, reduced, notes.bytes()]
             }
         };
+        let standby = (kernel.needs_standby())
+            .then(|| self.standby(problem.size(), choice, machine))
+            .flatten()
+            .map(|choice| self.job(problem, choice, machine));
         Job {
             plan: self,
             choice,
             problem,
             partition,
-            parts,
+            parts: standby.map_or(parts, |it| {
+                std::array::from_fn(|at| parts[at].max(it.parts[at]))
+            }),
+            standby: standby.map(|it| (it.choice, it.partition)),
         }
     }
 
@@ -64,7 +77,7 @@ impl Plan {
     pub fn max_workspace_bytes(&self, problem: &Problem, machine: Machine) -> u64 {
         let usable = || {
             self.family()
-                .filter(|kernel| self.may_run(kernel, problem.shape))
+                .filter(|kernel| self.may_run(kernel, problem.shape, machine))
         };
         let mut problem = *problem;
         if self.spec.layout.a == Major::Col {
@@ -78,11 +91,13 @@ impl Plan {
         let most = |x: [u64; 2], y: [u64; 2]| [x[0].max(y[0]), x[1].max(y[1])];
         let [first, second] = usable().map(of_kernel).fold([0; 2], most);
         let slots = self.most_slot_bytes(problem.size(), machine);
+        let notes = usable().map(|it| Notes::new(&self.spec, it, &problem, 0).bytes());
         total_bytes([
             first,
             second,
             slots,
             self.output().part_bytes(problem.size()),
+            notes.max().unwrap_or(0),
         ])
     }
 
@@ -155,7 +170,7 @@ impl OperandCopy {
     }
 }
 
-fn total_bytes(parts: [u64; 4]) -> u64 {
+fn total_bytes(parts: [u64; 5]) -> u64 {
     let padded = parts.into_iter().filter(|&bytes| bytes > 0);
     padded.fold(0, |total, bytes| {
         total
@@ -191,7 +206,7 @@ impl Job<'_> {
     ) -> Option<()> {
         let (plan, problem) = (self.plan, self.problem);
         let mut next = workspace;
-        let addresses @ [.., parts] = self.parts.map(|bytes| {
+        let addresses @ [.., parts, notes] = self.parts.map(|bytes| {
             let start = next
                 .checked_next_multiple_of(WORKSPACE_ALIGNMENT)
                 .unwrap_or(next);
@@ -203,7 +218,18 @@ impl Job<'_> {
             Some((index, kernel)) => {
                 kernel.push_elementwise(index, problem, parts, inputs, launches)?
             }
-            None => self.push_product(addresses, inputs, launches)?,
+            None => {
+                let data = self.standby.map_or(RunsOn::Any, |_| RunsOn::Carried(notes));
+                self.push_product(addresses, data, inputs, launches)?;
+                if let Some((choice, partition)) = self.standby {
+                    let standby = Self {
+                        choice,
+                        partition,
+                        ..*self
+                    };
+                    standby.push_product(addresses, RunsOn::Others(notes), inputs, launches)?;
+                }
+            }
         }
         match plan.epilogue_kernel(|it| matches!(it, ModulePlan::Finish(_))) {
             Some((index, kernel)) => kernel.push_finish(index, problem, parts, inputs, launches),
@@ -214,12 +240,30 @@ impl Job<'_> {
     /// The launches that multiply, with each part of the workspace at these addresses.
     fn push_product<'w>(
         &self,
-        [first, second, partials, parts]: [u64; 4],
+        [first, second, partials, parts, notes]: [u64; 5],
+        data: RunsOn,
         inputs: &'w [u64],
         launches: &mut Launches<'w>,
     ) -> Option<()> {
         let (plan, partition, kernel) = (self.plan, &self.partition, self.plan.chosen(self.choice));
-        let mut problem = *self.problem;
+        let given = Problem {
+            notes: Notes::new(&plan.spec, kernel, self.problem, notes),
+            ..*self.problem
+        };
+        let (mut problem, start) = (given, launches.len());
+        if kernel.mainloop.arithmetic.pieces.is_some() {
+            count(
+                kernel
+                    .mainloop
+                    .arithmetic
+                    .loaded_depth(given.shape.k)
+                    .into(),
+                1,
+            )?;
+            plan.push_clear_notes(&given, launches)?;
+            plan.guard(&mut launches[start..], RunsOn::Any);
+        }
+        let start = launches.len();
         for copy in plan
             .copies(kernel, self.problem, [first, second])
             .iter()
@@ -232,12 +276,7 @@ impl Job<'_> {
                 ..
             } = copy;
             if !target.is_empty() {
-                plan.push_copy(
-                    copy.kernel,
-                    [source, target],
-                    (self.problem, *side),
-                    launches,
-                )?;
+                plan.push_copy(copy.kernel, [source, target], (&given, *side), launches)?;
             }
             *[&mut problem.a, &mut problem.b][*side as usize] = *target;
         }
@@ -289,6 +328,7 @@ impl Job<'_> {
                 inputs,
             );
         }
+        plan.guard(&mut launches[start..], data);
         Some(())
     }
 }

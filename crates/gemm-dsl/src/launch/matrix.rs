@@ -1,7 +1,7 @@
 //! Matrices in device memory, and what TMA can make of them.
 
 use crate::format::DType;
-use crate::plan::CopyPlan;
+use crate::plan::{CopyPlan, Lines};
 use crate::target::{TMA_ALIGNMENT, TMA_PITCH_LIMIT};
 
 /// A matrix as it is stored: contiguous lines, a pitch apart.
@@ -167,6 +167,13 @@ impl Matrix {
                 Self::dense(dtype, address, lines, line_length)
             }
             CopyPlan::Transpose(_) => Self::dense(dtype, address, line_length, lines),
+            CopyPlan::Split(pieces, Lines::AlongK) => {
+                Self::dense(pieces.dtype(), address, lines, pieces.depth(line_length))
+            }
+            CopyPlan::Split(pieces, Lines::AcrossK) => {
+                Self::dense(pieces.dtype(), address, pieces.depth(lines), line_length)
+            }
+            CopyPlan::Measure(_) => unreachable!("it copies nothing"),
             CopyPlan::Expand(_, to) => Self::dense(
                 to,
                 address,

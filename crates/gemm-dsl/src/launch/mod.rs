@@ -8,6 +8,7 @@ mod fixed_params;
 mod job;
 mod matrix;
 mod packed;
+mod pieces;
 mod problem;
 
 use arrayvec::ArrayVec;
@@ -18,6 +19,7 @@ pub(crate) use fixed_params::params;
 pub use job::{Job, Launches, TooLarge};
 pub use matrix::{Batches, Matrix, TensorMap};
 pub use packed::{PackedMatrix, Packing};
+pub use pieces::Notes;
 pub use problem::{ArgValue, Problem, StridedMatrix};
 
 use crate::expr::Epilogue;

@@ -1,6 +1,6 @@
 //! The arguments of one multiplication, as addresses and strides.
 
-use super::{Batches, Matrix, PackedMatrix, Summands};
+use super::{Batches, Matrix, Notes, PackedMatrix, Summands};
 use crate::format::{DType, OperandFormat, ScaleLayout};
 use crate::plan::{ScaleField, Size};
 use crate::spec::signature::Role;
@@ -22,6 +22,8 @@ pub struct Problem<'a> {
     pub args: &'a [(Role, ArgValue)],
     /// What stands in for the product, if this is a combination of experts' results.
     pub summands: Option<&'a Summands>,
+    /// What has been noted of `a` and `b`, if they are copies that have been split.
+    pub notes: Notes,
 }
 
 /// The value of one argument.
@@ -71,6 +73,7 @@ impl<'a> Problem<'a> {
             },
             args,
             summands: None,
+            notes: Notes::default(),
         }
     }
 
@@ -103,6 +106,7 @@ impl<'a> Problem<'a> {
     pub(super) fn scale(&self, side: Side, format: OperandFormat, field: ScaleField) -> u64 {
         let grid = match self.packed() {
             Some(packed) if side == Side::B => Some(packed.final_scales()),
+            _ if self.notes.bytes() > 0 => Some(self.notes.of(side)),
             _ => self.strided(Role::Scale(side)).copied(),
         };
         grid.map_or(0, |grid| grid_field(&grid, format, self.shape.k, field))

@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::{Arithmetic, CopyParam, Route, ScaleField, ScaleRole};
-use crate::format::{DType, OperandFormat, Scale, ScaleLayout};
+use crate::format::{DType, OperandFormat, Pieces, Scale, ScaleLayout};
 use crate::spec::{Batch, Major, Side, Spec};
 use crate::target::{TMA_ALIGNMENT, WARP_THREADS};
 
@@ -21,6 +21,17 @@ pub enum CopyPlan {
     Sort(u32, Major),
     /// The same for the rows of `a` that a list picks, since each expert may have an order of its own.
     GatherAndSort(u32),
+    /// Splits f32 values into pieces.
+    Split(Pieces, Lines),
+    /// Copies nothing, but finds the scale of each row for a split that has those.
+    Measure(Lines),
+}
+
+/// What an operand's lines run along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lines {
+    AlongK,
+    AcrossK,
 }
 
 impl CopyPlan {
@@ -31,6 +42,9 @@ impl CopyPlan {
     /// The values of a line that each lane expands: one vector of the result.
     pub(crate) const VALUES: u32 = 8;
 
+    /// The adjacent values that each lane splits, and the lines in which it does.
+    pub(crate) const SPLIT: [u32; 2] = [4, 8];
+
     /// The kernel for an operand. One that could be read in place needs it only if it is unaligned.
     pub(crate) fn of(arithmetic: &Arithmetic, side: Side, route: Route) -> Option<Self> {
         let mut operand = side.of(arithmetic.operands);
@@ -38,6 +52,8 @@ impl CopyPlan {
             Route::Packed => return None,
             Route::Direct | Route::Decoded => Self::Repack(operand.dtype.bytes()),
             Route::Transposed => Self::Transpose(operand.dtype.bytes()),
+            Route::Split(pieces) if operand.is_mn_major => Self::Split(pieces, Lines::AcrossK),
+            Route::Split(pieces) => Self::Split(pieces, Lines::AlongK),
             Route::Expanded => {
                 // A global scale is applied to the accumulators.
                 (operand.scale, operand.scale_layout) = match operand.scale {
@@ -58,6 +74,14 @@ impl CopyPlan {
         }
     }
 
+    /// The kernel that must run before this one.
+    pub(crate) fn measure(self) -> Option<Self> {
+        match self {
+            Self::Split(Pieces::TwoF16, lines) => Some(Self::Measure(lines)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn sorts(self) -> bool {
         matches!(self, Self::Sort(..) | Self::GatherAndSort(_))
     }
@@ -65,6 +89,10 @@ impl CopyPlan {
     pub(crate) fn name(self) -> String {
         match self {
             Self::Sort(..) | Self::GatherAndSort(_) => "sort".to_owned(),
+            Self::Split(pieces, Lines::AlongK) => format!("split_{pieces}"),
+            Self::Split(pieces, Lines::AcrossK) => format!("split_{pieces}_mn_major"),
+            Self::Measure(Lines::AlongK) => "measure".to_owned(),
+            Self::Measure(Lines::AcrossK) => "measure_mn_major".to_owned(),
             Self::Repack(1) => "repack_bytes".to_owned(),
             Self::Repack(2) => "repack".to_owned(),
             Self::Repack(bytes) => format!("repack_f{}", 8 * bytes),
@@ -89,6 +117,9 @@ impl CopyPlan {
         match self {
             Self::Repack(bytes) => [1, Self::WORDS * WARP_THREADS * (4 / bytes).max(1)],
             Self::Sort(..) | Self::GatherAndSort(_) => [1, 4 * WARP_THREADS],
+            // Each of its rows takes an atomic for every segment, so those are long.
+            Self::Measure(Lines::AcrossK) => [4 * Self::SPLIT[1], Self::SPLIT[0] * WARP_THREADS],
+            Self::Split(..) | Self::Measure(_) => [Self::SPLIT[1], Self::SPLIT[0] * WARP_THREADS],
             // Each lane writes whole sectors.
             Self::Transpose(_) => [32, WARP_THREADS],
             Self::Expand(operand, _) => [4, WARP_THREADS * Self::VALUES / operand.dtype.packing()],
@@ -104,6 +135,7 @@ impl CopyPlan {
             Self::Repack(_) => params.push(TargetLength),
             Self::Transpose(_) => {}
             Self::Expand(..) => params.push(VectorLength),
+            Self::Split(..) | Self::Measure(_) => params.extend([VectorLength, Notes]),
             Self::Sort(..) => params.extend([Order, OrderStride]),
             Self::GatherAndSort(_) => {
                 params.extend([Order, OrderStride, Gather, GatherStride, SourceRows]);

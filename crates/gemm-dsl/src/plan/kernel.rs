@@ -161,9 +161,10 @@ fn one_tile_schedule(spec: &Spec) -> Schedule {
 
 fn name(spec: &Spec, scheduler: &SchedulerPlan, mainloop: &MainloopPlan) -> String {
     let ([a, b], out, tile) = (spec.precision.inputs(), spec.precision.out, mainloop.tile);
-    let types = match a == b {
-        true => format!("{a}_{out}"),
-        false => format!("{a}_{b}_{out}"),
+    let types = match mainloop.arithmetic.pieces {
+        Some(pieces) => format!("{pieces}_{out}"),
+        None if a == b => format!("{a}_{out}"),
+        None => format!("{a}_{b}_{out}"),
     };
     let schedule = match scheduler.schedule {
         _ if mainloop.warps.is_ping_pong() => "_ping_pong",

@@ -5,6 +5,7 @@ mod config;
 mod copy;
 mod epilogue;
 mod fit_error;
+mod guard;
 mod helpers;
 mod kernel;
 mod mainloop;
@@ -18,12 +19,13 @@ mod tile;
 
 pub use combine::{CombinePlan, Summand};
 pub use config::{Config, Teamwork};
-pub use copy::CopyPlan;
+pub use copy::{CopyPlan, Lines};
 pub use epilogue::{
     ArgParam, ArgPlan, Chunk, EpiloguePlan, InputPlan, MatrixLoads, OpPlan, OutputPath, OutputPlan,
     Readers, ReductionPlan, SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan, UNIT,
 };
 pub use fit_error::FitError;
+pub use guard::Range;
 pub use helpers::{ElementwisePlan, EpilogueKernel, HELPER_THREADS, ReducePlan};
 pub use kernel::KernelPlan;
 pub use mainloop::{
@@ -32,7 +34,7 @@ pub use mainloop::{
 };
 pub use pack::PackPlan;
 use params::ParamSet;
-pub use params::{CopyParam, PackParam, Param, ScaleField};
+pub use params::{CopyParam, GuardParam, PackParam, Param, ScaleField};
 pub use scheduler::{Choice, Partition, Schedule, SchedulerPlan, Size};
 pub use shared::{GROUP_BLOCKS, MIN_STAGES, SharedLayout};
 
@@ -105,7 +107,7 @@ impl ModulePlan {
     }
 
     /// The name and kind of each parameter.
-    pub(crate) fn declarations(&self, batch: Batch) -> Vec<(String, ParamKind)> {
+    pub(crate) fn declarations(&self, batch: Batch, is_guarded: bool) -> Vec<(String, ParamKind)> {
         let of_gemm = |param: &Param| param.declaration();
         let (fixed, inputs): (Vec<_>, _) = match self {
             Self::Gemm(kernel) => {
@@ -125,7 +127,9 @@ impl ModulePlan {
                 None,
             ),
         };
-        let fixed = fixed.into_iter().map(|(name, kind)| (name.into(), kind));
+        let guard = GuardParam::ALL.into_iter().filter(|_| is_guarded);
+        let fixed = fixed.into_iter().chain(guard.map(GuardParam::declaration));
+        let fixed = fixed.map(|(name, kind)| (name.into(), kind));
         let inputs = inputs.into_iter().flat_map(OutputPlan::arg_params);
         fixed
             .chain(inputs.map(|(role, param)| (param.name(role), ParamKind::U64)))
@@ -140,8 +144,16 @@ impl Plan {
             let schedule = kernel.scheduler.schedule;
             needs_reduce |= schedule.uses_workspace();
             let of_operands = Side::BOTH.map(|side| kernel.mainloop.copy(side));
-            let clear = matches!(schedule, Schedule::AtomicSplitK(_)).then_some(CopyPlan::CLEAR);
-            for copy in of_operands.into_iter().flatten().chain(clear) {
+            let measures = of_operands.map(|copy| copy?.measure());
+            let clears = matches!(schedule, Schedule::AtomicSplitK(_))
+                || kernel.mainloop.arithmetic.pieces.is_some();
+            let clear = clears.then_some(CopyPlan::CLEAR);
+            for copy in measures
+                .into_iter()
+                .chain(of_operands)
+                .chain([clear])
+                .flatten()
+            {
                 if !copies.contains(&copy) {
                     copies.push(copy);
                 }

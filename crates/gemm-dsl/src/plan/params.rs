@@ -165,6 +165,8 @@ params! {
     TargetLength: U32 = "target_length",
     /// The elements of a line that may be read as aligned vectors.
     VectorLength: U32 = "vector_length",
+    /// What the split of this operand notes of its values: its range, or the scales of its rows.
+    Notes: U64 = "notes",
     /// The segments of a line.
     Segments: U32 = "segments",
     /// The source's k for each of the target's, and the last batch or expert that has an order of its own.
@@ -177,6 +179,16 @@ params! {
     GatherBatchStride: U64 = "gather_batch_stride",
     SourceRows: U32 = "source_rows",
     GroupEnds: U64 = "group_ends",
+}
+
+params! {
+    /// A parameter of a kernel that runs only on some data.
+    enum GuardParam;
+
+    /// The ranges of the operands' values, or 0 if it is to run whatever they are.
+    Ranges: U64 = "ranges",
+    /// 1 if it runs where the pieces can carry those, and 0 if it runs where they cannot.
+    ForPieces: U32 = "for_pieces",
 }
 
 params! {

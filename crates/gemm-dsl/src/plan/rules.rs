@@ -1,7 +1,7 @@
 //! The values that each key may have, on a target and beside the other keys.
 
 use super::{Arithmetic, MIN_STAGES, MainloopPlan, MmaKind, OutputPlan};
-use crate::format::PackedFormat;
+use crate::format::{PackedFormat, Pieces};
 use crate::spec::{Cluster, Determinism, Key, Reduction, Side, Spec};
 use crate::target::{
     Arch, Feature, MAX_BOX_SIDE, MAX_CLUSTER_CTAS, MMA_ROWS, PIECE_SIDE, wgmma_column_step,
@@ -93,7 +93,7 @@ fn mainloop_steps(spec: &Spec, rows: u32) -> [(u32, String); 3] {
 pub fn deepest_tile(spec: &Spec) -> u32 {
     match spec.layout.is_packed && !Arithmetic::of(spec).is_mn_major(Side::A) {
         true => 4 * MAX_BOX_SIDE,
-        false => MAX_BOX_SIDE,
+        false => MAX_BOX_SIDE / spec.precision.pieces().map_or(1, Pieces::count),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::names::Key;
 use super::scaling::Conflict;
 use super::signature::Role;
-use super::{Batch, Layout, Major, Precision, Reduction, Spec};
+use super::{Batch, F32As, Layout, Major, Precision, Reduction, Spec};
 use crate::format::DType;
 
 /// Finds what conflicts with either key, and sets that key aside so that the rest can be planned.
@@ -24,7 +24,7 @@ fn gather_conflict(spec: &Spec) -> Option<Conflict> {
         let help = "use `gather: none`, and pass operands whose K is sorted by expert";
         return Some((Key::Gather, message.to_owned(), help.to_owned()));
     }
-    if spec.precision.is_tf32 {
+    if spec.precision.is_tf32() {
         let exact = Precision::new([DType::F32; 2], Some(spec.precision.out));
         return Some((
             Key::Precision,
@@ -62,8 +62,8 @@ fn grouped_k_conflict(spec: &Spec) -> Option<Conflict> {
     let precision = spec.precision;
     // The tensor cores take these only with K contiguous, and no load can start amid such a line.
     let is_narrow = [precision.a, precision.b].map(DType::bytes).contains(&1);
-    if is_narrow || precision.is_tf32 {
-        let wide = match precision.is_tf32 {
+    if is_narrow || precision.f32_as != F32As::Stored {
+        let wide = match precision.a == DType::F32 {
             true => DType::F32,
             false if precision.a == DType::F16 => DType::F16,
             false => DType::Bf16,

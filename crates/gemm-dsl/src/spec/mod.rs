@@ -27,7 +27,8 @@ pub use lex::MAX_DECLARATION_BYTES;
 pub use names::Key;
 pub use parse::Declaration;
 pub use values::{
-    Accumulate, Batch, Cluster, Determinism, Layout, Major, Precision, Reduction, Shape, Side, Tile,
+    Accumulate, Batch, Cluster, Determinism, F32As, Layout, Major, Precision, Reduction, Shape,
+    Side, Tile,
 };
 
 /// What a declaration says. `None` stands for `auto`.

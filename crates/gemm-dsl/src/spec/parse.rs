@@ -218,9 +218,9 @@ fn precision(value: Phrase) -> Result<Precision, Diagnostic> {
                 help,
             ));
         }
-        (Some(output), Some(DType::Tf32)) => {
+        (Some(output), Some(dtype @ (DType::Tf32 | DType::F16x3))) => {
             return Err(output.error(
-                "the output cannot be tf32, which is only a way to multiply f32",
+                format!("the output cannot be {dtype}, which is only a way to multiply f32"),
                 "use `f32`",
             ));
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::names::REDUCTIONS;
-use crate::format::DType;
+use crate::format::{DType, Pieces};
 
 /// The types of `a`, `b` and the output in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,8 +12,19 @@ pub struct Precision {
     pub a: DType,
     pub b: DType,
     pub out: DType,
-    /// Whether `a` and `b`, which are stored as f32, are rounded to tf32.
-    pub is_tf32: bool,
+    /// How `a` and `b` are multiplied, if they are stored as f32.
+    pub f32_as: F32As,
+}
+
+/// A way to multiply operands that are stored as f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum F32As {
+    /// As they are. Operands of every other type have this too.
+    Stored,
+    /// Rounded to tf32.
+    Tf32,
+    /// Split into pieces. No declaration states three of bf16: `f32` has some kernels that are planned so.
+    Pieces(Pieces),
 }
 
 impl Precision {
@@ -23,16 +34,33 @@ impl Precision {
             a: a.stored(),
             b: b.stored(),
             out: out.unwrap_or(Self::wide_type(a, b)).stored(),
-            is_tf32: a == DType::Tf32,
+            f32_as: match a {
+                DType::Tf32 => F32As::Tf32,
+                DType::F16x3 => F32As::Pieces(Pieces::TwoF16),
+                _ => F32As::Stored,
+            },
         }
     }
 
     /// The types of `a` and `b` as they are declared.
     pub fn inputs(self) -> [DType; 2] {
-        if self.is_tf32 {
-            [DType::Tf32; 2]
-        } else {
-            [self.a, self.b]
+        match self.f32_as {
+            F32As::Tf32 => [DType::Tf32; 2],
+            F32As::Pieces(Pieces::TwoF16) => [DType::F16x3; 2],
+            F32As::Stored | F32As::Pieces(Pieces::ThreeBf16) => [self.a, self.b],
+        }
+    }
+
+    /// Whether `a` and `b` are rounded to tf32.
+    pub fn is_tf32(self) -> bool {
+        self.f32_as == F32As::Tf32
+    }
+
+    /// The pieces that `a` and `b` are split into, if they are.
+    pub fn pieces(self) -> Option<Pieces> {
+        match self.f32_as {
+            F32As::Pieces(pieces) => Some(pieces),
+            F32As::Stored | F32As::Tf32 => None,
         }
     }
 

@@ -95,11 +95,16 @@ pub fn registers_at_entry(threads: u32) -> u32 {
 pub struct Machine {
     /// Its streaming multiprocessors.
     pub sms: u32,
+    /// Whether its 16-bit tensor cores are fast enough, beside its FMAs, for f32 to gain from being split.
+    pub splits_f32: bool,
 }
 
 impl Machine {
     /// The H100 SXM, which estimates assume when there is no GPU to ask.
-    pub const H100: Self = Self { sms: 132 };
+    pub const H100: Self = Self {
+        sms: 132,
+        splits_f32: true,
+    };
 
     /// The dense 16-bit operations a microsecond that a rested H100 SXM sustains.
     pub const H100_FLOPS_PER_US: f64 = 800e6;
@@ -107,6 +112,17 @@ impl Machine {
     pub const H100_LONG_FLOPS_PER_US: f64 = 67e6;
     /// The bytes a microsecond that its memory sustains.
     pub const H100_BYTES_PER_US: f64 = 3.1e6;
+
+    /// A GPU with this compute capability and name. The A100 and the data centre GPUs after it have tensor
+    /// cores of about 16 times the rate of their FMAs. All others have 2 to 8 times, and so has the H20,
+    /// which only its name tells from an H100.
+    pub fn new(sms: u32, capability: [u32; 2], name: &str) -> Self {
+        let is_h20 = name.split([' ', '-']).any(|word| word == "H20");
+        Self {
+            sms,
+            splits_f32: matches!(capability, [8, 0] | [9 | 10, _]) && !is_h20,
+        }
+    }
 
     /// The clusters that run at once, with one CTA an SM. A cluster cannot span two groups of
     /// SMs, so those of more than two leave some idle.

@@ -75,7 +75,7 @@ impl AnyBuffer {
         let batches = match dtype {
             DType::F16 => upload::<f16>(device, size, fill),
             DType::Bf16 => upload::<bf16>(device, size, fill),
-            DType::F32 | DType::Tf32 => upload::<f32>(device, size, fill),
+            DType::F32 | DType::Tf32 | DType::F16x3 => upload::<f32>(device, size, fill),
             DType::F64 => upload::<f64>(device, size, fill),
             DType::E4m3 => upload::<F8E4M3>(device, size, fill),
             DType::E5m2 => upload::<F8E5M2>(device, size, fill),

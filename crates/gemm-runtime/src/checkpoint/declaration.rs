@@ -72,7 +72,9 @@ fn fit(spec: &mut Spec, side: Side, parts: &Parts<'_>) {
     }
     let is_narrow_float = precision.b.is_fp8() || precision.b == DType::E2m1;
     spec.layout.is_packed = precision.implies_packing() || spec.layout.is_packed && is_narrow_float;
-    precision.is_tf32 &= dtype == DType::F32;
+    if dtype != DType::F32 {
+        precision.f32_as = gemm_dsl::F32As::Stored;
+    }
     if dtype == DType::E2m1 {
         spec.accumulate = Accumulate::Precise;
     }

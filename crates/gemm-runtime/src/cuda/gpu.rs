@@ -67,6 +67,10 @@ impl Gpu {
         &self.stream
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn sms(&self) -> u32 {
         self.sms
     }

@@ -11,6 +11,7 @@ use super::checks::matrix;
 use super::routing::counted;
 use crate::args::Value;
 use crate::error::mismatch;
+use crate::kernel::Lent;
 use crate::spec::generated;
 use crate::tools::SpecExt;
 use crate::view::Extent;
@@ -154,8 +155,7 @@ impl Combine {
         let leased = checked.map(|view| view.map(|it| (it, it.source.lease(stream))));
         let summands =
             (leased.each_ref()).map(|it| it.as_ref().map(|(it, lease)| it.at(lease.address)));
-        let bytes = workspace.elements();
-        let workspace = Some((workspace.sink(), bytes));
+        let workspace = Some(Lent::new(workspace));
         self.bind(sources, out, |values| {
             (self.kernel).run(device, values, workspace, None, Some(&Summands(summands)))
         })

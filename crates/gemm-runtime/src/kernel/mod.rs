@@ -13,6 +13,7 @@ pub use declared::GemmKernel;
 pub use embedded::Embedded;
 use gemm_dsl::{ArgValue, Choice, InputWords, Launches, Plan, Problem, Side, Size, Summands};
 pub use load::Timing;
+pub(crate) use workspace::Lent;
 pub use workspace::{max_workspace_bytes, workspace_bytes};
 
 use crate::args::{Binding, Checked, Leases, Value};
@@ -21,7 +22,6 @@ use crate::error::mismatch;
 use crate::function::check_home;
 use crate::selection::Selection;
 use crate::tools::{KernelExt, SpecExt};
-use crate::view::Sink;
 use crate::{Args, Device, Error, MemoryMut, Result, Spec, cuda, simulator};
 
 /// A loaded declaration, whose operands are checked at launch. Clones share the compiled code.
@@ -107,7 +107,7 @@ impl Kernel {
         &self,
         device: &Device,
         values: &mut [Option<Value<'_>>],
-        workspace: Option<(Sink<'_>, usize)>,
+        workspace: Option<Lent<'_>>,
         choice: Option<Choice>,
         summands: Option<&Summands>,
     ) -> Result<()> {
@@ -140,24 +140,12 @@ impl Kernel {
         };
         let mut words = InputWords::new();
         plan.input_words(&problem, &mut words);
-        let job = plan.job(&problem, choice, selection.machine);
-
-        let needed = job.workspace_bytes() as usize;
-        let (lease, scratch);
-        let address = match workspace {
-            Some((sink, given)) => {
-                sink.source().check("workspace", device)?;
-                if given < needed {
-                    return Err(Error::Workspace { given, needed });
-                }
-                lease = (needed > 0).then(|| sink.lease(stream));
-                lease.as_ref().map_or(0, |lease| lease.address)
-            }
-            None if needed == 0 => 0,
-            None => {
-                scratch = self.scratch(device, needed)?;
-                scratch.address()
-            }
+        let (job, scratch) = self.provide(device, &problem, choice, workspace.as_ref())?;
+        let needed = job.workspace_bytes();
+        let lease = (workspace.filter(|_| needed > 0)).map(|it| it.sink.lease(stream));
+        let address = match (&lease, &scratch) {
+            (Some(lease), _) => lease.address,
+            (None, scratch) => scratch.as_ref().map_or(0, |it| it.address()),
         };
 
         let mut launches = Launches::new();
@@ -168,13 +156,8 @@ impl Kernel {
             .iter()
             .try_for_each(|launch| self.function(device, launch.kernel).map(drop))?;
         for launch in &launches {
-            let regions = || {
-                simulator::regions(
-                    self.spec().signature(),
-                    &problem,
-                    address..address + needed as u64,
-                )
-            };
+            let regions =
+                || simulator::regions(self.spec().signature(), &problem, address..address + needed);
             self.function(device, launch.kernel)?
                 .launch(device, launch, regions)?;
         }
@@ -210,8 +193,7 @@ impl KernelExt for Kernel {
         workspace: &mut impl MemoryMut<u8>,
         choice: Choice,
     ) -> Result<()> {
-        let bytes = workspace.elements();
-        let workspace = Some((workspace.sink(), bytes));
+        let workspace = Some(Lent::new(workspace));
         args.bind(self.spec(), |values| {
             self.run(device, values, workspace, Some(choice), None)
         })
@@ -230,8 +212,7 @@ pub fn launch_with_workspace(
     values: &mut [Option<Value<'_>>],
     workspace: &mut impl MemoryMut<u8>,
 ) -> Result<()> {
-    let bytes = workspace.elements();
-    kernel.run(device, values, Some((workspace.sink(), bytes)), None, None)
+    kernel.run(device, values, Some(Lent::new(workspace)), None, None)
 }
 
 impl fmt::Debug for Kernel {

@@ -1,12 +1,13 @@
 //! The size of a launch's workspace, and the memory for one that the caller does not bring.
 
-use gemm_dsl::{Batch, Batches, Major, Problem, Shape};
+use gemm_dsl::{Batch, Batches, Choice, Job, Major, Problem, Shape};
 
 use super::Kernel;
 use crate::args::{Binding, Checked, Value};
 use crate::device::Backend;
 use crate::tools::KernelExt;
-use crate::{Device, Error, Result, cuda, simulator};
+use crate::view::Sink;
+use crate::{Device, Error, MemoryMut, Result, cuda, simulator};
 
 /// A workspace that lasts for one launch.
 pub enum Scratch<'a> {
@@ -14,7 +15,50 @@ pub enum Scratch<'a> {
     Simulator(simulator::Allocation),
 }
 
+/// A workspace that the caller brings.
+pub struct Lent<'a> {
+    bytes: usize,
+    is_probe: bool,
+    pub sink: Sink<'a>,
+}
+
+impl<'a> Lent<'a> {
+    pub fn new(memory: &'a mut impl MemoryMut<u8>) -> Self {
+        Self {
+            bytes: memory.elements(),
+            is_probe: memory.is_probe(),
+            sink: memory.sink(),
+        }
+    }
+}
+
 impl Kernel {
+    /// A job that has room, and any memory that was taken for it. Where the pieces of f32 operands would
+    /// have none, it multiplies with FMAs.
+    pub(super) fn provide<'a>(
+        &'a self,
+        device: &'a Device,
+        problem: &'a Problem<'_>,
+        choice: Choice,
+        lent: Option<&Lent<'_>>,
+    ) -> Result<(Job<'a>, Option<Scratch<'a>>)> {
+        lent.map_or(Ok(()), |it| it.sink.source().check("workspace", device))?;
+        let (plan, machine) = (self.plan(), self.0.selection.machine);
+        let provide = |choice| {
+            let job = plan.job(problem, choice, machine);
+            match (lent.map(|it| it.bytes), job.workspace_bytes() as usize) {
+                (Some(given), needed) if given < needed => Err(Error::Workspace { given, needed }),
+                (Some(_), _) | (None, 0) => Ok((job, None)),
+                (None, needed) => Ok((job, Some(self.scratch(device, needed)?))),
+            }
+        };
+        provide(choice).or_else(|error| {
+            let makes_do = !lent.is_some_and(|it| it.is_probe);
+            let standby = makes_do.then(|| plan.standby(problem.size(), choice, machine));
+            (standby.flatten().and_then(|it| provide(it).ok())).ok_or(error)
+        })
+    }
+
     /// The checked arguments, for sizing a workspace.
     fn problem<'c>(
         &self,
@@ -27,7 +71,7 @@ impl Kernel {
         Ok(Problem::new(&self.plan().spec, size, checked))
     }
 
-    pub(super) fn scratch<'a>(&self, device: &'a Device, bytes: usize) -> Result<Scratch<'a>> {
+    fn scratch<'a>(&self, device: &'a Device, bytes: usize) -> Result<Scratch<'a>> {
         match (&device.backend, self.0.pool) {
             (Backend::Cuda(gpu), Some(pool)) => pool.take(gpu, bytes).map(Scratch::Cuda),
             (Backend::Cuda(gpu), None) => Err(Error::Unsupported {

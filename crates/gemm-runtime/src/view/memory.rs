@@ -21,6 +21,11 @@ pub trait Read<T> {
 
 pub trait Write<T> {
     fn sink(&mut self) -> Sink<'_>;
+
+    /// Whether it only asks how much workspace a launch would like.
+    fn is_probe(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -17,7 +17,8 @@ use crate::{Buffer, Device, Error, Result};
 pub struct RawMemory {
     home: Home,
     address: u64,
-    len: usize,
+    /// A probe has none.
+    len: Option<usize>,
 }
 
 impl RawMemory {
@@ -35,7 +36,17 @@ impl RawMemory {
 
     /// Part of memory that the caller has leased.
     pub(crate) fn at(home: Home, address: u64, len: usize) -> Self {
+        let len = Some(len);
         Self { home, address, len }
+    }
+
+    /// An empty workspace, for a caller that will allocate what [`Error::Workspace`] then names. A launch
+    /// that would be faster with a workspace is refused in it, where any other would make do.
+    pub fn probe(device: &Device) -> Self {
+        Self {
+            len: None,
+            ..Self::at(device.home(), 0, 0)
+        }
     }
 }
 
@@ -43,7 +54,7 @@ impl Memory<u8> for RawMemory {}
 
 impl Read<u8> for RawMemory {
     fn elements(&self) -> usize {
-        self.len
+        self.len.unwrap_or(0)
     }
 
     fn source(&self) -> Source<'_> {
@@ -56,6 +67,10 @@ impl MemoryMut<u8> for RawMemory {}
 impl Write<u8> for RawMemory {
     fn sink(&mut self) -> Sink<'_> {
         Sink::Address(self.home, self.address)
+    }
+
+    fn is_probe(&self) -> bool {
+        self.len.is_none()
     }
 }
 
@@ -70,7 +85,7 @@ impl Untyped for Buffer<u8> {}
 
 impl Untyped for RawMemory {
     fn len_as(&self, dtype: DType) -> Result<usize> {
-        let Self { address, len, .. } = self;
+        let (address, len) = (self.address, self.elements());
         match address.is_multiple_of(dtype.bytes().into()) {
             true => Ok(len / dtype.bytes() as usize),
             false => Err(Error::memory(format!(

@@ -1,4 +1,4 @@
-//! Seeded random declarations of the long types: tf32, f32 and f64.
+//! Seeded random declarations of the long types: tf32, f16x3, f32 and f64.
 
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -15,7 +15,7 @@ pub fn long_declaration() -> impl Strategy<Value = String> {
 
 /// Long inputs with any output, or now and then other inputs with an f64 one.
 pub(super) fn long_precision() -> impl Strategy<Value = String> {
-    let long = || select(&["tf32", "f32", "f64"][..]);
+    let long = || select(&["tf32", "f16x3", "f32", "f64"][..]);
     let out = select(&["f16", "bf16", "f32", "f64", "e4m3", "e5m2"][..]);
     prop_oneof![
         6 => long().prop_map(str::to_owned),

@@ -1,6 +1,6 @@
 //! What the tensor cores multiply, how each operand gets to them, and where its scales come in.
 
-use crate::format::{DType, OperandFormat, PackedFormat, Scale, ScaleLayout};
+use crate::format::{DType, OperandFormat, PackedFormat, Pieces, Scale, ScaleLayout};
 use crate::plan::{Param, ScaleField};
 use crate::spec::{Accumulate, Batch, Precision, Side, Spec};
 use crate::target::{FP8_STEP, Feature, MMA_DEPTH_BYTES, Machine};
@@ -39,6 +39,8 @@ pub enum Route {
     Expanded,
     /// As it is stored, and then decoded in registers.
     Decoded,
+    /// From a copy that has the pieces of its f32 values.
+    Split(Pieces),
     /// As packed weights, which are always decoded in registers.
     Packed,
 }
@@ -59,6 +61,8 @@ pub struct Arithmetic {
     /// the epilogue applies them, once the sums are whole.
     pub operands: [OperandFormat; 2],
     pub packed: Option<PackedFormat>,
+    /// What f32 operands are split into. Their scales above are then those of the pieces.
+    pub pieces: Option<Pieces>,
     pub mma: MmaKind,
     /// The types that it multiplies: of `a`, and of `b`.
     pub inputs: [DType; 2],
@@ -88,11 +92,15 @@ impl Arithmetic {
         let is_fp8 = are_fp8 && arch.has(feature);
         let [a, b] = spec.precision.inputs();
         // f16 holds all of FP8 as bf16 does, and takes fewer instructions to reach.
-        let wide = if are_fp8 {
-            DType::F16
-        } else {
-            Precision::wide_type(a, b)
+        let pieces = spec.precision.pieces();
+        let wide = match pieces {
+            Some(pieces) => pieces.dtype(),
+            None if are_fp8 => DType::F16,
+            None => Precision::wide_type(a, b),
         };
+        if let Some(pieces) = pieces {
+            operands.iter_mut().for_each(|it| it.scale = pieces.scale());
+        }
         let mma = match wide {
             DType::F32 => MmaKind::Fma,
             _ if wide == DType::F64 || !arch.has(Feature::Wgmma) => MmaKind::WarpMma,
@@ -115,6 +123,7 @@ impl Arithmetic {
         let mut this = Self {
             operands,
             packed,
+            pieces,
             mma,
             inputs,
             step: None,
@@ -127,6 +136,7 @@ impl Arithmetic {
         this.step = stepped
             .filter_map(|side| side.of(operands).scale.block_depth())
             .chain(precise)
+            .chain(pieces.map(|_| Pieces::STEP))
             .chain(
                 packed
                     .filter(|it| it.promotes)
@@ -152,6 +162,16 @@ impl Arithmetic {
         }
     }
 
+    /// The K of what is loaded, for so much of the product's.
+    pub fn loaded_depth(&self, k: u32) -> u32 {
+        self.pieces.map_or(k, |pieces| pieces.depth(k))
+    }
+
+    /// The products that the MMAs take for each one of two values.
+    pub fn products(&self) -> u32 {
+        self.pieces.map_or(1, Pieces::products)
+    }
+
     /// What a narrowed tile's columns are a multiple of.
     pub fn narrowing_step(&self) -> u32 {
         self.packed.map_or(8, |_| PackedFormat::STRIP)
@@ -163,7 +183,7 @@ impl Arithmetic {
             DType::E4m3 | DType::E5m2 | DType::I8 => 2.0 * Machine::H100_FLOPS_PER_US,
             DType::Tf32 => Machine::H100_FLOPS_PER_US / 2.0,
             DType::F32 | DType::F64 => Machine::H100_LONG_FLOPS_PER_US,
-            _ => Machine::H100_FLOPS_PER_US,
+            _ => Machine::H100_FLOPS_PER_US / f64::from(self.products()),
         }
     }
 
@@ -237,6 +257,9 @@ impl Arithmetic {
         let OperandFormat {
             dtype, is_mn_major, ..
         } = side.of(self.operands);
+        if let Some(pieces) = self.pieces {
+            return Route::Split(pieces);
+        }
         match dtype == side.of(self.inputs).stored() {
             _ if side == Side::B && self.packed.is_some() => Route::Packed,
             true if is_mn_major != self.is_mn_major(side) => Route::Transposed,

@@ -11,6 +11,8 @@ mod warp_grid;
 mod warpgroups;
 mod warps;
 
+use std::ops::Range;
+
 pub use arithmetic::{Arithmetic, MmaKind, Route, ScaleRole, UniformScale};
 pub use gather::GatherPlan;
 pub use operand::OperandTile;
@@ -137,6 +139,24 @@ impl MainloopPlan {
     /// The K from one promotion to the next.
     pub fn step(&self) -> Option<u32> {
         self.arithmetic.step.map(|step| step.min(self.tile.k))
+    }
+
+    /// The MMAs for some steps along a stage's K, in order: the step of the stage that gives each its rows,
+    /// and the one that gives its columns. They differ only where a stage has pieces.
+    pub fn mma_steps(&self, steps: Range<u32>) -> Vec<[u32; 2]> {
+        let Some(pieces) = self.arithmetic.pieces else {
+            return steps.map(|step| [step; 2]).collect();
+        };
+        let of_step = |step: u32, pair: [u32; 2]| {
+            (self.warps).in_product(pair.map(|piece| step * pieces.count() + piece))
+        };
+        let corrections = steps.clone().flat_map(|step| {
+            let pairs = pieces.corrections().iter();
+            pairs.map(move |&pair| of_step(step, pair))
+        });
+        corrections
+            .chain(steps.map(|step| of_step(step, [0, 0])))
+            .collect()
     }
 
     /// The bytes of a stage for each row of `a`, and each column of `b`.

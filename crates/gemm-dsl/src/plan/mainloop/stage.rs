@@ -37,7 +37,8 @@ impl StageLayout {
                 Route::Decoded => spec.operand(side).dtype,
                 _ => side.of(arithmetic.inputs),
             };
-            let size = (side.rows(tile.size()), tile.k / dtype.packing());
+            let depth = arithmetic.loaded_depth(tile.k) / dtype.packing();
+            let size = (side.rows(tile.size()), depth);
             OperandTile::new(dtype, arithmetic.is_mn_major(side), size, sharers)
         });
         let aligned = |bytes: u32| bytes.next_multiple_of(SharedLayout::STAGE_ALIGNMENT);

@@ -5,7 +5,7 @@
 
 use super::warps::{RegisterBudget, RegisterNeeds};
 use super::{CpAsyncPlan, MainloopKind, ScaleRole, Warps};
-use crate::format::DType;
+use crate::format::{DType, Pieces};
 use crate::plan::{FitError, Teamwork};
 use crate::spec::Batch;
 use crate::target::{
@@ -126,12 +126,13 @@ impl Grid<'_> {
         let (needs, [down, across]) = (self.needs, self.pieces());
         let accumulators = self.accumulators();
         let at_once = self.slabs_at_once();
+        let pieces = needs.arithmetic.pieces.map_or(1, Pieces::count);
         let fragments = match self.needs.arithmetic.inputs[0] {
             DType::F32 => 8 * (down + across.max(down)),
             DType::F64 => 8 * (down + across),
             DType::E4m3 | DType::E5m2 => 8 * (at_once + across),
             _ if needs.stage.decodes() => 8 * (down + across) + 24,
-            _ if !loads_ahead => 4 * (down + across),
+            _ if !loads_ahead => 4 * pieces.min(2) * (down + across),
             // Two sets take turns, which an odd number of steps cannot do.
             _ => 4 * (2 + needs.tile.k / self.needs.arithmetic.mma_depth() % 2) * (down + across),
         };

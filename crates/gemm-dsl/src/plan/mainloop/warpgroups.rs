@@ -107,7 +107,7 @@ impl RegisterNeeds<'_> {
                 true => MainloopPlan::DECODED_DEPTH,
                 false => tile.k,
             },
-            takes_turns: false,
+            takes_turns: self.arithmetic.pieces.is_some() && consumers == 2,
         };
         Ok((warps, MainloopKind::Wgmma(wgmma)))
     }

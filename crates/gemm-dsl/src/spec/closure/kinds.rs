@@ -49,8 +49,8 @@ pub fn input_type(phrase: Phrase, width: Width) -> Result<(InputKind, DType), Di
         DType::I32 if matches!(kind, InputKind::PerRow | InputKind::PerCol) => {
             Ok((kind, DType::I32))
         }
-        DType::Tf32 if kind != InputKind::Scalar => {
-            let message = format!("a `{name}` input cannot be tf32, which is stored as f32");
+        dtype @ (DType::Tf32 | DType::F16x3) if kind != InputKind::Scalar => {
+            let message = format!("a `{name}` input cannot be {dtype}, which is stored as f32");
             Err(phrase.error(message, format!("use `{name}<f32>`")))
         }
         dtype if !dtype.can_be_input() || kind == InputKind::Scalar && dtype != width.dtype() => {

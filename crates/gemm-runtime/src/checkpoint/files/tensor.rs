@@ -32,7 +32,7 @@ pub fn stored_type(dtype: DType) -> Dtype {
     match dtype {
         DType::F16 => Dtype::F16,
         DType::Bf16 => Dtype::BF16,
-        DType::F32 | DType::Tf32 => Dtype::F32,
+        DType::F32 | DType::Tf32 | DType::F16x3 => Dtype::F32,
         DType::F64 => Dtype::F64,
         DType::E4m3 => Dtype::F8_E4M3,
         DType::E5m2 => Dtype::F8_E5M2,

@@ -3,6 +3,7 @@
 mod expand;
 mod repack;
 mod sort;
+mod split;
 mod transpose;
 
 use crate::codegen::util::address::{advanced, in_batch};
@@ -31,6 +32,8 @@ pub fn emit(ptx: &Ptx, plan: CopyPlan, batch: Batch) {
         CopyPlan::GatherAndSort(bytes) => sort::emit(ptx, plan, bytes, Major::Row, batch),
         CopyPlan::Repack(element_bytes) => repack::emit(ptx, element_bytes, is_batched),
         CopyPlan::Transpose(element_bytes) => transpose::emit(ptx, element_bytes, is_batched),
+        CopyPlan::Split(pieces, lines) => split::emit(ptx, pieces, lines, is_batched),
+        CopyPlan::Measure(lines) => split::emit_measure(ptx, lines, is_batched),
         CopyPlan::Expand(operand, to) => expand::emit(ptx, operand, to, is_batched),
     }
 }

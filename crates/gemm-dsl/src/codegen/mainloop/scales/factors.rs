@@ -185,7 +185,12 @@ impl Factors<'_> {
             self.forget_columns();
             for (&accumulator, place) in piece.registers.iter().zip(piece.places()) {
                 // ptxas would take all the products of rows' and columns' scales first, and spill.
-                for part in self.parts(place) {
+                let mut parts = self.parts(place);
+                if let (Some(_), &[of_a, of_b]) = (self.plan.arithmetic.pieces, &parts[..]) {
+                    // These are square roots. Their product, twice, overflows only if the result does.
+                    parts = vec![self.ptx.mul(of_a, of_b); 2];
+                }
+                for part in parts {
                     self.ptx.multiply_by(accumulator, part);
                 }
             }

@@ -200,8 +200,17 @@ impl MmaSync<'_> {
             });
         }
         let Some(decoder) = &self.decoder else {
-            for k in depths.step_by(depth as usize) {
-                self.multiply(ptx, &self.load(ptx, stage, k, pieces), pieces);
+            // Products of pieces share fragments, which are kept for as long as the next one does.
+            let mut loaded = [(); 2].map(|()| None::<(u32, Vec<Fragment>)>);
+            for steps in (self.position.plan).mma_steps(depths.start / depth..depths.end / depth) {
+                let fragments = Side::BOTH.map(|side| {
+                    let (step, kept) = (side.of(steps), &mut loaded[side as usize]);
+                    kept.take_if(|it| it.0 != step);
+                    let load =
+                        || self.fragments(ptx, side, (side.of(cursors), step * depth), pieces);
+                    kept.get_or_insert_with(|| (step, load())).1.clone()
+                });
+                self.multiply(ptx, &fragments, pieces);
             }
             return;
         };

@@ -138,19 +138,19 @@ impl<'a> WgmmaIssuer<'a> {
         inputs.rotate_left(plan.warps.is_swapped.into());
         let always = ptx.copy(true);
         ptx.wgmma_fence();
-        for step in steps.clone() {
+        for (index, [of_rows, of_columns]) in plan.mma_steps(steps).into_iter().enumerate() {
             for piece in pieces {
                 let mma = Wgmma {
                     n: piece.columns(),
                     inputs,
                     is_mn_major: [rows.is_mn_major, columns.is_mn_major],
                 };
-                let keep = if step == steps.start { keep } else { always };
+                let keep = if index == 0 { keep } else { always };
                 ptx.wgmma(
                     mma,
                     piece.registers,
-                    rows_at(piece.row, step),
-                    columns_at(piece.column, step),
+                    rows_at(piece.row, of_rows),
+                    columns_at(piece.column, of_columns),
                     keep,
                 );
             }

@@ -54,8 +54,10 @@ impl<'a> WgmmaMainloop<'a> {
                         ..*piece
                     };
                     let (stage, keep) = (self.pipeline.stage(), ptx.copy(false));
+                    self.turns.inspect(|turns| turns.take(ptx));
                     self.issuer
                         .start(ptx, stage, *k..*k + step, &[partial], keep);
+                    self.turns.inspect(|turns| turns.pass(ptx));
                     factors.prepare(piece);
                 }
                 let mut has_next = None;

@@ -1,0 +1,86 @@
+//! When f32 operands are split for the tensor cores: which declarations have such kernels, which launches
+//! may take them, and what that costs beside the multiplication.
+
+use super::cost::copy_us;
+use crate::format::{DType, Pieces};
+use crate::plan::{Choice, KernelPlan, Plan, Size};
+use crate::spec::{Batch, F32As, Shape, Side, Spec};
+use crate::target::Machine;
+
+/// With no more rows or columns than this, splitting the other operand takes longer than all the FMAs.
+/// Such launches then need no workspace for it.
+const ALWAYS_FMA_SIDE: u32 = 64;
+/// In a shorter sum, the truncations of the tensor cores would outweigh the roundings that they save.
+const LEAST_K: u32 = 32;
+
+/// The declaration as each of its sets of kernels is planned, if it has two: with FMAs, and then split.
+pub fn both_ways(spec: &Spec) -> Option<[Spec; 2]> {
+    let pieces = match spec.precision.f32_as {
+        F32As::Stored if spec.precision.a == DType::F32 => Pieces::ThreeBf16,
+        F32As::Pieces(pieces) => pieces,
+        F32As::Stored | F32As::Tf32 => return None,
+    };
+    // A group along K may start amid a run of pieces.
+    let is_free = spec.tile.is_none() && !spec.fixes_order() && spec.batch != Batch::GroupedK;
+    let planned = |f32_as| {
+        let mut spec = spec.clone();
+        spec.precision.f32_as = f32_as;
+        spec
+    };
+    is_free.then(|| [F32As::Stored, F32As::Pieces(pieces)].map(planned))
+}
+
+impl Plan {
+    /// Whether a choice splits f32 operands into pieces.
+    pub fn splits_operands(&self, choice: Choice) -> bool {
+        self.chosen(choice).mainloop.arithmetic.pieces.is_some()
+    }
+
+    /// Whether it has kernels that multiply f32 with FMAs. They come first.
+    pub(crate) fn has_fmas(&self) -> bool {
+        (self.family().next()).is_some_and(|it| it.mainloop.arithmetic.inputs[0] == DType::F32)
+    }
+
+    /// Whether a kernel splits the operands where FMAs are always better, at this M or a lower one.
+    pub(super) fn splits_needlessly(
+        &self,
+        kernel: &KernelPlan,
+        shape: Shape,
+        machine: Machine,
+    ) -> bool {
+        let Some(pieces) = kernel.mainloop.arithmetic.pieces else {
+            return false;
+        };
+        let may_pay = machine.splits_f32 && shape.m.min(shape.n) > ALWAYS_FMA_SIDE;
+        let suits_k = shape.k >= LEAST_K && pieces.depth(shape.k) <= Shape::MAX_DIMENSION;
+        self.has_fmas() && !(may_pay && suits_k)
+    }
+}
+
+/// The time to split one operand. Every expert's is split, whether it has rows or not.
+pub fn split_us(pieces: Pieces, size: Size, batch: Batch, side: Side) -> f64 {
+    let matrices = if batch.repeats(side) { size.batches } else { 1 };
+    let sides = [matrices, side.rows(size.shape), size.shape.k];
+    let values: f64 = sides.map(f64::from).iter().product();
+    let stored = values * f64::from(DType::F32.bytes());
+    let split = copy_us(stored + values * f64::from(pieces.count() * pieces.dtype().bytes()));
+    match pieces {
+        Pieces::ThreeBf16 => split,
+        Pieces::TwoF16 => copy_us(stored) + split,
+    }
+}
+
+/// The time of all the kernels that a launch has only because it splits its operands.
+pub fn further_us(kernel: &KernelPlan, size: Size) -> f64 {
+    let Some(pieces) = kernel.mainloop.arithmetic.pieces else {
+        return 0.0;
+    };
+    let [a, b] = Side::BOTH.map(|side| split_us(pieces, size, kernel.scheduler.batch, side));
+    // `auto` takes three pieces only once all of their tests have passed on a GPU.
+    if kernel.needs_standby() {
+        return f64::from(f32::MAX);
+    }
+    // One kernel clears the notes, and one may stand by.
+    let idle = 1 + u32::from(kernel.needs_standby());
+    a + b + f64::from(idle) * copy_us(0.0)
+}
