@@ -24,8 +24,8 @@ const ADD_NORM: &str = "epilogue: |acc, residual: matrix<bf16>, gamma: per_col<b
 /// A row's 1 / rms is positive, so it changes no argmax. The logits are never stored.
 const GREEDY: &str = "epilogue: |acc, token: &mut row_argmax| { *token = acc; }";
 
-/// The epilogues that finish a norm: RoPE, SwiGLU and the logits.
-fn finishing(config: &Config, pair_distance: usize) -> [String; 3] {
+/// The epilogues that finish a norm: RoPE, SwiGLU over pairs, SwiGLU after its gate, and a product in f32.
+fn finishing(config: &Config, pair_distance: usize) -> [String; 4] {
     let (width, epsilon) = (config.hidden_size, config.rms_norm_eps);
     let r = format!("rsqrt(squares / {width} + {epsilon:e})");
     let rope = format!(
@@ -39,8 +39,9 @@ fn finishing(config: &Config, pair_distance: usize) -> [String; 3] {
     [
         rope,
         format!("epilogue: |[gate, up], squares: per_row<f32>| silu({r} * gate) * ({r} * up)"),
+        format!("epilogue: |up, squares: per_row<f32>, gate: matrix<f32>| silu(gate) * ({r} * up)"),
         format!(
-            "epilogue: |acc, squares: per_row<f32>, logits: &mut matrix<f32>| {{ *logits = {r} * acc; }}"
+            "epilogue: |acc, squares: per_row<f32>, y: &mut matrix<f32>| {{ *y = {r} * acc; }}"
         ),
     ]
 }
@@ -58,7 +59,7 @@ struct Block {
     /// One launch, unless a GGUF file has them in several types. Each has the frequencies of its pairs.
     qkv: Vec<(Fused, Tensor)>,
     out: AddNorm,
-    gate_up: Fused,
+    gate_up: GateUp,
     down: AddNorm,
 }
 
@@ -74,24 +75,41 @@ impl AddNorm {
     }
 }
 
+enum GateUp {
+    Paired(Fused),
+    /// A GGUF file may have them in two types.
+    Apart(Box<[Fused; 2]>),
+}
+
+impl GateUp {
+    fn forward(&self, x: &Tensor, squares: &Tensor) -> Result<[Tensor; 1]> {
+        let squares = ("squares", squares);
+        Ok(match self {
+            Self::Paired(both) => both.forward(x, &[squares])?,
+            Self::Apart(parts) => {
+                let [gate] = parts[0].forward(x, &[squares])?;
+                parts[1].forward(x, &[squares, ("gate", &gate)])?
+            }
+        })
+    }
+}
+
 impl FusedLayers {
     pub fn load(config: &Config, weights: &Weights, linears: Linears) -> Result<Self> {
         let (width, half) = (config.hidden_size, config.head_size() / 2);
-        let [rope, swiglu, logits] = finishing(
-            config,
-            if weights.has_adjacent_pairs() {
-                1
-            } else {
-                half
-            },
-        );
+        let heads = config.num_attention_heads + config.num_key_value_heads;
+        // Attention is the same for any order of a head's columns, as long as q and k share it.
+        let (pair_distance, join_qkv) = match config.head_size() {
+            _ if weights.has_adjacent_pairs() => (1, Join::Stack),
+            64 | 128 | 256 => (half, Join::Stack),
+            size => (1, Join::Interleave { heads, size }),
+        };
+        let [rope, swiglu, after_gate, in_f32] = finishing(config, pair_distance);
         let gamma = |module: &str| weights.tensor(module, &[width]);
         let first_gamma = gamma(&config.norm_before(0))?;
 
         // v is rotated by an angle of 0.
-        let mut freq = config
-            .frequencies()
-            .repeat(config.num_attention_heads + config.num_key_value_heads);
+        let mut freq = config.frequencies().repeat(heads);
         freq.extend(vec![0.0; config.num_key_value_heads * half]);
         let freq = Tensor::new(freq, first_gamma.device())?;
 
@@ -106,19 +124,25 @@ impl FusedLayers {
                 .chunk_by(|a, b| weights.are_alike(linears, a, b))
             {
                 let pairs = parts.iter().map(|it| it.size[0] / 2).sum();
-                qkv.push((
-                    one(parts, Join::Stack, &rope)?,
-                    freq.narrow(0, first, pairs)?,
-                ));
+                qkv.push((one(parts, join_qkv, &rope)?, freq.narrow(0, first, pairs)?));
                 first += pairs;
             }
+            let gate_up = match &modules.gate_up {
+                both @ [gate, up] if weights.are_alike(linears, gate, up) => {
+                    GateUp::Paired(one(both, Join::Pair, &swiglu)?)
+                }
+                both => GateUp::Apart(Box::new([
+                    one(&both[..1], Join::Stack, &in_f32)?,
+                    one(&both[1..], Join::Stack, &after_gate)?,
+                ])),
+            };
             Ok(Block {
                 qkv,
                 out: AddNorm(
                     one(&modules.out, Join::Stack, ADD_NORM)?,
                     gamma(&modules.mlp_norm)?,
                 ),
-                gate_up: one(&modules.gate_up, Join::Pair, &swiglu)?,
+                gate_up,
                 down: AddNorm(
                     one(&modules.down, Join::Stack, ADD_NORM)?,
                     gamma(&config.norm_before(index + 1))?,
@@ -132,7 +156,7 @@ impl FusedLayers {
             blocks: (0..config.num_hidden_layers)
                 .map(block)
                 .collect::<Result<_>>()?,
-            logits: head.fuse(&logits)?,
+            logits: head.fuse(&in_f32)?,
             greedy: head.fuse(GREEDY)?,
             head_size: config.head_size(),
         })
@@ -156,7 +180,7 @@ impl Layers for FusedLayers {
             }
             let qkv = Tensor::cat(&qkv, 1)?.reshape((count, (), self.head_size))?;
             [normed, h, squares] = block.out.forward(&attend(index, &qkv)?, &h)?;
-            let [hidden] = block.gate_up.forward(&normed, &[("squares", &squares)])?;
+            let [hidden] = block.gate_up.forward(&normed, &squares)?;
             [normed, h, squares] = block.down.forward(&hidden, &h)?;
         }
         let [result] = match want {

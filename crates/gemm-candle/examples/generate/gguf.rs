@@ -106,6 +106,6 @@ impl Gguf {
     }
 }
 
-fn renamed(module: &str) -> String {
+pub fn renamed(module: &str) -> String {
     (NAMES.iter()).fold(module.to_owned(), |name, (old, new)| name.replace(old, new))
 }

@@ -3,19 +3,22 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 
 use crate::config::Config;
+use crate::gguf::{Gguf, renamed};
 use crate::model::{Cache, Model, Want};
 use crate::weights::{Linears, Weights};
 
 const TOKENS: [u32; 4] = [0, 7, 39, 12];
-const WIDTH: usize = 128;
 
-fn small() -> Result<(Config, Weights)> {
+/// A model with two heads of this size, and its tensors.
+fn small(head_size: usize) -> Result<(Config, HashMap<String, Tensor>)> {
+    let width = 2 * head_size;
     let config: Config = serde_json::from_value(serde_json::json!({
-        "model_type": "llama", "hidden_size": WIDTH, "intermediate_size": 96, "num_hidden_layers": 2,
+        "model_type": "llama", "hidden_size": width, "intermediate_size": 96, "num_hidden_layers": 2,
         "num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 8,
         "rms_norm_eps": 1e-5, "rope_theta": 100.0, "tie_word_embeddings": false, "vocab_size": 40,
         "eos_token_id": 2,
@@ -28,10 +31,10 @@ fn small() -> Result<(Config, Weights)> {
         };
         Vec::from_iter(std::iter::repeat_with(next).take(len))
     };
-    let mut embeddings = random(40 * WIDTH, 0.0, 1.0);
+    let mut embeddings = random(40 * width, 0.0, 1.0);
     // Times a norm's weight, it is more than any f16.
     embeddings[5] = 200_000.0;
-    let mut tensors = vec![("model.embed_tokens".to_owned(), embeddings, vec![40, WIDTH])];
+    let mut tensors = vec![("model.embed_tokens".to_owned(), embeddings, vec![40, width])];
     let (mut norms, mut linears) = (vec![config.norm_before(2)], Vec::from(config.head()));
     for index in 0..2 {
         let it = config.modules(index);
@@ -47,7 +50,7 @@ fn small() -> Result<(Config, Weights)> {
     tensors.extend(
         norms
             .into_iter()
-            .map(|it| (it, random(WIDTH, 1.0, 0.5), vec![WIDTH])),
+            .map(|it| (it, random(width, 1.0, 0.5), vec![width])),
     );
     for it in linears {
         tensors.push((
@@ -62,21 +65,43 @@ fn small() -> Result<(Config, Weights)> {
             Tensor::from_vec(values, shape, &Device::Cpu)?,
         ))
     };
-    let tensors = tensors
-        .into_iter()
-        .map(tensor)
-        .collect::<Result<HashMap<String, _>>>()?;
-    Ok((
-        config,
-        Weights::Safetensors(VarBuilder::from_tensors(tensors, DType::BF16, &Device::Cpu)),
-    ))
+    let tensors = tensors.into_iter().map(tensor).collect::<Result<_>>()?;
+    Ok((config, tensors))
 }
 
 #[test]
-fn the_fused_layers_give_the_logits_and_the_token_of_candles() -> Result<()> {
-    let (config, weights) = small()?;
-    let [fused, unfused] =
-        [Linears::Bf16, Linears::Candle].map(|it| Model::load(&config, &weights, it, 4));
+fn the_fused_layers_take_heads_at_a_pair_distance_and_of_any_other_size() -> Result<()> {
+    for head_size in [64, 24] {
+        let (config, tensors) = small(head_size)?;
+        let tensors = VarBuilder::from_tensors(tensors, DType::BF16, &Device::Cpu);
+        check(&config, &Weights::Safetensors(tensors), Linears::Bf16)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_projections_of_a_gguf_file_may_differ_in_type() -> Result<()> {
+    let (config, tensors) = small(16)?;
+    let quantised = |(name, tensor): (&String, &Tensor)| {
+        let name = renamed(name);
+        let dtype = match name.as_str() {
+            "blk.0.ffn_up.weight" | "blk.1.attn_k.weight" => GgmlDType::Q5_0,
+            _ if tensor.rank() == 1 || name == "token_embd.weight" => GgmlDType::F32,
+            _ => GgmlDType::Q8_0,
+        };
+        Ok((name, QTensor::quantize(tensor, dtype)?))
+    };
+    let tensors = tensors.iter().map(quantised).collect::<Result<Vec<_>>>()?;
+    let tensors = Vec::from_iter(tensors.iter().map(|(name, it)| (name.as_str(), it)));
+    let mut file = tempfile::Builder::new().suffix(".gguf").tempfile()?;
+    gguf_file::write(&mut file, &[], &tensors)?;
+    let weights = Weights::Gguf(Gguf::open(file.path())?.into(), Device::Cpu);
+    check(&config, &weights, Linears::Gguf)
+}
+
+/// The fused layers must give the logits and the token of candle's.
+fn check(config: &Config, weights: &Weights, linears: Linears) -> Result<()> {
+    let [fused, unfused] = [linears, Linears::Candle].map(|it| Model::load(config, weights, it, 4));
     let (fused, mut cache) = (fused?, Cache::default());
     let exact = unfused?.forward(&TOKENS, &mut Cache::default(), Want::Logits)?;
     let steps = TOKENS

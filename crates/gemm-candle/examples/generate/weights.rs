@@ -40,6 +40,8 @@ pub enum Join {
     Stack,
     /// The rows of a gate and of its up projection alternate.
     Pair,
+    /// One after another, but the two halves of each of the first `heads` heads alternate.
+    Interleave { heads: usize, size: usize },
 }
 
 /// Modules have the names that transformers gives them.
@@ -70,6 +72,15 @@ impl Weights {
         Ok(match join {
             Join::Stack => Tensor::cat(&tensors, 0)?,
             Join::Pair => Tensor::stack(&tensors, 1)?.flatten_to(1)?,
+            Join::Interleave { heads, size } => {
+                let all = Tensor::cat(&tensors, 0)?;
+                let source = |row: usize| match row / size < heads {
+                    true => row - row % size + row % size / 2 + row % 2 * (size / 2),
+                    false => row,
+                };
+                let rows = (0..all.dim(0)?).map(|row| source(row) as u32);
+                all.index_select(&Tensor::from_iter(rows, all.device())?, 0)?
+            }
         })
     }
 
