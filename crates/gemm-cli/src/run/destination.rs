@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use gemm_dsl::Shape;
 use gemm_dsl::signature::{Arg, Axis, Dim, Storage};
 use gemm_runtime::Device;
@@ -33,6 +33,10 @@ impl<'a> Destination<'a> {
     pub fn check(arg: &'a Arg, shape: Shape, rows: Rows, old: Option<&Stack<'a>>) -> Result<Self> {
         let size @ [m, n] = arg.size(shape, 1);
         let (name, stored, form) = (&arg.name, stored_type(arg.dtype), Form::Grid(size));
+        ensure!(
+            name != "__metadata__",
+            "safetensors keeps the name `{name}` for itself: rename that output"
+        );
         let read = |old: &Stack<'a>| {
             let stacks = readings(arg.batching, old, |it| {
                 it.holds(arg.dtype) && rows.fit(form, it)

@@ -7,6 +7,7 @@ use safetensors::Dtype::{BF16, F8_E4M3, F32};
 use crate::Sandbox;
 use crate::run::args;
 use crate::run_checkpoints::rounded;
+use crate::run_outputs::written;
 use crate::run_scaled::{X, output, sandbox};
 
 const N: usize = 72;
@@ -128,6 +129,34 @@ fn pairs_follow_the_declared_distance_and_a_pair_out_takes_a_stack() {
         output(&sandbox).1,
         table([X.rows, 512], |m, n| stacked(m, n ^ 128))
     );
+}
+
+#[test]
+fn a_gated_epilogue_that_saves_its_pairs_still_pairs_two_layers() {
+    let (gate, up) = (blocks(N, 2), blocks(N, 3));
+    let sandbox = with_x(&[layer("gate", gate), layer("up", up)]);
+    let [gate, up] = [gate, up].map(applied);
+    let merged = table([X.rows, N], |m, n| gate(m, n) - 2.0 * up(m, n));
+    let value = "gate + bg - 2.0 * (up + bu)";
+    let saving = |rest: &str| {
+        let tail = format!(", saved: &mut matrix<f32>{rest}");
+        GATED.replace(&format!("| {value}"), &tail)
+    };
+    for (spec, name) in [
+        (
+            saving(&format!("| {{ *saved = [gate, up]; {value} }}")),
+            "out",
+        ),
+        (
+            saving(&format!(
+                ", y: &mut matrix<f32>| {{ *saved = [gate, up]; *y = {value}; }}"
+            )),
+            "y",
+        ),
+    ] {
+        sandbox.succeeds(&args(&spec, &["--layer=b=gate,up"]));
+        assert_eq!(written(&sandbox, "out")[name].2, merged);
+    }
 }
 
 #[test]

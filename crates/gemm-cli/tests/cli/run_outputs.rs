@@ -19,7 +19,7 @@ const REDUCTIONS: &str = "epilogue: |acc, rows: &mut row_sum, columns: &mut col_
 
 type Written = BTreeMap<String, (Dtype, Vec<usize>, Vec<f64>)>;
 
-fn written(sandbox: &Sandbox, file: &str) -> Written {
+pub fn written(sandbox: &Sandbox, file: &str) -> Written {
     let file = sandbox.read(file);
     let tensors = SafeTensors::deserialize(&file)
         .unwrap()
@@ -202,4 +202,10 @@ fn a_run_may_replace_its_own_outputs_in_a_models_folder() {
         sandbox.succeeds(&run(&spec));
     }
     sandbox.fails(&run("precision: bf16"), &["would be lost"]);
+}
+
+#[test]
+fn an_output_cannot_take_the_name_of_the_files_metadata() {
+    let spec = "precision: bf16, epilogue: |acc, __metadata__: &mut row_sum| *__metadata__ = acc";
+    sandbox(&operands(&[M, K], N)).fails(&args(spec, &[]), &["`__metadata__`", "rename"]);
 }

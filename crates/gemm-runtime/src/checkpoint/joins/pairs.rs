@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gemm_dsl::Spec;
+use gemm_dsl::expr::OutputKind;
 
 /// Where a layer has the rows of a gate and of its up projection, if it has both.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,11 +25,14 @@ pub enum Pairs {
 pub const UNPAIRED: &str = "does not interleave a gate and an up projection, as a gated epilogue \
     needs: all models but gpt-oss store them apart, or as two halves with the gate first";
 
-/// Whether the epilogue makes one value of each pair, which is then a gate and its up projection.
-/// One that gives a pair back, as RoPE does, takes the columns of any layer as they are.
+/// Whether the epilogue makes one value of each pair, which is then a gate and its up projection, even
+/// if it saves the pair too. One that stores nothing but pairs, as RoPE does, takes the columns of any
+/// layer as they are.
 pub fn merges_pairs(spec: &Spec) -> bool {
     spec.epilogue.as_ref().is_some_and(|it| {
-        it.is_gated && it.out_results < 2 && it.outputs.iter().all(|it| it.results < 2)
+        let matrices = it.outputs.iter().filter(|it| it.kind == OutputKind::Matrix);
+        let stored = matrices.map(|it| it.results).chain([it.out_results]);
+        it.is_gated && stored.filter(|&results| results > 0).min() != Some(2)
     })
 }
 
