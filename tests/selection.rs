@@ -424,6 +424,20 @@ fn every_choice_has_the_stated_splits_and_cluster() {
 }
 
 #[test]
+fn reductions_over_no_experts_launch_nothing() {
+    let spec =
+        "precision: bf16, batch: grouped, epilogue: |acc, s: &mut row_sum| { *s = acc; acc }";
+    let (shape, machine) = (Shape { m: 8, n: 64, k: 64 }, Machine::H100);
+    for plan in &spec.parse::<Builds>().unwrap().plans {
+        let (size, mut launches) = (Size { shape, batches: 0 }, Launches::new());
+        let problem = problem(plan, size, 16);
+        let job = plan.job(&problem, plan.select(size, machine), machine);
+        job.launches(ADDRESS, &[], &mut launches).unwrap();
+        assert!(launches.is_empty(), "{launches:?}");
+    }
+}
+
+#[test]
 fn a_batch_invariant_split_does_not_depend_on_m() {
     let is_invariant = |plan: &Plan| plan.spec.determinism == Some(Determinism::BatchInvariant);
     for_each_case(is_invariant, |plan, largest, machine| {

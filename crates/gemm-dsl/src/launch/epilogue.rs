@@ -128,7 +128,8 @@ impl EpilogueKernel {
         Some(())
     }
 
-    /// It runs even if the product is empty, since a reduction of nothing has a result.
+    /// It runs even if the product is empty, since a reduction of nothing has a result. With no experts there
+    /// are no results, and the kernel would not know that it came first.
     pub(super) fn push_finish<'w>(
         &self,
         index: usize,
@@ -143,7 +144,7 @@ impl EpilogueKernel {
             count(size.parts, 1)?;
             ctas = ctas.max(count(size.ctas(), 1)?);
         }
-        if ctas > 0 {
+        if ctas > 0 && problem.batches > 0 {
             self.push((index, ctas), problem, parts, inputs, launches);
         }
         Some(())
