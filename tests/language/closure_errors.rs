@@ -133,6 +133,8 @@ fn the_suggested_fix_compiles_in_place_of_the_guilty_tokens() {
         ["|acc, x: per_cl<bf16>| x", "per_col"],
         ["|acc, x: per_row| x", "per_row<bf16>"],
         ["|acc, x: matrix<e2m1>| x", "matrix<bf16>"],
+        ["|acc, x: per_col<u8>| x", "per_col<i32>"],
+        ["|acc, x: matrix<i32>| x", "matrix<f32>"],
         ["|acc, x: matrix<bf61>| x", "bf16"],
         ["|acc, x: scalar<bf16>| x", "scalar"],
         ["|acc, x: scalar<f64>| x", "scalar"],

@@ -34,7 +34,10 @@ const LOOKALIKES: &[(&str, &str)] = &[
         "unrepeatable non_repeatable batch_variant",
     ),
     ("precision: f16, reduction: _", "non_atomic three_phase"),
-    ("precision: f16, batch: _", "ungrouped grouped_n unbatched"),
+    (
+        "precision: f16, batch: _",
+        "ungrouped grouped_m grouped_n unbatched",
+    ),
     ("precision: f16, arch: _", "sm_95 sm_80a"),
     (
         "precision: f16, _: 1",
@@ -122,6 +125,12 @@ fn a_fix_keeps_the_rest_of_what_was_written() {
         ("e4m3, scaling: block_1x128<e5m2>", "`block_1x128<bf16>`"),
         ("e4m3, scaling: mx<f32>", "whose scales are e8m0"),
         ("e4m3, scaling: row<f16", "the type and `>`"),
+        (
+            "f32, epilogue: |acc| acc / sum(acc)",
+            "`block_sum` or `block_max`",
+        ),
+        ("f32, epilogue: |_, x: per_row<i64>| x", "`per_row<i32>`"),
+        ("f32, epilogue: |_, x: matrix<usize>| x", "`matrix<f32>`"),
         ("bf16 * mxfp8", "`e4m3` or `e5m2`"),
         (
             "f32, epilogue: |acc| acc + f64::EPSILON",

@@ -39,14 +39,17 @@ pub fn excerpt(text: &str) -> String {
 /// Names that look alike often mean something else: `c64`, `selu`, `e3m4`, `unswizzled`. So a typo
 /// is two neighbours swapped, a doubled letter, or one wrong, missing or extra letter in a name that
 /// has five or more. That letter is not the first, a suffix other than a plural's, or one before a
-/// digit, as in `from_i32`.
+/// digit, as in `from_i32`. Nor is it a last letter that stands alone, as in `grouped_k`.
 pub fn typo_of<'a, T: PartialEq>(
     word: &str,
     candidates: impl Iterator<Item = (&'a str, T)>,
 ) -> Option<T> {
     let fold = |text: &str| text.replace('_', "").to_lowercase();
     let word = fold(word);
-    let near = candidates.filter(|(name, _)| is_typo(word.as_bytes(), fold(name).as_bytes()));
+    let near = candidates.filter(|(name, _)| match name.as_bytes() {
+        [.., b'_', letter] if word.as_bytes().last() != Some(letter) => false,
+        _ => is_typo(word.as_bytes(), fold(name).as_bytes()),
+    });
     let mut values = near.map(|(_, value)| value);
     let first = values.next()?;
     values.all(|other| other == first).then_some(first)

@@ -5,7 +5,7 @@ use crate::expr::{Fold, Operation, OutputKind};
 use crate::spec::Diagnostic;
 use crate::spec::names::{FOLDS, FUNCTIONS, OUTPUT_KINDS};
 use crate::spec::phrase::Phrase;
-use crate::text::{excerpt, typo_of};
+use crate::text::{choices, excerpt, typo_of};
 
 impl<'a> Reader<'a> {
     /// Reads the arguments, from their opening bracket.
@@ -54,7 +54,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Adds the help for a name that is that of a reduction, or is nearly that of a fold.
+/// Adds the help for a name that is that of a reduction, or is nearly that of a fold. A list of the
+/// functions gains the folds.
 fn unknown_function(error: Diagnostic, name: Phrase) -> Diagnostic {
     let name = name.name().unwrap_or_default();
     let folds = [Fold::Sum, Fold::Max].map(|it| (FOLDS.name(it), FOLDS.name(it)));
@@ -64,6 +65,13 @@ fn unknown_function(error: Diagnostic, name: Phrase) -> Diagnostic {
             OUTPUT_KINDS.name(kind)
         ),
         (_, Some(near)) => format!("did you mean `{near}`?"),
+        _ if error.help.starts_with("use") => {
+            format!(
+                "{}; or across columns, {}",
+                error.help,
+                choices(folds.map(|it| it.0))
+            )
+        }
         _ => return error,
     };
     Diagnostic { help, ..error }

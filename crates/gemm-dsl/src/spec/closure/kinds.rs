@@ -32,10 +32,16 @@ pub fn input_type(phrase: Phrase, width: Width) -> Result<(InputKind, DType), Di
             _ => error,
         })?;
     let name = INPUT_KINDS.name(kind);
+    // bf16 would round a position or a label above 256.
+    let nearest = match (element.is_some_and(names_integers), kind) {
+        (false, _) => DType::Bf16,
+        (true, InputKind::PerRow | InputKind::PerCol) => DType::I32,
+        (true, _) => DType::F32,
+    };
     let help = || match kind {
-        InputKind::Scalar => "use `scalar`, or `device_scalar<bf16>`".to_owned(),
+        InputKind::Scalar => format!("use `scalar`, or `device_scalar<{nearest}>`"),
         _ => format!(
-            "store it in a type that an epilogue reads, and name that, as in `{name}<bf16>`"
+            "store it in a type that an epilogue reads, and name that, as in `{name}<{nearest}>`"
         ),
     };
     let element = match element.map(|it| (it, it.tokens)) {
@@ -58,6 +64,12 @@ pub fn input_type(phrase: Phrase, width: Width) -> Result<(InputKind, DType), Di
         }
         dtype => Ok((kind, dtype)),
     }
+}
+
+/// Whether it starts with a name such as `i64`, `usize`, `int32` or `long`.
+fn names_integers(element: Phrase) -> bool {
+    let first = element.tokens.first();
+    first.is_some_and(|it| it.text.starts_with(['i', 'u']) || it.text == "long")
 }
 
 /// Whether a type is that of an output, or is meant to be.

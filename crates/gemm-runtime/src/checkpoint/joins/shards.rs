@@ -71,9 +71,13 @@ impl Layer<'_> {
         } else if !fits(&world) {
             let worlds = (1..=(len / step).max(1)).filter(fits).take(SUGGESTED);
             let worlds = Vec::from_iter(worlds.map(|it| it.to_string())).join(", ");
+            let each = match step {
+                1 => String::new(),
+                _ => format!(", each a multiple of {step}"),
+            };
             format!(
-                "{len} must divide into equal shards, each a multiple of {step}. Use one of {worlds} \
-                 ranks, or slices of unequal sizes"
+                "{len} must divide into equal shards{each}. Use one of {worlds} ranks, or slices of \
+                 unequal sizes"
             )
         } else {
             let width = len / world;
