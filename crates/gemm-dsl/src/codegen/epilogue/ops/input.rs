@@ -260,11 +260,6 @@ impl<'a> Source<'a> {
     fn value_in<S: Number>(&self, ptx: &Ptx, words: &[Reg<u32>], index: u32) -> Reg<S> {
         match self.bytes() {
             8 => self.value(ptx, &words[2 * index as usize..][..2]),
-            // ptxas would shift it down and up again.
-            _ if self.input.dtype == DType::Bf16 && index % 2 == 1 => {
-                let upper = ptx.and(words[index as usize / 2], 0xffff_0000);
-                ptx.convert(ptx.reinterpret::<f32, u32>(upper))
-            }
             size => self.value(ptx, &[element(ptx, words, index, size)]),
         }
     }

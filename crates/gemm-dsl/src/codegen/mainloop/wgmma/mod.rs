@@ -200,6 +200,12 @@ impl<'a> WgmmaMainloop<'a> {
         if is_in_place {
             ptx.wgmma_wait(0);
         }
+        if is_in_place && (is_stale || self.plan.arithmetic.groups_k) {
+            ptx.comment("With no K block, nothing has replaced the last tile's results.");
+            let is_empty = ptx.not(work.has_begun(ptx));
+            let clear = || self.accumulators.clear(ptx);
+            ptx.if_then("accumulated", Branch::Uniform, is_empty, clear);
+        }
         let release = || ptx.when(work.has_begun(ptx), || self.release_previous(ptx));
         // The last stage holds the final scales, if any differ between rows or columns.
         let needs_stage = self.has_final_scales();
@@ -208,13 +214,6 @@ impl<'a> WgmmaMainloop<'a> {
         self.factors
             .apply_final(ptx, work, stage, of_batch, &self.accumulators);
         needs_stage.then(release);
-        // This branch also keeps ptxas from putting the release off until after the epilogue's arithmetic.
-        if is_in_place && (is_stale || self.plan.arithmetic.groups_k) {
-            ptx.comment("With no K block, nothing has replaced the last tile's results.");
-            let is_empty = ptx.not(work.has_begun(ptx));
-            let clear = || self.accumulators.clear(ptx);
-            ptx.if_then("accumulated", Branch::Uniform, is_empty, clear);
-        }
         place
     }
 
