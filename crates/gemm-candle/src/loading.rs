@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Error, Result, Tensor, bail};
 use candle_nn::VarBuilder;
-use gemm_runtime::checkpoint::tools::{Array, LayerExt, pack, scale_parts};
+use gemm_runtime::checkpoint::tools::{Array, LayerExt, Pairs, pack, scale_parts};
 use gemm_runtime::checkpoint::{Convention, Layer};
 
 use crate::Linear;
@@ -51,16 +51,28 @@ fn floats(array: &Array<'_>, device: &Device) -> Result<Tensor> {
 ///
 /// It is refused if those two would not be the whole layer. [`Linear::from_layer`] loads any.
 pub fn linear(in_dim: usize, out_dim: usize, vb: VarBuilder<'_>) -> Result<Linear> {
-    check_plain(&vb, in_dim == out_dim)?;
-    candle_nn::linear(in_dim, out_dim, vb)?.try_into()
+    load_plain(vb, in_dim == out_dim, |vb| {
+        candle_nn::linear(in_dim, out_dim, vb)
+    })
 }
 
 /// As `candle_nn::linear_no_bias`: the layer of the tensor `weight`.
 ///
 /// Calling it says that a stored `bias` is not wanted. It is refused where [`linear`] is.
 pub fn linear_no_bias(in_dim: usize, out_dim: usize, vb: VarBuilder<'_>) -> Result<Linear> {
-    check_plain(&vb, in_dim == out_dim)?;
-    candle_nn::linear_no_bias(in_dim, out_dim, vb)?.try_into()
+    load_plain(vb, in_dim == out_dim, |vb| {
+        candle_nn::linear_no_bias(in_dim, out_dim, vb)
+    })
+}
+
+fn load_plain(
+    vb: VarBuilder<'_>,
+    is_square: bool,
+    load: impl FnOnce(VarBuilder<'_>) -> Result<candle_nn::Linear>,
+) -> Result<Linear> {
+    check_plain(&vb, is_square)?;
+    let pairs = Pairs::by_name(&vb.pp("weight").prefix());
+    Ok(Linear::try_from(load(vb)?)?.with_pairs(pairs))
 }
 
 /// A `VarBuilder` converts FP8 weights without their scales, and cannot tell which way round a

@@ -81,3 +81,14 @@ fn a_var_builder_gives_a_whole_layer_or_none() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_var_builders_two_halves_are_not_taken_for_pairs() -> Result<()> {
+    let swiglu = "epilogue: |[gate, up]| silu(gate) * up";
+    let layer = |name| linear_no_bias(K, N, VarBuilder::zeros(BF16, device()).pp(name));
+    for name in ["model.layers.0.mlp.gate_up_proj", "w13"] {
+        refused(layer(name)?.fuse(swiglu), "does not interleave");
+    }
+    layer("my_pairs")?.fuse(swiglu)?;
+    Ok(())
+}

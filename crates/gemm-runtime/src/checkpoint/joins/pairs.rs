@@ -5,6 +5,8 @@ use std::ops::Range;
 use gemm_dsl::Spec;
 use gemm_dsl::expr::OutputKind;
 
+use crate::checkpoint::recognise::model::Model;
+
 /// Where a layer has the rows of a gate and of its up projection, if it has both.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -37,6 +39,14 @@ pub fn merges_pairs(spec: &Spec) -> bool {
 }
 
 impl Pairs {
+    /// Those of a tensor of which only the name is known.
+    pub fn by_name(tensor: &str) -> Self {
+        match Model::name_lacks_pairs(tensor) {
+            true => Self::Apart,
+            false => Self::Unstated,
+        }
+    }
+
     /// Why a declaration would pair rows that do not belong together, after the layer's name. `fix`
     /// says how to pair a layer.
     pub fn problem(self, spec: &Spec, fix: &str) -> Option<String> {

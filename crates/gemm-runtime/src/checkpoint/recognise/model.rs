@@ -98,12 +98,17 @@ impl<'a> Model<'a> {
     /// Whether rows 2j and 2j + 1 of a tensor are not known to be a gate and its up projection,
     /// though it is part of a published model or is named as one.
     pub fn lacks_pairs(self, tensor: &str) -> bool {
-        let mut path = names::owner(tensor).split('.');
-        let is_fused = path.any(|it| FUSED_LAYERS.contains(&it)) || tensor.contains("net.0.proj");
         match self.is_known() {
             true => !self.is_among(&INTERLEAVED_MODELS),
-            false => is_fused && !tensor.ends_with("blocks"),
+            false => Self::name_lacks_pairs(tensor),
         }
+    }
+
+    /// The same, with nothing to go by but its name.
+    pub fn name_lacks_pairs(tensor: &str) -> bool {
+        let mut path = names::owner(tensor).split('.');
+        let is_fused = path.any(|it| FUSED_LAYERS.contains(&it)) || tensor.contains("net.0.proj");
+        is_fused && !tensor.ends_with("blocks")
     }
 
     /// Whether a tensor's name says that it holds a gate and its up projection.
