@@ -1,7 +1,7 @@
 //! What both tables of the cost model count of an epilogue.
 
 use crate::expr::Reducer;
-use crate::plan::{KernelPlan, OpPlan, OutputPath, OutputPlan, Partition};
+use crate::plan::{KernelPlan, LaunchTile, OpPlan, OutputPath, OutputPlan, Partition};
 use crate::spec::Shape;
 use crate::target::Machine;
 
@@ -30,11 +30,22 @@ impl EpilogueWork {
     ) -> Self {
         let [instructions, matrix_bytes] = of_each_accumulator(&kernel.epilogue.output);
         let all = f64::from(shape.m) * f64::from(shape.n) * f64::from(partition.batches);
+        // In registers, a thread takes as long over rows that the output lacks.
+        let LaunchTile { rows, columns, .. } = partition.launch_tile;
+        let each = f64::from(rows * columns);
+        // One warpgroup alone cannot use every issue slot.
+        let slowness = if kernel.mainloop.warps.consumers() == 1 {
+            2.0
+        } else {
+            1.0
+        };
         let (exposed, hidden, in_units) = match kernel.epilogue.path {
             OutputPath::Tma(_) if kernel.mainloop.warps.is_ping_pong() => {
-                (outputs / items, outputs - outputs / items, 0.0)
+                (each, each * (items - 1.0), 0.0)
             }
-            OutputPath::Tma(_) | OutputPath::TmaOrPartials(_) => (outputs, 0.0, 0.0),
+            OutputPath::Tma(_) | OutputPath::TmaOrPartials(_) => {
+                (slowness * each * items, 0.0, 0.0)
+            }
             OutputPath::SharedMemory(_) => (0.0, 0.0, outputs / f64::from(partition.splits)),
             OutputPath::Partials | OutputPath::AtomicPartials => {
                 (0.0, 0.0, all / f64::from(machine.sms))

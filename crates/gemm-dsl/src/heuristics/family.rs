@@ -78,11 +78,6 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
     };
     let may_flex = may_flex(spec, arithmetic);
     let mut configs = tables::configs(spec.target(), arithmetic, may_flex, ping_pong);
-    configs.extend(tables::for_wide_spans(
-        spec.target(),
-        arithmetic,
-        output.alignment(),
-    ));
     configs.retain_mut(|config| match output.is_simple() {
         true => fit_widths(spec, arithmetic, config),
         false => keep_rows_whole(arithmetic, config),
@@ -114,16 +109,11 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
         configs.retain(|it| FEW.contains(&(it.tile.m, it.tile.n)) && !it.schedule.uses_workspace());
         configs.iter_mut().for_each(|it| it.sharing = (1, 1));
     }
-    aligned(spec, arithmetic, configs, output.alignment())
+    aligned(arithmetic, configs, output.alignment())
 }
 
 /// The configs, with tiles as wide as the epilogue needs. Those that then differ only in K go.
-fn aligned(
-    spec: &Spec,
-    arithmetic: &Arithmetic,
-    configs: Vec<Config>,
-    alignment: u32,
-) -> Vec<Config> {
+fn aligned(arithmetic: &Arithmetic, configs: Vec<Config>, alignment: u32) -> Vec<Config> {
     let mut distinct: Vec<Config> = Vec::new();
     let outline = |it: &Config| {
         (
@@ -135,15 +125,7 @@ fn aligned(
         )
     };
     for config in configs {
-        // The reduce kernel takes a whole cluster's tile.
-        let is_reduced = matches!(config.schedule, SplitK(_)) && config.flex.is_none();
-        let is_kept = spec.cluster.is_none() && declared_schedule(spec, config) == config.schedule;
-        let across = if is_reduced && is_kept {
-            config.sharing.1
-        } else {
-            1
-        };
-        let wide = widened(arithmetic, config, alignment.div_ceil(across));
+        let wide = widened(arithmetic, config, alignment);
         if wide.tile == config.tile || distinct.iter().all(|it| outline(it) != outline(&wide)) {
             distinct.push(wide);
         }

@@ -161,15 +161,11 @@ impl<'a> Search<'a> {
             }
             (_, None) => {
                 let is_optional = !kernel.serves_any_shape(&self.plan.spec);
-                // With K whole, the reduce kernel still lets the tiles be narrower than the epilogue would.
-                let is_narrow = kernel.scheduler.tile.n < kernel.epilogue.alignment;
                 // As many splits as fill a quarter of the GPU, half of it, all of it, or two waves.
                 for quarters in [1, 2, 4, 4 * MOST_WAVES] {
                     let filling = u64::from(unsplit.wave) * quarters / 4 / unsplit.tiles().max(1);
                     let count = (filling as u32).min(unsplit.blocks).max(1);
-                    if !counts.contains(&count)
-                        && (count > 1 || !is_optional || (is_narrow && filling > 0))
-                    {
+                    if !counts.contains(&count) && (count > 1 || !is_optional) {
                         counts.push(count);
                     }
                 }

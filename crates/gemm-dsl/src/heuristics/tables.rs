@@ -125,15 +125,6 @@ const PROMOTING_FIXED: &[Config] = &[
     fixed((16, 64, 128), (1, 1), TilePerCluster(None)),
 ];
 
-/// An epilogue that needs wide tiles leaves too few of them to fill the SMs at a small M. These have the
-/// reduce kernel run it.
-const WIDE_SPANS: &[Config] = &[
-    fixed((16, 128, 128), (1, 1), SplitK(None)),
-    fixed((16, 64, 128), (1, 2), SplitK(None)),
-    fixed((64, 64, 128), (1, 2), SplitK(None)),
-    fixed((128, 64, 64), (1, 2), SplitK(None)),
-];
-
 /// These replace all but the large tiles, where `b` can be decoded in registers.
 const DECODING: &[Config] = &[
     fixed((64, 192, 256), (1, 1), TilePerCluster(None)),
@@ -334,25 +325,6 @@ pub fn configs(
         }
     }
     configs
-}
-
-/// The further configs for an epilogue whose tiles must have a multiple of so many columns.
-pub fn for_wide_spans(arch: Arch, arithmetic: &Arithmetic, alignment: u32) -> Vec<Config> {
-    let is_plain_wgmma = arch.has(Feature::Tma)
-        && arithmetic.mma == MmaKind::Wgmma
-        && arithmetic.packed.is_none()
-        && !arithmetic.can_decode();
-    let configs = WIDE_SPANS
-        .iter()
-        .filter(|_| is_plain_wgmma && alignment > MMA_ROWS);
-    let in_type = |&config: &Config| Config {
-        tile: Tile {
-            k: config.tile.k * 2 / arithmetic.inputs[0].bytes(),
-            ..config.tile
-        },
-        ..config
-    };
-    configs.map(in_type).collect()
 }
 
 fn packed_configs(is_portable: bool, arithmetic: &Arithmetic) -> Vec<Config> {

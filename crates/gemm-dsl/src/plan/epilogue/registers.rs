@@ -73,7 +73,8 @@ fn fit(output: &OutputPlan, warps: &Warps) -> Option<u32> {
     ];
     let complications: u32 = complications.into_iter().map(u32::from).sum();
     let margin = FREE_SCRATCH * (1 + matrices + 2 * complications);
-    let least = u32::from(room >= 3 * FREE_SCRATCH + each);
+    let margin = margin + least_room(output) - 3 * FREE_SCRATCH;
+    let least = u32::from(room >= least_room(output) + each);
     match (room.saturating_sub(margin) / each).max(least) {
         0 => None,
         // Each round of loads waits behind the stages of the other consumer.
@@ -115,7 +116,7 @@ fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u
         (true, false) => warps.idle - warps.idle / 4,
         (false, _) => warps.idle,
     };
-    let room = idle.checked_sub(held + folded + 3 * FREE_SCRATCH)?;
+    let room = idle.checked_sub(held + folded + least_room(output))?;
     match room
         .checked_div(per_subtile)
         .map(|most| most / TOGETHER * TOGETHER)
@@ -123,6 +124,14 @@ fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u
         Some(0) => None,
         most => Some(most.unwrap_or(u32::MAX).min(warps.subtiles())),
     }
+}
+
+/// What ptxas needs beside the ops and the closure. A long closure needs more with groups, if it has a value
+/// for each column to work out or to load.
+fn least_room(output: &OutputPlan) -> u32 {
+    let per_column = output.count_inputs(|it| it.is_matrix() || it == InputKind::ColIndex);
+    let is_crowded = output.batch == Batch::Grouped && output.instructions() > 16 && per_column > 0;
+    FREE_SCRATCH * if is_crowded { 7 } else { 3 }
 }
 
 fn closure_registers(output: &OutputPlan) -> u32 {

@@ -87,6 +87,8 @@ pub enum MatrixLoads {
     Late,
     /// Into registers, all at once, while the wgmmas run.
     Ahead,
+    /// Into registers, a few subtiles at a time, and this many such rounds before they are needed.
+    Rolling(u32),
     /// Into each warp's staging buffers, before the wgmmas start.
     Staged,
     /// The same for half of the columns. Those move on to registers while the wgmmas run, and the other
@@ -117,10 +119,16 @@ impl MatrixLoads {
         let may_halve = output.is_simple()
             && warps.width.is_multiple_of(2 * Self::CHUNK_COLUMNS)
             && 2 * subtiles_at_once >= warps.subtiles();
+        // A fold would take a matrix twice.
+        let may_roll = output.has_matrices()
+            && !output.is_simple()
+            && output.folds().is_empty()
+            && !warps.is_ping_pong();
         match (may_stage, output.has_matrices() && has_registers) {
             (true, _) if may_halve => Self::StagedByHalves,
             (true, _) => Self::Staged,
             (false, true) => Self::Ahead,
+            (false, false) if may_roll => Self::Rolling(subtiles_at_once / Self::READ_TOGETHER),
             (false, false) => Self::Late,
         }
     }
@@ -128,7 +136,7 @@ impl MatrixLoads {
     /// The columns that a warp's staging buffers hold at once.
     pub fn staged_columns(self, warps: &Warps) -> u32 {
         match self {
-            Self::Late | Self::Ahead => 0,
+            Self::Late | Self::Ahead | Self::Rolling(_) => 0,
             Self::Staged => warps.width,
             Self::StagedByHalves => warps.width / 2,
         }
@@ -209,7 +217,7 @@ impl StorePlan {
             deferred.reverse();
         }
         Some(Self {
-            subtiles_at_once: match is_staged {
+            subtiles_at_once: match is_staged || matches!(matrix_loads, MatrixLoads::Rolling(_)) {
                 true => MatrixLoads::READ_TOGETHER,
                 false => subtiles_at_once,
             },

@@ -110,6 +110,11 @@ impl Ptx {
         self.compute(Op::MadWide, vec![operand(a), operand(b), operand(c)])
     }
 
+    /// A condition that always holds. ptxas drops the tests of it.
+    pub fn truth(&self) -> Reg<bool> {
+        self.test(self.copy(0), Cmp::Eq, 0)
+    }
+
     pub fn not(&self, condition: Reg<bool>) -> Reg<bool> {
         self.compute(Op::Not, vec![operand(condition)])
     }

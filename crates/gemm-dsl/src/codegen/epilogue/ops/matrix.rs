@@ -1,14 +1,14 @@
 //! An input with a value for each element: `matrix`, or the old value of `out`.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::iter::zip;
 use std::ops::Range;
 
 use super::input::{Source, Words};
 use super::staged_matrix::StagedMatrix;
 use super::tile::transpose_quad;
-use super::{Context, Coord, Element, EpilogueOp, EpilogueTile, WgmmaTile};
+use super::{Context, Coord, Edges, Element, EpilogueOp, EpilogueTile, WgmmaTile};
 use crate::plan::{MatrixLoads, SUBTILE_COLUMNS};
 use crate::ptx::{Branch, Cmp, Global, Number, Ptx, Reg};
 
@@ -18,8 +18,8 @@ pub struct MatrixInput<'a, S> {
     source: Source<'a>,
     /// What the thread has loaded for a unit.
     of_unit: Vec<Words>,
-    /// The loads of a whole tile, if they started while its wgmmas ran.
-    ahead: Option<Pending>,
+    /// The loads that have started before they are needed, in order.
+    ahead: VecDeque<Pending>,
     /// The first half of a matrix that is staged by halves.
     first_half: Loaded,
     /// The first of the subtiles that are loaded now, and their bits.
@@ -44,7 +44,7 @@ impl<'a, S> MatrixInput<'a, S> {
         Self {
             source,
             of_unit: Vec::new(),
-            ahead: None,
+            ahead: VecDeque::new(),
             first_half: Loaded::new(),
             first_subtile: 0,
             loaded: Loaded::new(),
@@ -78,7 +78,13 @@ impl<S: Number> EpilogueOp<S> for MatrixInput<'_, S> {
                 MatrixLoads::Late => {}
                 MatrixLoads::Ahead => {
                     let all = 0..tile.context.warps.subtiles();
-                    self.ahead = Some(Loader { source, tile }.start(ptx, all));
+                    self.ahead
+                        .push_back(Loader { source, tile }.start(ptx, all));
+                }
+                MatrixLoads::Rolling(rounds) => {
+                    let loader = Loader { source, tile };
+                    self.ahead
+                        .extend((0..rounds).map_while(|it| loader.start_round(ptx, it)));
                 }
                 MatrixLoads::Staged | MatrixLoads::StagedByHalves => {
                     if !tile.context.output.is_simple() {
@@ -108,7 +114,11 @@ impl<S: Number> EpilogueOp<S> for MatrixInput<'_, S> {
         let source = &self.source;
         let loader = Loader { source, tile };
         self.first_subtile = subtiles.start;
-        self.loaded = match (tile.store.plan.matrix_loads, self.ahead.take()) {
+        if let MatrixLoads::Rolling(rounds) = tile.store.plan.matrix_loads {
+            let present = subtiles.start / MatrixLoads::READ_TOGETHER;
+            self.ahead.extend(loader.start_round(ptx, present + rounds));
+        }
+        self.loaded = match (tile.store.plan.matrix_loads, self.ahead.pop_front()) {
             (MatrixLoads::StagedByHalves, _)
                 if subtiles.end <= tile.context.warps.subtiles() / 2 =>
             {
@@ -152,6 +162,13 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
+    /// Starts a round of loads that roll, if the tile has it.
+    fn start_round(&self, ptx: &Ptx, round: u32) -> Option<Pending> {
+        let first = round * MatrixLoads::READ_TOGETHER;
+        let subtiles = first..first + MatrixLoads::READ_TOGETHER;
+        (first < self.tile.context.warps.subtiles()).then(|| self.start(ptx, subtiles))
+    }
+
     fn start(&self, ptx: &Ptx, subtiles: Range<u32>) -> Pending {
         if self.tile.context.warps.is_swapped || self.source.plan.pairing > 1 {
             return Pending {
@@ -160,6 +177,12 @@ impl Loader<'_> {
             };
         }
         let (size, origin) = (self.source.bytes(), self.tile.place.origin);
+        if self.tile.edges == Edges::Clear {
+            return Pending {
+                loaded: self.in_vectors(ptx, subtiles),
+                is_untraded: (size == 2).then(|| ptx.truth()),
+            };
+        }
         let end = ptx.add(origin.column, SUBTILE_COLUMNS * subtiles.end);
         let alignment = if size == 2 { 16 } else { 2 * size };
         let is_aligned = self.source.is_aligned(ptx, alignment);

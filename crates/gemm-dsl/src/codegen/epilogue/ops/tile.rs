@@ -89,7 +89,7 @@ impl EpilogueTile<'_> {
     /// Whether the product has the column that lies so far from its first.
     pub fn has_column(&self, ptx: &Ptx, output: &OutputPlan, offset: u32) -> Reg<bool> {
         if self.edges() == Edges::Clear {
-            return ptx.test(ptx.copy(0), Cmp::Eq, 0);
+            return ptx.truth();
         }
         let (first, columns) = (
             self.first().column,
