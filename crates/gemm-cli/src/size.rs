@@ -226,7 +226,7 @@ impl Problem {
     /// Its batches or groups in words, unless it is a single product.
     pub fn batches_in_words(self) -> Option<impl fmt::Display> {
         let (count, rows) = (self.size().batches, self.rows());
-        match self.batches {
+        let batches = match self.batches {
             Batches::Single => None,
             Batches::Strided(_) => Some(format!("{count} batches")),
             Batches::Grouped { is_seeded, .. } => {
@@ -242,7 +242,12 @@ impl Problem {
                     "{count} experts, with {origin} groups of {least} to {most} rows, {total} in all"
                 ))
             }
-        }
+        };
+        let source = (self.source_rows).map(|rows| format!("`a` is gathered from {rows} rows"));
+        batches
+            .into_iter()
+            .chain(source)
+            .reduce(|first, second| format!("{first}; {second}"))
     }
 }
 

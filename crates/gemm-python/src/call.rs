@@ -209,6 +209,7 @@ impl<'py> Arg<'_, 'py> {
         }
         // The runtime sees only how many rows there are.
         if let (Some(ours), Some(theirs)) = (self.row_dims(), other.row_dims())
+            && self.wanted.is_gathered == other.wanted.is_gathered
             && !ours.eq(theirs)
         {
             let needed = format!(

@@ -138,7 +138,8 @@ pub fn wanted(arg: &Arg) -> Wanted {
     if arg.storage == Storage::Packed {
         return packed::memory(arg.access);
     }
-    let has_rows_of_a = arg.dims[0] == Dim::Blocks(Axis::M, 1) && !arg.batching.repeats();
+    let has_rows_of_a =
+        matches!(arg.dims[0], Dim::Blocks(Axis::M | Axis::R, 1)) && !arg.batching.repeats();
     let fold = match arg.storage {
         Storage::Vector if has_rows_of_a => Fold::PerRow,
         Storage::Matrix(_) | Storage::Strided if has_rows_of_a => Fold::Rows,
@@ -155,6 +156,7 @@ pub fn wanted(arg: &Arg) -> Wanted {
     Wanted {
         dtype,
         fold,
+        is_gathered: matches!(arg.dims[0], Dim::Blocks(Axis::R, _)),
         order,
         access,
     }

@@ -37,6 +37,7 @@ pub fn multiply<'py>(
     let wanted = |fold, order| Wanted {
         dtype: None,
         fold,
+        is_gathered: false,
         order,
         access: Access::Read,
     };

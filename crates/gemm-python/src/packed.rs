@@ -35,6 +35,7 @@ pub fn memory(access: Access) -> Wanted {
     Wanted {
         dtype: Some(DType::U8),
         fold: Fold::Rows,
+        is_gathered: false,
         order: Order::Only(Major::Row),
         access,
     }

@@ -13,6 +13,8 @@ pub struct Wanted {
     /// `None` takes the tensor's own type.
     pub dtype: Option<DType>,
     pub fold: Fold,
+    /// Whether its rows are those that `gather` picks from, and not the product's.
+    pub is_gathered: bool,
     pub order: Order,
     pub access: Access,
 }

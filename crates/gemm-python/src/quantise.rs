@@ -156,6 +156,7 @@ impl Quantiser {
             let wanted = Wanted {
                 dtype: Some(dtype),
                 fold: Fold::Rows,
+                is_gathered: false,
                 order,
                 access,
             };

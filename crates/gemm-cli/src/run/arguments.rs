@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Role, Storage};
-use gemm_dsl::{ScaleLayout, Shape, Side};
+use gemm_dsl::{Batch, ScaleLayout, Shape, Side};
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{Array, CheckpointExt, LayerExt, Stack, Tensor};
+use gemm_runtime::tools::SpecExt;
 
 use super::batches::readings;
 use super::bias::BIAS;
@@ -95,7 +96,10 @@ fn source<'a>(
             Some(bias) if name == BIAS => return Ok(Some(bias.clone())),
             _ => required("the epilogue reads")?,
         },
-        Role::GroupEnds => required("`batch: grouped` needs")?,
+        Role::GroupEnds => required(match declared.spec.declared().batch {
+            Batch::GroupedK => "`batch: grouped_k` needs",
+            _ => "`batch: grouped` needs",
+        })?,
         Role::Gather => required("`gather: a` needs")?,
         Role::Out if arg.access == Access::ReadWrite => {
             required("the epilogue reads as the old output")?
@@ -150,7 +154,7 @@ pub fn array<'a>(arg: &Arg, source: &Source<'a>, shape: Shape, rows: &Rows) -> R
         _ => (Form::Grid(grid), grid),
     };
     let fits = |it: &Tensor| match arg.dims[0] {
-        Dim::Blocks(Axis::M, _) => rows.fit(form, it),
+        Dim::Blocks(Axis::M | Axis::R, _) => rows.fit(form, it),
         _ => form.fits(it),
     };
     let stacks = readings(arg.batching, stack, |it| {
@@ -158,8 +162,9 @@ pub fn array<'a>(arg: &Arg, source: &Source<'a>, shape: Shape, rows: &Rows) -> R
     });
     let mut stacks = stacks.map_err(|leading| {
         let (name, types, Shape { m, n, k }) = (&arg.name, convertible_types(arg.dtype), shape);
+        let rows = if matches!(arg.dims[0], Dim::Blocks(Axis::R, _)) { "R" } else { "M" };
         anyhow!(
-            "`{name}` is {stack}, and the declaration needs {types} {form}, for M = {m}, N = {n} and \
+            "`{name}` is {stack}, and the declaration needs {types} {form}, for {rows} = {m}, N = {n} and \
              K = {k}{leading}\n{arg}"
         )
     })?;

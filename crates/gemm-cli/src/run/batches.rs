@@ -1,7 +1,8 @@
-//! Leading dimensions, and the ends of groups.
+//! Leading dimensions, the ends of groups, and the rows that are gathered.
 
 use anyhow::{Context, Result, bail, ensure};
-use gemm_dsl::signature::Batching;
+use gemm_dsl::signature::{Arg, Batching};
+use gemm_dsl::{Batch, Shape, Spec};
 use gemm_runtime::checkpoint::tools::{Stack, Tensor};
 
 pub const GROUP_ENDS: &str = "group_ends";
@@ -50,8 +51,34 @@ pub fn count(arguments: &[(&str, &Stack)], experts: Option<usize>) -> Result<usi
     }
 }
 
-/// The row after each expert's last, for an `a` of `m` rows.
-pub fn group_ends(tensor: Tensor, m: u32) -> Result<Vec<i32>> {
+/// The length of the list that `gather: a` takes, which is M.
+pub fn gathered_rows(arg: &Arg, list: &Stack<'_>) -> Result<u32> {
+    let length = match *list.first.shape {
+        [length] => Some(length),
+        [_, length] if arg.batching.repeats() => Some(length),
+        _ => None,
+    };
+    let length = length.filter(|&it| it <= Shape::MAX_DIMENSION as usize);
+    let of_batches = if arg.batching.repeats() {
+        ", or [B, M]"
+    } else {
+        ""
+    };
+    length.map(|it| it as u32).with_context(|| {
+        format!(
+            "`{}` is {list}, and the declaration needs I32 or I64 [M]{of_batches}",
+            arg.name
+        )
+    })
+}
+
+/// The row after each expert's last, or the k under `batch: grouped_k`.
+pub fn group_ends(tensor: Tensor, spec: &Spec, shape: Shape) -> Result<Vec<i32>> {
+    let (m, rows, holder) = match spec.batch {
+        Batch::GroupedK => (shape.k, "steps along K", "`a` and `b`"),
+        _ if spec.gathers => (shape.m, "rows", "`gather`"),
+        _ => (shape.m, "rows", "`a`"),
+    };
     let ends = (tensor.integers()?.filter(|_| tensor.shape.len() == 1)).with_context(|| {
         format!("`{GROUP_ENDS}` is {tensor}, and the declaration needs I32 or I64 [E]")
     })?;
@@ -59,9 +86,9 @@ pub fn group_ends(tensor: Tensor, m: u32) -> Result<Vec<i32>> {
     let total: i128 = ends.iter().map(|&end| i128::from(end)).sum();
     ensure!(
         total != m.into() || ends.last().is_none_or(|&end| end >= m.into()),
-        "`{GROUP_ENDS}` adds up to the {m} rows of `a` and ends before them, so it seems to hold the \
+        "`{GROUP_ENDS}` adds up to the {m} {rows} of {holder} and ends before them, so it seems to hold the \
          counts of the groups' rows: it must hold their running totals, as `cumsum` gives. If it does, \
-         leave the spare rows out of `a`"
+         leave the spare {rows} out of {holder}"
     );
     let mut start = 0;
     for (expert, &end) in ends.iter().enumerate() {
@@ -72,7 +99,7 @@ pub fn group_ends(tensor: Tensor, m: u32) -> Result<Vec<i32>> {
         );
         ensure!(
             end <= m.into(),
-            "`{GROUP_ENDS}` is {end} at expert {expert}, which is past the {m} rows of `a`"
+            "`{GROUP_ENDS}` is {end} at expert {expert}, which is past the {m} {rows} of {holder}"
         );
         start = end;
     }

@@ -56,6 +56,11 @@ impl InputScale {
             !(is_by_rows && scale.has_global()),
             "the experts of {layer} have different input scales, and a launch has one `global_scale_a`"
         );
+        ensure!(
+            !(is_by_rows && spec.gathers),
+            "the experts of {layer} have different input scales, and under `gather: a` they share the rows of `a`: \
+             give each row's own as `scale_a`"
+        );
         spec.scaling[0] = match scale {
             Scale::NVFP4 => scale,
             _ if is_by_rows => Scale::ROW,

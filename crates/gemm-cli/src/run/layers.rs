@@ -41,7 +41,8 @@ pub fn find<'a>(
         let Some(layer) = layer else { continue };
         match (layer.experts(), sources.expert, batch, side) {
             (Some(_), Some(index), ..) => *layer = layer.expert(index)?,
-            (Some(_), None, Batch::Single, _) | (Some(_), None, Batch::Grouped, Side::A) => bail!(
+            (Some(_), None, Batch::Single | Batch::GroupedK, _)
+            | (Some(_), None, Batch::Grouped, Side::A) => bail!(
                 "pick one expert of the layer {layer} with --expert INDEX, or take them all as `b`, \
                  with `batch: grouped` and a tensor `group_ends`"
             ),

@@ -78,6 +78,11 @@ pub fn check(
         "`{GROUP_ENDS}` is given, and `batch: strided` would leave it out: use `batch: grouped`, or \
          give --ignore {GROUP_ENDS}"
     );
+    let gather = Role::Gather.name().unwrap_or_default();
+    ensure!(
+        spec.gathers || !is_unused(&gather) || !checkpoint.has_tensor(gather),
+        "`{gather}` is given, and the run would leave it out: declare `gather: a`, or give --ignore {gather}"
+    );
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use gemm_dsl::signature::{Arg, Role, Storage};
-use gemm_dsl::{Major, Side};
+use gemm_dsl::{Major, Shape, Side};
 use gemm_runtime::checkpoint::Checkpoint;
 use gemm_runtime::checkpoint::tools::{AnyBuffer, Array, LayerExt, pack};
 use gemm_runtime::tools::{SpecExt, Value};
@@ -13,6 +13,7 @@ use gemm_runtime::{Buffer, Device, Kernel};
 use super::arguments::{self, Found, Source};
 use super::declared::Declared;
 use super::destination::{self, Destination};
+use super::forms::Rows;
 use super::sources::Sources;
 use super::{batches, leftovers, operand};
 use crate::size::check_shape;
@@ -50,7 +51,14 @@ impl<'a> Product<'a> {
         let (spec, signature) = (declared.spec.declared(), declared.spec.signature());
         let found = Found::new(sources, checkpoint, declared)?;
         leftovers::check(sources, checkpoint, declared, &found)?;
-        let (operands, shape, rows) = operand::check(spec, declared.stored_a, &found)?;
+        let (operands, of_a, rows_of_a) = operand::check(spec, declared.stored_a, &found)?;
+        let (shape, rows) = match found.with_role(Role::Gather) {
+            Some((arg, list)) => {
+                let m = batches::gathered_rows(arg, list.stack())?;
+                (Shape { m, ..of_a }, Rows(vec![m as usize]))
+            }
+            None => (of_a, rows_of_a.clone()),
+        };
         check_shape(spec, shape)?;
 
         let (mut inputs, mut ends) = (Vec::new(), None);
@@ -58,11 +66,14 @@ impl<'a> Product<'a> {
             let input = match (arg.role, arg.storage) {
                 (Role::Operand(side), _) => Input::Array(operands[side as usize].clone()),
                 (Role::GroupEnds, _) => Input::GroupEnds(
-                    ends.insert(batches::group_ends(source.stack().first, shape.m)?)
+                    ends.insert(batches::group_ends(source.stack().first, spec, shape)?)
                         .clone(),
                 ),
                 (_, Storage::ByValue) if matches!(source, Source::Tensors(_)) => {
                     Input::Number(arguments::number(arg, source.stack())?)
+                }
+                (Role::Scale(Side::A), _) => {
+                    Input::Array(arguments::array(arg, source, of_a, &rows_of_a)?)
                 }
                 _ => Input::Array(arguments::array(arg, source, shape, &rows)?),
             };

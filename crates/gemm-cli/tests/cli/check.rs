@@ -185,8 +185,14 @@ fn passes(sandbox: &Sandbox, spec: &str, more: &[&str]) -> String {
 fn batches_and_groups_pass_and_are_described() {
     let gated = "precision: e4m3, scaling: rowwise, batch: grouped, \
                  epilogue: |[g, u], r: per_row<f32>| silu(g) * u * r";
-    let cases: [(_, &[&str], _); 5] = [
+    let cases: [(_, &[&str], _); 7] = [
         ("precision: bf16, batch: strided", &[], "4 batches"),
+        ("precision: bf16, gather: a", &["--source-rows=6"], "6 rows"),
+        (
+            "precision: bf16, layout: col * row, batch: grouped_k",
+            &["--groups", "3, 0, 60"],
+            "63 in all",
+        ),
         (
             "precision: bf16, batch: strided",
             &["--batches=0"],

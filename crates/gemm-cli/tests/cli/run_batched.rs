@@ -259,3 +259,52 @@ fn each_batch_runs_its_sites_program() {
     });
     assert_eq!(output(&sandbox).1, Vec::from_iter(expected));
 }
+
+#[test]
+fn rows_are_gathered_with_their_scales() {
+    let (a, b) = (three(M, Some([1, ALL]))[0], plain(N, 2));
+    let spec = "precision: e4m3 * bf16 -> f32, scaling: row * none, gather: a";
+    let with_list = |list| {
+        let tensors = [
+            ("a", a.elements(F8_E4M3)),
+            ("scale_a", a.scales(F32)),
+            ("b", b.elements(BF16)),
+            ("gather", list),
+        ];
+        sandbox(&named("", tensors))
+    };
+    let (list, product) = ([4, -1, 0, 4, 5, 2, 1], a.times(&b));
+    let row = |at| product.chunks(N).nth(at as usize).unwrap_or(&[0.0; N]);
+    for dtype in [I32, I64] {
+        let sandbox = with_list(ends(dtype, &list));
+        sandbox.succeeds(&args(spec, &[]));
+        assert_eq!(output(&sandbox).1, list.map(row).concat());
+        let plain = spec.replace("gather: a", "gather: none");
+        sandbox.fails(&args(&plain, &[]), &["declare `gather: a`"]);
+    }
+    with_list(Tensor::zeros(I32, &[2, 3])).fails(&args(spec, &[]), &["needs I32 or I64 [M]"]);
+}
+
+#[test]
+fn groups_along_k_each_have_an_output() {
+    let (a, b) = (plain(M, 1), plain(N, 2));
+    let with_ends = |values| {
+        let tensors = [
+            ("a", a.elements(BF16)),
+            ("b", b.elements(BF16)),
+            ("group_ends", ends(I32, values)),
+        ];
+        sandbox(&named("", tensors))
+    };
+    let spec = "precision: bf16 -> f32, batch: grouped_k";
+    let sandbox = with_ends(&[7, 7, 61]);
+    let report = sandbox.succeeds(&args(spec, &[]));
+    assert!(report.contains("[3, 5, 12]"), "{report}");
+    let sum = |at: usize| -> f64 {
+        let run = [0..7, 7..7, 7..61][at / (M * N)].clone();
+        run.map(|k| a.element(at / N % M, k) * b.element(at % N, k))
+            .sum()
+    };
+    assert_eq!(output(&sandbox).1, Vec::from_iter((0..3 * M * N).map(sum)));
+    with_ends(&[7, 7, 65]).fails(&args(spec, &[]), &["past the 64 steps along K"]);
+}

@@ -41,6 +41,12 @@ class Declaration:
         shape: list[int] = []
         if self.a.is_batched:
             rows = rows[-1:]
+        row_dim = self.a.dims[0]
+        for argument, tensor in zip(self.inputs, inputs[2:]):
+            if row_dim[0] == "R" and argument.name == "gather":
+                rows, row_dim = list(tensor.shape), ("M", 1)
+                if argument.is_batched:
+                    shape, rows = rows[:-1], rows[-1:]
         if output.is_batched:
             for argument, tensor in zip((self.a, self.b, *self.inputs), inputs):
                 if argument.dims[0][0] == "E":
@@ -49,12 +55,12 @@ class Declaration:
                     shape = [tensor.shape[-3]]
         for dim in output.dims:
             axis, block = dim
-            if dim == self.a.dims[0]:
+            if dim == row_dim:
                 shape += rows
             elif axis == "N":
                 shape.append(-(-inputs[1].shape[-1] * self.b.dims[1][1] // block))
             elif axis == "M":
-                shape.append(-(-math.prod(rows) * self.a.dims[0][1] // block))
+                shape.append(-(-math.prod(rows) * row_dim[1] // block))
             else:
                 shape.append(1)
         return shape

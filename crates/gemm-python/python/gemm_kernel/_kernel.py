@@ -80,7 +80,7 @@ class Kernel:
     def __call__(self, /, a: Tensor, b: Tensor, out: Tensor | None = None, **named: Tensor | float | None) -> Tensor:
         """Computes `out = epilogue(a @ b)` for `a` of `[..., M, K]` and `b` of `[K, N]`, and returns `out`.
 
-        If the layout is `packed`, `b` is what `pack` returned. Scales, `group_ends` and the epilogue's inputs and
+        If the layout is `packed`, `b` is what `pack` returned. Scales, `group_ends`, `gather` and the epilogue's inputs and
         further outputs go by their names. An output that is not given is allocated. Several are returned as a tuple,
         in the order of `outputs`. The results have no gradient.
         """

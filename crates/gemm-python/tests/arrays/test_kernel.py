@@ -114,6 +114,29 @@ def test_rows_past_the_last_group_are_zero_or_kept() -> None:
     check_exact(kernel(a, w.swapaxes(1, 2), np.full((4, 6), 7, np.float32).T, group_ends=ends), expected)
 
 
+def test_gathered_rows_come_from_all_leading_dimensions_of_a() -> None:
+    kernel = Kernel("precision: bf16 -> f32, gather: a, epilogue: |acc, weight: per_row<f32>| acc * weight")
+    a, w, weight = integers(1, (2, 3, 16), BF16), integers(2, (4, 16), BF16), integers(3, (4, 2))
+    gather = np.int32([[5, 0], [0, -1], [3, 6], [2, 2]])
+    rows = np.concatenate([doubles(a).reshape(6, 16), np.zeros((1, 16))])[gather]
+    check_exact(kernel(a, w.T, gather=gather, weight=weight), rows @ doubles(w).T * weight[..., None])
+
+
+def test_each_batch_gathers_its_own_rows() -> None:
+    kernel = Kernel("precision: bf16 -> f32, gather: a, batch: strided")
+    a, w, gather = integers(1, (6, 16), BF16), integers(2, (4, 16), BF16), np.int32([[5, 0, 1], [3, 3, 2]])
+    check_exact(kernel(a, w.T, gather=gather), doubles(a)[gather] @ doubles(w).T)
+
+
+def test_groups_along_k_give_a_gradient_for_each_expert() -> None:
+    dy, x, ends = integers(1, (21, 8), BF16), integers(2, (21, 16), BF16), np.int32([3, 3, 20])
+    expected = np.stack([doubles(dy[run]).T @ doubles(x[run]) for run in (slice(3), slice(0), slice(3, 20))])
+    keys = "precision: bf16 -> f32, layout: col * row, batch: grouped_k"
+    gradients = Kernel(keys)(dy.T, x, group_ends=ends)
+    check_exact(gradients, expected)
+    check_exact(Kernel(f"{keys}, epilogue: |acc, out| acc + out")(dy.T, x, gradients, group_ends=ends), 2 * expected)
+
+
 class Foreign:
     """A tensor of which nothing but DLPack is known."""
 
