@@ -345,6 +345,20 @@ fn flexible_kernels_and_tiles_swapped_for_their_height_assemble() {
 }
 
 #[test]
+fn the_kernels_of_expert_layers_assemble() {
+    assert_precisions_assemble(&[
+        "bf16, batch: grouped, gather: a, epilogue: |[g, u]| silu(g) * u",
+        "bf16 * e2m1, scaling: none * mx, layout: row * packed, batch: grouped, gather: a, epilogue: |[g, u], c @ [cg, cu]: per_col<bf16>| silu(g + cg) * (u + cu)",
+        "f16 * u4, scaling: none * group_32<f16>, batch: grouped",
+        "e4m3, scaling: block_1x128_128x128, batch: grouped, gather: a",
+        "i8, scaling: rowwise, batch: grouped, gather: a",
+        "f64, gather: a",
+        "bf16, batch: grouped, gather: a, arch: sm_80",
+        "bf16 -> f32, layout: col * row, batch: grouped_k, epilogue: |acc, out| acc + out",
+    ]);
+}
+
+#[test]
 fn each_table_of_grouped_kernels_assembles() {
     assert_precisions_assemble(&[
         "bf16, batch: grouped",

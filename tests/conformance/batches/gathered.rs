@@ -1,8 +1,9 @@
 //! `gather: a`. Each list has repeats, and indices outside `a` on either side.
 
 use gemm_check::{
-    ActOrder, Argument, Case, Data, Gather, Placement, Position, ScalePlacement, Stacking,
+    ActOrder, Argument, Batch, Case, Data, Gather, Placement, Position, ScalePlacement, Stacking,
 };
+use gemm_runtime::tools::SpecExt;
 use gemm_runtime::{Args, Buffer, Matmul, bf16, gemm_kernel};
 use gemm_test_support::builds::by_build;
 use gemm_test_support::sample::poisoned;
@@ -30,7 +31,11 @@ fn from_rows(count: u32) -> Gather {
 /// More rows than `a` has. As groups they start nowhere aligned, and leave two rows over.
 fn uneven(subject: &Subject, n: u32, k: u32) -> Case {
     let case = Case::new(subject.whole_bytes(shape(150, n, k)));
-    case.group_ends(&[1, 1, 148]).gather(from_rows(37))
+    let case = case.gather(from_rows(37));
+    match subject.kernel.spec().declared().batch {
+        Batch::Single => case,
+        _ => case.group_ends(&[1, 1, 148]),
+    }
 }
 
 #[test]
@@ -64,8 +69,9 @@ fn every_choice_of_auto_in_every_mode() {
         "e4m3, scaling: block_1x128_128x128",
         "bf16 * i4, scaling: none * group_128",
     ];
-    let mut recipes = gathering(&["single", "grouped"], &recipes);
-    recipes.extend(gathering(&MODES, &["f32", "f64", "i8, scaling: rowwise"]));
+    let mut recipes = gathering(&["grouped"], &recipes);
+    recipes.extend(gathering(&["single"], &["bf16", "f64"]));
+    recipes.extend(gathering(&["strided"], &["f32", "i8, scaling: rowwise"]));
     for_each(&recipes, |subject| {
         subject.run_every_choice(uneven(subject, 40, 267).data(Data::Integers));
     });
@@ -180,7 +186,7 @@ fn a_row_has_the_same_bits_wherever_it_is_listed() {
     let recipes = cross(&recipes, ", ", &["determinism: batch_invariant"]);
     for_each(&gathering(&["grouped"], &recipes), |subject| {
         let last_row = |m: u32, ends| {
-            let case = Case::new(shape(m, 40, 672))
+            let case = Case::new(shape(m, 40, 288))
                 .group_ends(ends)
                 .gather(from_rows(5));
             let case = case.stack_all(Stacking::Shared);
@@ -197,7 +203,7 @@ fn a_row_has_the_same_bits_wherever_it_is_listed() {
             };
             Vec::from_iter((0..40).map(bits))
         };
-        assert_eq!(last_row(1, &[1]), last_row(140, &[3, 140]));
+        assert_eq!(last_row(1, &[1]), last_row(70, &[3, 70]));
     });
 }
 

@@ -1,5 +1,6 @@
 //! Strided batches, and the groups of a mixture of experts.
 
+mod fitted;
 mod gathered;
 mod grouped;
 mod grouped_k;

@@ -41,10 +41,11 @@ impl Plan {
             let partition = Partition::of_batches(kernel, size, choice, machine);
             cost::of(kernel, size.shape, &partition, machine)
         };
-        if self.spec.batch != Batch::Grouped {
-            return of_batches(size.of_mean_k(self.spec.batch));
-        }
-        let each = likely_groups(size).map(of_batches);
+        let each = match self.spec.batch {
+            Batch::Single | Batch::Strided => return of_batches(size),
+            Batch::Grouped => likely_groups(size).map(of_batches),
+            Batch::GroupedK => likely_depths(size).map(of_batches),
+        };
         let mut mean = each[0].clone();
         for (index, term) in mean.iter_mut().enumerate() {
             term.count = each.iter().map(|it| it[index].count).sum::<f64>() / each.len() as f64;
@@ -73,6 +74,18 @@ fn power_penalty(kernel: &KernelPlan, size: Size, choice: Choice, machine: Machi
         && products >= MANY_PRODUCTS
         && choice.launch_tile.rows * choice.launch_tile.columns <= LARGEST_FIXED_TILE;
     UNSHARED_PENALTY * f64::from(is_unshared) + FLEXIBLE_PENALTY * f64::from(is_long_and_flexible)
+}
+
+/// Equal batches that stand for groups along K.
+fn likely_depths(size: Size) -> [Size; GROUP_SIZES.len()] {
+    GROUP_SIZES.map(|share| {
+        let mut size = size.of_mean_k(Batch::GroupedK);
+        if size.batches > 1 {
+            // Few groups end where a K block does.
+            size.shape.k = ((share * f64::from(size.shape.k)) as u32).min(Shape::MAX_DIMENSION) | 1;
+        }
+        size
+    })
 }
 
 /// Equal batches that stand for the groups that are not empty, were rows to go to experts at random.

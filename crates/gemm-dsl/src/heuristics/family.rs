@@ -77,7 +77,7 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
         _ => tables::WIDE_PING_PONG,
     };
     let may_flex = may_flex(spec, arithmetic);
-    let mut configs = tables::configs(spec.target(), arithmetic, may_flex, ping_pong);
+    let mut configs = tables::configs(spec.target(), arithmetic, spec.batch, may_flex, ping_pong);
     configs.retain_mut(|config| match output.is_simple() {
         true => fit_widths(spec, arithmetic, config),
         false => keep_rows_whole(arithmetic, config),
@@ -86,11 +86,14 @@ fn automatic(spec: &Spec, arithmetic: &Arithmetic) -> Vec<Config> {
         // It wins narrowly, and has been timed only on plain single products.
         configs.retain(|it| it.schedule != StreamK);
     }
-    for Config { tile, .. } in configs.iter_mut().filter(|_| spec.layout.is_packed) {
-        tile.m = tile
-            .m
-            .next_multiple_of(rules::tile_steps(spec, tile.m)[0].0);
-        tile.k = tile.k.min(rules::deepest_tile(spec));
+    for Config { tile, .. } in &mut configs {
+        if spec.layout.is_packed || (spec.batch == Batch::Grouped && tile.m < MMA_ROWS) {
+            let [(step, _), ..] = rules::tile_steps(spec, tile.m);
+            tile.m = tile.m.next_multiple_of(step);
+        }
+        if spec.layout.is_packed {
+            tile.k = tile.k.min(rules::deepest_tile(spec));
+        }
     }
     if spec.batch == Batch::Grouped {
         // One launch, and no copy of every expert's weights.

@@ -7,6 +7,7 @@ mod epilogue_cost;
 mod estimate;
 mod family;
 mod fix;
+mod grouped_tables;
 mod outline;
 mod packed_coefficients;
 mod packed_cost;

@@ -4,8 +4,8 @@
 use super::cost::{BusiestSm, Terms, terms};
 use super::epilogue_cost::EpilogueWork;
 use super::packed_coefficients as coefficients;
-use crate::plan::{KernelPlan, LaunchTile, Partition};
-use crate::spec::Shape;
+use crate::plan::{CtaTile, KernelPlan, LaunchTile, Partition};
+use crate::spec::{Shape, Side};
 use crate::target::Machine;
 
 /// The terms for batches of one shape.
@@ -28,14 +28,18 @@ pub(super) fn of(
     // Of the busiest SM. A tile that is narrowed still decodes all of its columns.
     let depth = blocks * f64::from(tile.k);
     let decoded = depth * f64::from(tile.n);
-    let product_bytes = decoded * f64::from(rows * mainloop.arithmetic.inputs[0].bytes());
+    let width = match tile.fits_groups() {
+        true => mean_width(tile, shape.m),
+        false => rows.into(),
+    };
+    let product_bytes = decoded * width * f64::from(mainloop.arithmetic.inputs[0].bytes());
     let promotions = mainloop
         .step()
         .map_or(0.0, |step| decoded / f64::from(step));
     let outputs = items * f64::from(rows.min(shape.m) * columns);
     let epilogue = EpilogueWork::of(kernel, shape, partition, machine, outputs, items);
     let [of_a, of_b] = mainloop.line_bytes().map(f64::from);
-    let loaded_rows = if mainloop.has_tma() {
+    let loaded_rows = if mainloop.trims(Side::A) {
         rows.min(shape.m)
     } else {
         rows
@@ -80,4 +84,15 @@ pub(super) fn of(
             WEIGHT_BYTE * weight_bytes,
         }
     }
+}
+
+/// The mean width of the wgmmas in the tiles of a group of so many rows.
+fn mean_width(tile: CtaTile, rows: u32) -> f64 {
+    /// A narrow wgmma hides less of the decoding, which costs each tall tile as much as so many rows.
+    const EXPOSED: f64 = 24.0;
+    let exposed = if tile.balances() { 0.0 } else { EXPOSED };
+    let tiles = rows.div_ceil(tile.m).max(1);
+    let full = (tiles - 1) * tile.m;
+    let last = (tile.group_widths().into_iter()).find(|&width| full + width >= rows);
+    f64::from(full + last.unwrap_or(tile.m)) / f64::from(tiles) + exposed
 }

@@ -4,10 +4,11 @@
 
 use std::ops::RangeInclusive;
 
+use super::grouped_tables;
 use crate::format::{DType, PackedFormat, Pieces};
 use crate::plan::Schedule::{Persistent, SplitK, StreamK, TilePerCluster};
 use crate::plan::{Arithmetic, Config, Flex, MmaKind, Schedule, Teamwork};
-use crate::spec::{Side, Tile};
+use crate::spec::{Batch, Side, Tile};
 use crate::target::{Arch, Feature, MMA_ROWS, wgmma_column_step};
 
 /// A config with one tile, and with the M and N of its cluster.
@@ -274,10 +275,14 @@ pub fn smallest(arithmetic: &Arithmetic) -> Config {
 pub fn configs(
     arch: Arch,
     arithmetic: &Arithmetic,
+    batch: Batch,
     may_flex: bool,
     ping_pong: &[Config],
 ) -> Vec<Config> {
     let is_portable = !arch.has(Feature::Tma);
+    if grouped_tables::has_packed(arch, arithmetic, batch) {
+        return grouped_tables::PACKED.to_vec();
+    }
     if arithmetic.packed.is_some() {
         return packed_configs(is_portable, arithmetic);
     }
@@ -295,6 +300,7 @@ pub fn configs(
     };
     let mut configs = table.to_vec();
     configs.extend(ping_pong);
+    configs.extend(grouped_tables::further(arithmetic, batch));
     for Config { tile, .. } in &mut configs {
         tile.k = (tile.k * 2 / arithmetic.inputs[0].bytes()).max(arithmetic.mma_depth());
         // Several promotions a K block would leave a large portable tile no registers.

@@ -1,6 +1,6 @@
 //! What is chosen for a kernel, before any of its numbers are worked out.
 
-use super::{Arithmetic, CtaTile, Flex, MainloopPlan, MmaKind, Schedule};
+use super::{Arithmetic, CtaTile, Flex, GroupFit, MainloopPlan, MmaKind, Schedule};
 use crate::spec::{Side, Spec, Tile};
 use crate::target::{Feature, MMA_ROWS};
 
@@ -47,6 +47,7 @@ impl Config {
             cluster_n,
             flex: self.flex,
             narrows,
+            group_fit: GroupFit::None,
         }
     }
 

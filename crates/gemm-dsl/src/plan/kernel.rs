@@ -3,8 +3,9 @@
 use super::mainloop::RegisterNeeds;
 use super::shared::SharedNeeds;
 use super::{
-    Arithmetic, Config, EpiloguePlan, FitError, MainloopKind, MainloopPlan, OutputPlan, Param,
-    ParamSet, Partition, Resources, Schedule, SchedulerPlan, StageLayout, Staging, StorePlan,
+    Arithmetic, Config, EpiloguePlan, FitError, GroupFit, MainloopKind, MainloopPlan, OutputPlan,
+    Param, ParamSet, Partition, Resources, Schedule, SchedulerPlan, StageLayout, Staging,
+    StorePlan,
 };
 use crate::spec::{Side, Spec};
 use crate::target::Feature;
@@ -27,7 +28,7 @@ impl KernelPlan {
     pub(crate) fn new(spec: &Spec, config: Config) -> Result<Self, FitError> {
         let (arch, arithmetic, output) =
             (spec.target(), Arithmetic::of(spec), OutputPlan::of(spec));
-        let (tile, is_swapped) = (config.cta_tile(spec), config.is_swapped(spec));
+        let (mut tile, is_swapped) = (config.cta_tile(spec), config.is_swapped(spec));
         let is_skinny = Config::is_skinny(spec, config.tile);
         let row_side = if is_swapped { Side::B } else { Side::A };
         let mut stage = StageLayout::new(spec, &arithmetic, tile, row_side);
@@ -43,13 +44,24 @@ impl KernelPlan {
             teamwork: config.teamwork,
             output: &output,
         };
-        let (warps, kind) = needs.share_out()?;
+        let (mut warps, kind) = needs.share_out()?;
         if let MainloopKind::CpAsync(_) = kind {
             stage.scales.warps = warps.consumer_warps;
         }
 
         let mainloop_allows_tma = matches!(kind, MainloopKind::Wgmma(_)) && !is_skinny;
         let promotes = arithmetic.step.is_some();
+        tile.group_fit = GroupFit::of(
+            spec,
+            &output,
+            (tile, config.schedule),
+            (&warps, kind),
+            promotes,
+        );
+        if tile.fits_groups() {
+            // No store can be deferred into the K loop of one width.
+            warps.spare = 0;
+        }
         let is_persistent = matches!(config.schedule, Schedule::Persistent | Schedule::StreamK);
         let store = (mainloop_allows_tma && is_persistent)
             .then(|| StorePlan::new(&output, tile, &warps, promotes))
@@ -58,7 +70,10 @@ impl KernelPlan {
             return Err(FitError::Epilogue(config.tile));
         }
         let schedule = match config.schedule {
-            Schedule::Persistent if store.is_none() => one_tile_schedule(spec),
+            Schedule::Persistent if store.is_none() => {
+                tile.group_fit = tile.group_fit.for_one_tile();
+                one_tile_schedule(spec)
+            }
             schedule => schedule,
         };
         let mut epilogue = EpiloguePlan::new(arch, output, tile, warps, schedule, store);
@@ -74,6 +89,7 @@ impl KernelPlan {
             offset: shared.staging,
             buffers,
         };
+        epilogue.group_table = shared.group_table;
 
         let scheduler = SchedulerPlan {
             schedule,

@@ -5,6 +5,7 @@ mod config;
 mod copy;
 mod epilogue;
 mod fit_error;
+mod group_fit;
 mod guard;
 mod helpers;
 mod kernel;
@@ -25,6 +26,7 @@ pub use epilogue::{
     Readers, ReductionPlan, SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan, UNIT,
 };
 pub use fit_error::FitError;
+pub use group_fit::GroupFit;
 pub use guard::Range;
 pub use helpers::{ElementwisePlan, EpilogueKernel, HELPER_THREADS, ReducePlan};
 pub use kernel::KernelPlan;

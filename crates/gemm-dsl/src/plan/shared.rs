@@ -33,7 +33,7 @@ impl SharedLayout {
     pub const STAGE_ALIGNMENT: u32 = 1024;
     pub const BARRIER_BYTES: u32 = 8;
     /// Each block of experts has its first row of tiles and its first row, and a count of all tiles
-    /// follows.
+    /// follows, with their columns if the launch balances those.
     pub const GROUP_ENTRY_BYTES: u32 = 8;
 
     pub fn group_table_bytes(batch: Batch) -> u32 {

@@ -4,7 +4,7 @@
 //! No small set of fixed tiles fills the SMs at every shape. A flexible kernel has a K loop for each
 //! width, over the same registers, and so stands in for dozens of kernels at the cost of about one.
 
-use super::Param;
+use super::{GroupFit, Param};
 use crate::spec::{Side, Tile};
 
 /// The tile that a kernel is compiled for, on which all three of its parts agree.
@@ -19,6 +19,7 @@ pub struct CtaTile {
     pub flex: Option<Flex>,
     /// Whether a launch may give each CTA fewer columns than the tile has, to use every SM.
     pub narrows: bool,
+    pub group_fit: GroupFit,
 }
 
 /// The widths of a flexible kernel. Its tile has the greatest.

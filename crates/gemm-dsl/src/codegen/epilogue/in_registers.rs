@@ -159,7 +159,7 @@ impl<'a, S: Number> InRegisters<'a, S> {
                 ops.each(|op| op.begin_subtiles(ptx, &tile, loaded.clone()));
                 for subtiles in runs(loaded, SUBTILES_A_BRANCH) {
                     let elements = self.elements(accumulators, subtiles.clone());
-                    self.if_launch_has(ptx, subtiles.start, || {
+                    self.if_made(ptx, tile.place, subtiles.start, || {
                         self.trade(ptx, &elements);
                         ops.visit(ptx, &EpilogueTile::Wgmma(tile), pass, &elements);
                     });
@@ -222,13 +222,19 @@ impl<'a, S: Number> InRegisters<'a, S> {
         elements
     }
 
-    /// Runs the closure's code for a subtile only if the launch's wgmmas make that subtile.
-    fn if_launch_has(&self, ptx: &Ptx, subtile: u32, body: impl FnOnce()) {
-        let end = (subtile + 1) * SUBTILE_COLUMNS;
-        if !self.context.may_be_narrower(end) || !self.context.output.computes() {
-            return body();
-        }
-        let is_made = ptx.test(self.context.width().register(ptx), Cmp::Ge, end);
+    /// Runs the closure's code for a subtile only if the tile's wgmmas make that subtile.
+    fn if_made(&self, ptx: &Ptx, place: TileCoord, subtile: u32, body: impl FnOnce()) {
+        let (context, start) = (self.context, subtile * SUBTILE_COLUMNS);
+        let end = start + SUBTILE_COLUMNS;
+        let is_made = match context.output.computes() {
+            true if context.tile.fits_groups() && subtile > 0 => {
+                ptx.test(place.rows_left(ptx), Cmp::Ge, start + 1)
+            }
+            true if context.may_be_narrower(end) => {
+                ptx.test(context.width().register(ptx), Cmp::Ge, end)
+            }
+            _ => return body(),
+        };
         ptx.if_then("narrower", Branch::Uniform, is_made, body);
     }
 

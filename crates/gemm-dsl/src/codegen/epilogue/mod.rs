@@ -52,6 +52,7 @@ struct Context<'a> {
     thread: Thread,
     rank: Rank,
     position: Position,
+    group_table: u32,
 }
 
 impl<'a, S: Number> Epilogue<'a, S> {
@@ -70,6 +71,7 @@ impl<'a, S: Number> Epilogue<'a, S> {
             thread,
             rank,
             position,
+            group_table: plan.group_table,
         };
         let in_registers =
             |store| InRegisters::new(TmaStore::new(ptx, context, store, plan.staging));

@@ -4,6 +4,7 @@
 use super::staging::{Part, Staged};
 use super::{Context, Coord, Position, TileCoord};
 use crate::codegen::param;
+use crate::codegen::scheduler::tile_columns;
 use crate::plan::{Chunk, Param, Staging, StorePlan};
 use crate::ptx::{Branch, Cmp, Ptx, Reg, Shared, TensorBox, TensorMap, Value};
 use crate::spec::Shape;
@@ -144,6 +145,17 @@ impl<'a> TmaStore<'a> {
         let [down, _] = self.context.warps.in_product([row, &mut *column]);
         *down = ptx.add(*down, self.warp_row);
         *column = ptx.div_by(*column, self.context.output.out_pairing());
+        let Context {
+            thread,
+            group_table,
+            ..
+        } = self.context;
+        if self.context.tile.balances() {
+            // A warp whose strip lies past the tile's columns has nothing to store.
+            let columns = tile_columns(ptx, Shared(thread.shared, group_table));
+            let has_strip = ptx.test(self.warp_row, Cmp::Lt, ptx.broadcast(columns));
+            tile.origin.row = ptx.select(has_strip, tile.origin.row, Shape::MAX_DIMENSION);
+        }
         self.place.set(ptx, &tile);
     }
 

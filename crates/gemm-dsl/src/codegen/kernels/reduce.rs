@@ -53,6 +53,7 @@ fn tile_order(ptx: &Ptx, output: &OutputPlan) -> TileOrder {
         table: Shared(ptx.shared_base(), 0),
         tile_rows: None,
         alignment: output.group_alignment,
+        balances: None,
         branch: Branch::Uniform,
     };
     if output.batch == Batch::Grouped {

@@ -1,5 +1,7 @@
 //! A warp's accumulators, and which of them a thread holds.
 
+use std::ops::Range;
+
 use crate::codegen::scheduler::Coord;
 use crate::plan::Warps;
 use crate::ptx::{Number, Ptx, Reg};
@@ -69,6 +71,14 @@ impl<S: Number> Accumulators<S> {
         self.registers
             .iter()
             .for_each(|&register| ptx.set(register, S::from(0.0)));
+    }
+
+    /// Clears some columns of every slab.
+    pub fn clear_columns(&self, ptx: &Ptx, Range { start, end }: Range<u32>) {
+        let of_slab = |slab| self.columns(slab, start, end - start);
+        for &register in (0..self.warps.slabs).flat_map(of_slab) {
+            ptx.set(register, S::from(0.0));
+        }
     }
 
     /// Those of each slab in turn.

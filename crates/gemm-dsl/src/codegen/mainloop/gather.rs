@@ -1,8 +1,8 @@
 //! Copies the rows of `a` that a list picks to a stage, with `cp.async`.
 //!
-//! Adjacent threads take the vectors of one line of a panel, and a *pass* is the lines that all take at
-//! once. A spare warp has no registers for the row of each pass. So the threads of a line hold one row
-//! each, and hand them round by shuffles.
+//! Adjacent lanes take the vectors of one line of a panel, and a *pass* is the lines that a warp takes at
+//! once. Warps take two passes each in turn, which is a period of any swizzle. A spare warp has no registers
+//! for the row of each pass. So the lanes of a line hold one row each, and hand them round by shuffles.
 
 use super::swizzle::Cursor;
 use crate::codegen::param;
@@ -11,7 +11,7 @@ use crate::codegen::util::address::in_batch;
 use crate::plan::{MainloopPlan, OperandTile, Param};
 use crate::ptx::{Cmp, Global, Ptx, Reg, Shared};
 use crate::spec::Side;
-use crate::target::VECTOR_BYTES;
+use crate::target::{VECTOR_BYTES, WARP_THREADS};
 
 /// Stands for a row of zeros.
 const ABSENT: u32 = u32::MAX;
@@ -21,9 +21,10 @@ const ABSENT: u32 = u32::MAX;
 pub struct Gatherer {
     tile: OperandTile,
     may_be_sorted: bool,
-    /// The threads of a line, and the lines of a pass.
+    /// The lanes of a line, and the lines of a pass.
     line_vectors: u32,
     pass_lines: u32,
+    warps: u32,
     /// Its line in the first pass, and its vector of each.
     line: Reg<u32>,
     vector: Reg<u32>,
@@ -40,34 +41,53 @@ pub struct GatheredTile {
 }
 
 impl Gatherer {
-    /// `index` counts among the `threads` that copy. There is none unless `a` is gathered.
+    /// `index` counts among the threads of the `warps` that copy. There is none unless `a` is gathered.
     pub fn new(
         ptx: &Ptx,
         plan: &MainloopPlan,
-        (index, threads): (Reg<u32>, u32),
+        (index, warps): (Reg<u32>, u32),
         shared: Reg<u32>,
     ) -> Option<Self> {
         let (gather, tile) = (plan.stage.gather?, *plan.operand(Side::A));
         let line_vectors = tile.swizzle_bytes / VECTOR_BYTES;
-        let line = ptx.div_by(index, line_vectors);
+        let pass_lines = WARP_THREADS / line_vectors;
+        let in_pass = ptx.div_by(ptx.rem_by(index, WARP_THREADS), line_vectors);
+        let line = ptx.mad(ptx.div_by(index, WARP_THREADS), 2 * pass_lines, in_pass);
         let vector = ptx.rem_by(index, line_vectors);
         let element = ptx.mul(vector, VECTOR_BYTES / tile.dtype.bytes());
         Some(Self {
             tile,
             may_be_sorted: gather.may_be_sorted,
             line_vectors,
-            pass_lines: threads / line_vectors,
+            pass_lines,
+            warps,
             line,
             vector,
             destination: Cursor::in_line(ptx, tile, shared, [line, element]),
         })
     }
 
+    /// The lines from its first to that of a pass.
+    fn top(self, pass: u32) -> u32 {
+        (pass / 2 * 2 * self.warps + pass % 2) * self.pass_lines
+    }
+
+    /// Those of the first warp, which has the most.
+    fn passes(self) -> impl Iterator<Item = u32> {
+        (0..).take_while(move |&pass| self.top(pass) < self.tile.lines)
+    }
+
     /// Reads the list, which the kernel before may have written.
     pub fn tile(self, ptx: &Ptx, place: TileCoord) -> GatheredTile {
-        let own = ptx.mad(self.vector, self.pass_lines, self.line);
-        let row_of_run = |first_line| {
-            let row = ptx.add(place.origin.row, ptx.offset(own, first_line));
+        // As `top`, for the pass that has this lane's place in its line.
+        let in_passes = ptx.mad(
+            ptx.div_by(self.vector, 2),
+            2 * self.warps,
+            ptx.rem_by(self.vector, 2),
+        );
+        let own = ptx.mad(in_passes, self.pass_lines, self.line);
+        let row_of_run = |pass| {
+            let row = ptx.add(place.origin.row, ptx.offset(own, self.top(pass)));
             let mut source = place.owner.source_row(ptx, row);
             if self.may_be_sorted {
                 let is_sorted = ptx.test(param(ptx, Param::IsSorted), Cmp::Ne, 0);
@@ -78,7 +98,7 @@ impl Gatherer {
                 ptx.select(source.exists, source.index, ABSENT),
             )
         };
-        let runs = (0..self.tile.lines).step_by((self.line_vectors * self.pass_lines) as usize);
+        let runs = self.passes().step_by(self.line_vectors as usize);
         let (a, batch) = (Param::Operand(Side::A), place.owner.batch_of(Side::A));
         let a = in_batch(
             ptx,
@@ -137,11 +157,11 @@ impl GatheredTile {
         let destination = self.gatherer.destination.in_stage(stage);
         // A launch refuses a pitch that has more bits.
         let pitch = ptx.resize::<u32, u64>(ptx.param(Param::Pitch(Side::A).name()));
-        for pass in 0..tile.lines.div_ceil(pass_lines) {
+        for pass in self.gatherer.passes() {
             let held = self.rows[(pass / line_vectors) as usize];
             let row = ptx.shuffle_within(held, pass % line_vectors, line_vectors);
             let is_absent = ptx.test(row, Cmp::Eq, ABSENT);
-            let (from, top) = (ptx.mad_wide(row, pitch, source), pass * pass_lines);
+            let (from, top) = (ptx.mad_wide(row, pitch, source), self.gatherer.top(pass));
             let copy_line = || {
                 for panel in 0..tile.panels {
                     let to = destination.at_line(ptx, [top, panel * tile.box_size()[0]]);
@@ -154,7 +174,7 @@ impl GatheredTile {
                 }
             };
             match tile.lines - top {
-                left if left >= pass_lines => copy_line(),
+                left if left >= (2 * self.gatherer.warps - 1) * pass_lines => copy_line(),
                 left => ptx.when(ptx.test(line, Cmp::Lt, left), copy_line),
             }
         }

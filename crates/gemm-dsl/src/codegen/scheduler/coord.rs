@@ -86,6 +86,12 @@ impl TileCoord {
         }
     }
 
+    /// The rows that its owner has from its first on.
+    pub fn rows_left(&self, ptx: &Ptx) -> Reg<u32> {
+        let end = self.owner.end(ptx);
+        ptx.sub(end, ptx.min(self.origin.row, end))
+    }
+
     /// The place that another lane has.
     pub fn of_lane(&self, ptx: &Ptx, lane: Reg<u32>) -> Self {
         let fetch = |value| ptx.shuffle(value, lane);

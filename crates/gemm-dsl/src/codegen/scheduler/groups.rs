@@ -6,6 +6,7 @@
 //! A group ends at the largest end so far, and no later than M. So whatever the ends are, groups
 //! neither overlap nor leave the matrices.
 
+use super::balance::{balanced_columns, tiles_across};
 use crate::codegen::param;
 use crate::plan::{GROUP_BLOCKS, Param, SharedLayout};
 use crate::ptx::{Branch, Cmp, Global, Ptx, Reg, Shared, Special};
@@ -21,6 +22,8 @@ pub struct Groups {
     /// The rows of a tile, unless they are a parameter.
     pub tile_rows: Option<u32>,
     pub alignment: u32,
+    /// The most columns of a tile, if the launch [balances](super::balance) them.
+    pub balances: Option<u32>,
     /// Whether all lanes of a warp ask about one tile together.
     pub branch: Branch,
 }
@@ -146,8 +149,13 @@ impl Groups {
         let entry = ptx.mad(lane, ENTRY_BYTES, base);
         ptx.store(Shared(entry, offset), &[ptx.sub(so_far, tiles), start]);
         ptx.when(ptx.test(lane, Cmp::Eq, GROUP_BLOCKS - 1), || {
-            let all = ptx.mul(so_far, param(ptx, Param::TilesN));
-            ptx.store(Shared(entry, offset + ENTRY_BYTES), &[all]);
+            let columns = self
+                .balances
+                .map(|most| balanced_columns(ptx, so_far, most));
+            let across =
+                columns.map_or_else(|| param(ptx, Param::TilesN), |it| tiles_across(ptx, it));
+            let words = Vec::from_iter([ptx.mul(so_far, across)].into_iter().chain(columns));
+            ptx.store(Shared(entry, offset + ENTRY_BYTES), &words);
         });
     }
 

@@ -1,5 +1,6 @@
 //! Which tiles and K blocks a CTA takes, and in what order. `Partition` defines the terms.
 
+mod balance;
 mod coord;
 mod gather;
 mod groups;
@@ -8,6 +9,7 @@ mod order;
 mod split_k;
 mod work;
 
+pub use balance::tile_columns;
 pub use coord::{Coord, Owner, TileCoord};
 pub use gather::SourceRow;
 pub use groups::{Groups, end_of_first};
@@ -15,6 +17,7 @@ pub use k_groups::KGroup;
 pub use order::TileOrder;
 pub use work::WorkTile;
 
+use super::util::divide::divide;
 use super::util::thread::{Rank, Thread};
 use crate::codegen::param;
 use crate::plan::{Param, Schedule, SchedulerPlan};
@@ -98,6 +101,9 @@ impl TileScheduler {
 
     /// Finding a tile's group takes about a microsecond, for which the tensor cores would wait. So the
     /// lanes of a warp, which must all be here, find 32 tiles at once.
+    ///
+    /// A group's last row of tiles may take less time than its others. So each CTA moves on by one place
+    /// in each wave, or else some could get only the slow ones.
     fn for_each_located_tile(
         self,
         ptx: &Ptx,
@@ -109,12 +115,16 @@ impl TileScheduler {
         let (count, turn) = (groups.tile_count(ptx), ptx.variable("turn", 0));
         let mut places = TileCoord::variables(ptx, self.plan.batch, self.plan.group_alignment, 0);
         places.tiles_m = ptx.variable("tiles_down", 0);
+        let tile_of = |turn| {
+            let place = ptx.add(self.in_clusters(ptx, Special::Cta), turn);
+            ptx.mad(turn, step, divide(ptx, place, step).1)
+        };
         let remains = || ptx.test(tile, Cmp::Lt, count);
         ptx.while_loop("next_item", Branch::Uniform, remains, || {
             let is_due = ptx.test(ptx.rem_by(turn, WARP_THREADS), Cmp::Eq, 0);
             ptx.if_then("located", Branch::Uniform, is_due, || {
                 let lane = ptx.rem_by(ptx.special(Special::Thread), WARP_THREADS);
-                let own = ptx.min(ptx.mad(lane, step, tile), ptx.sub(count, 1));
+                let own = ptx.min(tile_of(ptx.add(turn, lane)), ptx.sub(count, 1));
                 let place = self.for_lanes().locate(ptx, own);
                 places.set(ptx, &place);
                 ptx.set(places.tiles_m, place.tiles_m);
@@ -123,8 +133,12 @@ impl TileScheduler {
             let mut work = WorkTile::new(ptx, self, tile, self.whole_tile(ptx, tile));
             work.located = Some((places, turn));
             body(&work);
-            ptx.increase(tile, step);
             ptx.increase(turn, 1);
+            let (next, wave) = (ptx.add(tile, 1), ptx.mul(turn, step));
+            ptx.set(
+                tile,
+                ptx.select(ptx.test(next, Cmp::Eq, wave), wave, ptx.add(next, step)),
+            );
         });
     }
 
@@ -152,7 +166,12 @@ impl TileScheduler {
         let start = |side: Side, cluster_tile, rank| {
             let ctas = self.plan.tile.sharers(side.other()).value(ptx);
             let cta_tile = ptx.mad(cluster_tile, ctas, rank);
-            ptx.mul(cta_tile, self.plan.tile.extent(side).value(ptx))
+            match self.order {
+                TileOrder::Grouped(groups) if side == Side::B && groups.balances.is_some() => {
+                    ptx.mul(cta_tile, tile_columns(ptx, groups.table))
+                }
+                _ => ptx.mul(cta_tile, self.plan.tile.extent(side).value(ptx)),
+            }
         };
         self.order.locate(ptx, tile, |Coord { row, column }| Coord {
             row: start(Side::A, row, self.rank.m),
@@ -166,6 +185,7 @@ fn order(plan: &SchedulerPlan, thread: Thread) -> TileOrder {
         table: Shared(thread.shared, plan.group_table),
         tile_rows: Some(plan.tile.widest().cluster_tile()[0]),
         alignment: plan.group_alignment,
+        balances: plan.tile.balances().then_some(plan.tile.n),
         branch: Branch::Uniform,
     };
     TileOrder::new(plan.batch, groups)

@@ -1,5 +1,6 @@
 //! The order of a launch's tiles: batch by batch or expert by expert, and in a raster within each.
 
+use super::balance::tiles_across;
 use super::coord::{Coord, Owner, TileCoord};
 use super::groups::Groups;
 use crate::codegen::param;
@@ -49,6 +50,7 @@ impl TileOrder {
         scale: impl FnOnce(Coord) -> Coord,
     ) -> TileCoord {
         let (mut owner, mut tiles_m) = (Owner::default(), param(ptx, Param::TilesM));
+        let mut tiles_n = param(ptx, Param::TilesN);
         let (tile, top) = match self {
             Self::Single => (tile, None),
             Self::Strided => {
@@ -57,7 +59,9 @@ impl TileOrder {
                 (tile, None)
             }
             Self::Grouped(groups) => {
-                let tiles_n = param(ptx, Param::TilesN);
+                tiles_n = groups
+                    .columns(ptx)
+                    .map_or(tiles_n, |it| tiles_across(ptx, it));
                 let group = groups.find(ptx, ptx.div(tile, tiles_n));
                 owner = Owner {
                     batch: Some(group.expert),
@@ -69,7 +73,7 @@ impl TileOrder {
                 (in_group, Some(groups.top(ptx, group.start)))
             }
         };
-        let Coord { row, column } = scale(self.raster(ptx, tile, tiles_m));
+        let Coord { row, column } = scale(self.raster(ptx, tile, [tiles_m, tiles_n]));
         let row = top.map_or(row, |top| ptx.add(row, top));
         TileCoord {
             origin: Coord { row, column },
@@ -81,8 +85,7 @@ impl TileOrder {
     /// A tile's place, counted in tiles. They run across a band and then along it, so that a wave
     /// shares rows and columns in L2. Every other band runs backwards, from the data that is still
     /// there.
-    fn raster(&self, ptx: &Ptx, tile: Reg<u32>, tiles_m: Reg<u32>) -> Coord {
-        let tiles_n = param(ptx, Param::TilesN);
+    fn raster(&self, ptx: &Ptx, tile: Reg<u32>, [tiles_m, tiles_n]: [Reg<u32>; 2]) -> Coord {
         let by_rows = ptx.test(param(ptx, Param::RunsAlongRows), Cmp::Ne, 0);
         let breadth = ptx.select(by_rows, tiles_n, tiles_m);
         let length = ptx.select(by_rows, tiles_m, tiles_n);

@@ -31,6 +31,8 @@ pub struct EpiloguePlan {
     pub alignment: u32,
     pub path: OutputPath,
     pub staging: Staging,
+    /// Where a kernel that balances its tiles finds their columns.
+    pub group_table: u32,
 }
 
 /// The buffers in shared memory from which TMA stores. They get what room the stages leave.
@@ -142,6 +144,7 @@ impl EpiloguePlan {
             warps,
             path,
             staging: Staging::default(),
+            group_table: 0,
         }
     }
 

@@ -43,8 +43,8 @@ fn is_crowded(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> bool {
     const MOST_ACCUMULATORS: u32 = 104;
     let is_swapped_for_height =
         warps.is_swapped && (tile.is_flexible() || !tile.m.is_multiple_of(MMA_ROWS));
-    let is_full =
-        output.batch == Batch::Grouped || warps.slabs * warps.width / 2 > MOST_ACCUMULATORS;
+    let is_full = (output.batch == Batch::Grouped && !tile.fits_groups())
+        || warps.slabs * warps.width / 2 > MOST_ACCUMULATORS;
     is_swapped_for_height && (output.has_matrices() || (output.computes() && is_full))
 }
 

@@ -10,9 +10,6 @@ pub struct GatherPlan {
 }
 
 impl GatherPlan {
-    /// The spare warps that copy beside a TMA producer.
-    pub const WARPS: u32 = 2;
-
     pub fn of(spec: &Spec) -> Option<Self> {
         spec.gathers.then(|| Self {
             may_be_sorted: spec.allows_act_order(),

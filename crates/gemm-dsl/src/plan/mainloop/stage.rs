@@ -56,7 +56,8 @@ impl StageLayout {
         });
         let mut scales = ScalePlan::new(arithmetic, tile.size(), row_side, routes, alignments);
         let gather = GatherPlan::of(spec);
-        scales.warps = (scales.warps).min(SPARE_WARPS - gather.map_or(0, |_| GatherPlan::WARPS));
+        // Rows are far more to copy than their scales.
+        scales.warps = (scales.warps).min(if spec.gathers { 1 } else { SPARE_WARPS });
         Self {
             routes,
             operands,
@@ -68,7 +69,7 @@ impl StageLayout {
 
     /// The warps beside a TMA producer's that gather the rows of `a`.
     pub fn gather_warps(&self) -> u32 {
-        self.gather.map_or(0, |_| GatherPlan::WARPS)
+        self.gather.map_or(0, |_| SPARE_WARPS - self.scales.warps)
     }
 
     /// Those, and the ones that bring scales.

@@ -70,7 +70,12 @@ impl<'a, M: WarpMath<'a>> CpAsyncMainloop<'a, M> {
             copiers: sides
                 .map(|side| Copier::new(ptx, plan, side, thread))
                 .collect(),
-            gatherer: Gatherer::new(ptx, plan, (thread.index, plan.warps.threads), thread.shared),
+            gatherer: Gatherer::new(
+                ptx,
+                plan,
+                (thread.index, plan.warps.consumer_warps),
+                thread.shared,
+            ),
             loaders: ScaleLoader::all(ptx, plan, thread.index, thread.shared),
             warp: WarpTile::new(ptx, plan, thread),
         }

@@ -10,10 +10,11 @@ use std::ops::Range;
 pub use source::PackedSource;
 
 use crate::codegen::formats::packed::Tile;
+use crate::codegen::scheduler::tile_columns;
 use crate::codegen::util::thread::Thread;
 use crate::format::PackedFormat;
 use crate::plan::MainloopPlan;
-use crate::ptx::{Cmp, Ptx, Reg, Shared};
+use crate::ptx::{Cmp, Ptx, Reg, Shared, Value};
 use crate::spec::Side;
 use crate::target::{VECTOR_BYTES, WARP_THREADS};
 
@@ -31,6 +32,14 @@ pub fn code_vectors(format: PackedFormat) -> impl Iterator<Item = (Range<usize>,
 /// Where in a tile the first quad has one of its words of fields.
 pub fn field_word(format: PackedFormat, index: u32) -> u32 {
     format.code_bytes() + index * WORD_BYTES * WARP_THREADS / 4
+}
+
+/// The columns of `b` that a launch loads for each tile.
+pub fn columns(ptx: &Ptx, plan: &MainloopPlan, shared: Reg<u32>) -> Value<u32> {
+    match plan.tile.balances() {
+        true => tile_columns(ptx, Shared(shared, plan.shared.group_table)).into(),
+        false => plan.tile.extent(Side::B).value(ptx),
+    }
 }
 
 /// Loads a lane's parts of the packed tiles in a stage.
@@ -55,9 +64,9 @@ impl<'a> TileReader<'a> {
         let first = slice.map_or(thread.shared, |it| ptx.mad(it, slice_bytes, thread.shared));
         let of_slab = |slab| {
             let mut row = ptx.offset(warp_row, slab * plan.warps.slab_step);
-            if plan.tile.narrows {
+            if plan.tile.narrows || plan.tile.balances() {
                 // Nothing is loaded for the strips past a launch's tile, and nothing is stored of them.
-                let is_loaded = ptx.test(row, Cmp::Lt, plan.tile.extent(Side::B).value(ptx));
+                let is_loaded = ptx.test(row, Cmp::Lt, columns(ptx, plan, thread.shared));
                 row = ptx.select(is_loaded, row, 0);
             }
             ptx.mad(row, b.swizzle_bytes, first)

@@ -15,8 +15,7 @@ pub fn first_warp(plan: &MainloopPlan) -> u32 {
 
 pub fn gather_rows(ptx: &Ptx, plan: &MainloopPlan, scheduler: TileScheduler, thread: Thread) {
     let index = ptx.sub(thread.index, first_warp(plan) * WARP_THREADS);
-    let threads = plan.stage.gather_warps() * WARP_THREADS;
-    let gatherer = Gatherer::new(ptx, plan, (index, threads), thread.shared);
+    let gatherer = Gatherer::new(ptx, plan, (index, plan.stage.gather_warps()), thread.shared);
     let gatherer = gatherer.expect("only a kernel that gathers has warps for it");
     let pipeline = ProducerState::new(ptx, plan, thread);
 

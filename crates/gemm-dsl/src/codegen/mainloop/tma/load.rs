@@ -1,7 +1,7 @@
 //! TMA loads of one operand's tile, shared among the CTAs that need it.
 
 use super::pipeline::EmptyStage;
-use crate::codegen::mainloop::packed::PackedSource;
+use crate::codegen::mainloop::packed::{self, PackedSource};
 use crate::codegen::param;
 use crate::codegen::scheduler::{KGroup, TileCoord};
 use crate::codegen::util::thread::Rank;
@@ -22,6 +22,8 @@ pub struct TmaLoader<'a> {
     /// The ranks that need it.
     multicast: Option<Reg<u16>>,
     takes_part: Option<Reg<bool>>,
+    /// The lines of each tile, if the launch balances them.
+    balanced: Option<Reg<u32>>,
 }
 
 /// What one tile takes of an operand, all along K.
@@ -96,6 +98,8 @@ impl<'a> TmaLoader<'a> {
             destination: ptx.mad(panel, tile.panel_bytes(), in_panel),
             corner: [ptx.mul(panel, tile.box_size()[0]), line],
             multicast,
+            balanced: (plan.tile.balances() && side == Side::B)
+                .then(|| ptx.copy(packed::columns(ptx, plan, shared))),
             takes_part: is_partial.then(|| ptx.test(index, Cmp::Lt, tile.loaders())),
         }
     }
@@ -120,7 +124,9 @@ impl<'a> TmaLoader<'a> {
                 ptx.min(batch, last)
             });
 
-        let mut rows = plan.tile.extent(side).register(ptx);
+        let mut rows = self
+            .balanced
+            .unwrap_or_else(|| plan.tile.extent(side).register(ptx));
         let mut wanted = vec![self.takes_part; tile.boxes() as usize];
         let of_tile = |source, wanted, rows| TmaTile {
             loader: self,
@@ -196,7 +202,9 @@ impl TmaTile<'_> {
                 ptx.tma_load(to(panel), from, empty.barrier, multicast, policy);
             });
         };
-        let lines = plan.box_lines(loader.side).register(ptx);
+        let lines = loader
+            .balanced
+            .unwrap_or_else(|| plan.box_lines(loader.side).register(ptx));
         let bytes = ptx.mul(lines, loader.tile.swizzle_bytes);
         for panel in 0..loader.tile.panels {
             let from = (source.panel(ptx, block, panel), bytes);

@@ -56,6 +56,8 @@ pub struct KLoop<'a> {
     of_rows: Option<OfRows<f32>>,
     /// Where the tile lies, by the time that its last block has begun.
     place: Option<TileCoord>,
+    /// The rows that its group has from the tile's first on, if they decide the width of the wgmmas.
+    group_rows: Option<Reg<u32>>,
 }
 
 impl Warpgroup {
@@ -134,6 +136,7 @@ impl<'a> WgmmaMainloop<'a> {
             scales: Vec::new(),
             of_rows: promoted.map(|_| [(); 2].map(|()| ptx.variable("row_scale", 0.0))),
             place: None,
+            group_rows: (self.plan.tile.fits_groups()).then(|| work.place(ptx).rows_left(ptx)),
         };
         if self.plan.step().is_some() {
             self.accumulators.clear(ptx);
@@ -151,28 +154,32 @@ impl<'a> WgmmaMainloop<'a> {
     pub fn multiply(&self, ptx: &'a Ptx, k_loop: &KLoop, at_most: Option<Reg<u32>>) {
         let work = k_loop.work;
         let blocks = |body: &dyn Fn()| work.for_k_blocks(ptx, Branch::Uniform, at_most, body);
-        let widths = Vec::from_iter(self.plan.warps.widths(self.plan.tile));
-        self.at_width(ptx, &widths, &|width| {
+        let (tile, warps) = (self.plan.tile, self.plan.warps);
+        let widths = match k_loop.group_rows {
+            Some(_) => tile.group_widths(),
+            None => warps.widths(tile).collect(),
+        };
+        let of_launch = || tile.extent(warps.column_side()).register(ptx);
+        let needed = || k_loop.group_rows.unwrap_or_else(of_launch);
+        at_width(ptx, &widths, &needed, &|width| {
             let pieces = self.accumulators.pieces().into_iter();
             let pieces = Vec::from_iter(pieces.filter_map(|piece| piece.within(width)));
+            if k_loop.group_rows.is_some() {
+                // ptxas serialises the wgmmas unless it sees that no accumulator passes from one width
+                // to another. So each width sets them all, and takes all of a tile's blocks at once.
+                assert!(at_most.is_none());
+                self.accumulators.clear_columns(ptx, 0..width);
+            }
             blocks(&|| match (&self.reader, self.plan.step()) {
-                (Some(reader), _) => self.add_packed(ptx, reader, k_loop),
+                (Some(reader), _) => self.add_packed(ptx, reader, k_loop, &pieces),
                 (None, Some(step)) => self.add_by_steps(ptx, k_loop, &pieces, step),
                 (None, None) => self.add_in_place(ptx, || work.has_begun(ptx), &pieces),
             });
+            if k_loop.group_rows.is_some() {
+                ptx.wgmma_wait(0);
+                self.accumulators.clear_columns(ptx, width..warps.width);
+            }
         });
-    }
-
-    /// Runs `body` for the one of these widths that the launch has.
-    fn at_width(&self, ptx: &Ptx, widths: &[u32], body: &dyn Fn(u32)) {
-        let (narrow, wide) = widths.split_at(widths.len() / 2);
-        if narrow.is_empty() {
-            return body(wide[0]);
-        }
-        let width = self.plan.tile.extent(self.plan.warps.column_side());
-        let is_wide = ptx.test(width.register(ptx), Cmp::Ge, wide[0]);
-        let among = |widths| self.at_width(ptx, widths, body);
-        ptx.if_else("narrower", is_wide, || among(wide), || among(narrow));
     }
 
     /// Waits for the last wgmmas, applies the final scales, and releases the last stage.
@@ -254,6 +261,17 @@ impl<'a> WgmmaMainloop<'a> {
         }
         self.pipeline.release_previous(ptx);
     }
+}
+
+/// Runs `body` for the least of these widths that has the `needed` columns, or else for the greatest.
+fn at_width(ptx: &Ptx, widths: &[u32], needed: &dyn Fn() -> Reg<u32>, body: &dyn Fn(u32)) {
+    let (narrow, wide) = widths.split_at(widths.len() / 2);
+    let Some(most) = narrow.last() else {
+        return body(wide[0]);
+    };
+    let is_wide = ptx.test(needed(), Cmp::Ge, most + 1);
+    let among = |widths| at_width(ptx, widths, needed, body);
+    ptx.if_else("narrower", is_wide, || among(wide), || among(narrow));
 }
 
 /// A narrowed tile leaves rows of each stage that no load writes and the decoders read.

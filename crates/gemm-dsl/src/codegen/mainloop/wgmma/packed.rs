@@ -53,7 +53,13 @@ impl Decoder<'_> {
 
 impl<'a> WgmmaMainloop<'a> {
     /// One K block. Its last group is still running at the end, so its stage is released during the next.
-    pub(super) fn add_packed(&self, ptx: &'a Ptx, reader: &TileReader, k_loop: &KLoop) {
+    pub(super) fn add_packed(
+        &self,
+        ptx: &'a Ptx,
+        reader: &TileReader,
+        k_loop: &KLoop,
+        pieces: &[Piece],
+    ) {
         let (plan, stage) = (self.plan, self.pipeline.stage());
         self.pipeline.wait_until_full(ptx);
         let decoder = Decoder {
@@ -63,7 +69,7 @@ impl<'a> WgmmaMainloop<'a> {
             tile: None,
         };
         match plan.step() {
-            None => self.add_packed_in_place(ptx, decoder, k_loop.work),
+            None => self.add_packed_in_place(ptx, decoder, k_loop.work, pieces),
             Some(step) => self.add_packed_by_steps(ptx, decoder, k_loop, step),
         }
         self.pipeline.await_loads(ptx);
@@ -87,8 +93,13 @@ impl<'a> WgmmaMainloop<'a> {
         factors.promote(&self.accumulators.pieces()[slab], &self.partials[0]);
     }
 
-    fn add_packed_in_place(&self, ptx: &Ptx, mut decoder: Decoder, work: &WorkTile) {
-        let pieces = self.accumulators.pieces();
+    fn add_packed_in_place(
+        &self,
+        ptx: &Ptx,
+        mut decoder: Decoder,
+        work: &WorkTile,
+        pieces: &[Piece],
+    ) {
         let has_begun = work.has_begun(ptx);
         for (index, group) in self.groups().into_iter().enumerate() {
             let (fragments, _) = decoder.decode(ptx, &group);
