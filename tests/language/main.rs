@@ -4,6 +4,7 @@ mod closure_errors;
 mod closures;
 mod closures_f64;
 mod conditions;
+mod experts;
 mod generic;
 mod hygiene;
 mod integers;
@@ -46,7 +47,10 @@ fn assert_mends(text: &str, guilty: &str, message: &str, fix: &str) {
         panic!("{error}");
     };
     assert!(only.message.contains(message), "{error}");
-    let help = only.help.trim_start_matches("convert `a`");
+    let help = only
+        .help
+        .trim_start_matches("convert `a`")
+        .trim_start_matches("store `a`");
     let suggested = help.split('`').nth(1).unwrap();
     assert_eq!(suggested.rsplit(": ").next(), Some(fix), "{error}");
     canonical(&text.replace(guilty, fix));

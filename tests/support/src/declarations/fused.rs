@@ -26,7 +26,16 @@ fn with_inputs_of(
 ) -> Vec<Spec> {
     let epilogue =
         proptest::option::weighted(0.8, closure_parts(types).prop_map(|it| it.ending_in("x")));
-    let batch = select(&["single", "strided", "grouped"][..]);
+    let batch = select(
+        &[
+            "single",
+            "strided",
+            "grouped",
+            "single, gather: a",
+            "grouped, gather: a",
+            "grouped_k",
+        ][..],
+    );
     let accepted =
         (declarations, epilogue, batch).prop_filter_map("refused", |(keys, epilogue, batch)| {
             let epilogue = match epilogue {
