@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use arrayvec::ArrayVec;
 use gemm_dsl::DType;
 use gemm_dsl::signature::{Access, Signature};
 use gemm_runtime::tools::{RawMemory, Value};
@@ -14,7 +13,9 @@ use crate::error::{renamed, wrong_type, wrong_value};
 use crate::host::Mirror;
 use crate::place::{Fold, Place, Wanted};
 use crate::tensor::{Location, Tensor, stepped};
-use crate::{dtype, gpu};
+use crate::{dtype, gpu, packed};
+
+pub static SIMULATOR: LazyLock<Device> = LazyLock::new(Device::simulator);
 
 /// A name in the runtime, and a view, for each tensor.
 pub type Views<'a> = Vec<(&'a str, Value<'a>)>;
@@ -56,6 +57,16 @@ impl<'a, 'py> Call<'a, 'py> {
         object: &Bound<'py, PyAny>,
     ) -> PyResult<()> {
         self.bind_read(names, wanted, object, Tensor::of(names[1], object)?)
+    }
+
+    /// Adds the memory of packed weights, which must outlast this launch on its stream.
+    pub fn bind_packed(&mut self, name: &'a str, memory: &Bound<'py, PyAny>) -> PyResult<()> {
+        let tensor = Tensor::of(name, memory)?;
+        if tensor.location != Location::Host {
+            let share = intern!(memory.py(), "share");
+            (self.framework).call_method1(share, (memory, tensor.stream))?;
+        }
+        self.bind_read([name; 2], packed::memory(Access::Read), memory, tensor)
     }
 
     /// As [`bind`](Self::bind), for an object whose `tensor` the caller has read.
@@ -247,8 +258,7 @@ fn queue(
             // framework frees and reuses its memory in the order of this stream, as for its own kernels.
             unsafe { RawMemory::new(device, address, (span.end - span.start) as usize) }
         };
-        let mut memories =
-            ArrayVec::<_, { Signature::MAX_ARGS }>::from_iter(tensors.iter().map(|it| raw(it.1)));
+        let mut memories = Vec::from_iter(tensors.iter().map(|it| raw(it.1)));
         let mut workspace = workspace.map_or_else(|| RawMemory::probe(device), raw);
         let views = memories.iter_mut().zip(tensors);
         let views = views.map(|(memory, (name, _, place))| Ok((*name, place.view(memory, 0)?)));
@@ -260,7 +270,6 @@ fn queue(
 }
 
 fn simulate(tensors: &[Placed<'_>], launch: &impl Launch) -> Result<()> {
-    static SIMULATOR: LazyLock<Device> = LazyLock::new(Device::simulator);
     // SAFETY: the call holds each tensor's object, and made its place from it.
     let mirrors = tensors
         .iter()

@@ -10,6 +10,7 @@ use gemm_runtime::checkpoint::tools::{
     Array, LayerExt, act_order, fitting_b, for_activations, packable,
 };
 use gemm_runtime::checkpoint::{self, CheckpointError};
+use gemm_runtime::experts::Projection;
 use gemm_runtime::tools::SpecExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -17,17 +18,18 @@ use pyo3::types::PyDict;
 
 use crate::dtype;
 use crate::error::{checkpoint_exception, exception};
+use crate::experts::ExpertLayers;
 use crate::kernel::Kernel;
 use crate::tensor::{Location, Tensor};
 
 #[pyclass(frozen, module = "gemm_kernel._native")]
-pub struct Checkpoint(checkpoint::Checkpoint);
+pub struct Checkpoint(pub checkpoint::Checkpoint);
 
 /// How to find a layer. The runtime's borrows its checkpoint, so each method finds that anew.
 #[pyclass(frozen, module = "gemm_kernel._native")]
-pub struct Layer(Origin);
+pub struct Layer(pub Origin);
 
-enum Origin {
+pub enum Origin {
     Stored(Box<Stored>),
     Stack(Vec<Py<Layer>>),
     /// With the distance within a pair.
@@ -38,9 +40,12 @@ enum Origin {
     /// With a rank, and the number of ranks.
     ShardN(Py<Layer>, usize, usize),
     ShardK(Py<Layer>, usize, usize),
+    Router(Py<ExpertLayers>),
+    /// For activations of this type.
+    Projection(Py<ExpertLayers>, Projection, DType),
 }
 
-struct Stored {
+pub struct Stored {
     checkpoint: Py<Checkpoint>,
     name: String,
     spec: Option<Spec>,
@@ -227,6 +232,8 @@ impl Layer {
             Origin::SliceK(it, range) => it.get().find()?.slice_k(range.clone()),
             Origin::ShardN(it, rank, world) => it.get().find()?.shard_n(*rank, *world),
             Origin::ShardK(it, rank, world) => it.get().find()?.shard_k(*rank, *world),
+            Origin::Router(it) => it.get().find()?.router(),
+            Origin::Projection(it, projection, dtype) => it.get().layer(*projection, *dtype),
         }
     }
 

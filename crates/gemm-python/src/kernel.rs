@@ -5,7 +5,6 @@ use gemm_dsl::signature::{Access, Arg, Axis, Batching, Dim, Storage};
 use gemm_dsl::{Major, Side};
 use gemm_runtime::tools::{RawMemory, SpecExt, Value};
 use gemm_runtime::{Device, Spec};
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::{Call, Views};
@@ -14,7 +13,6 @@ use crate::error::{exception, wrong_value};
 use crate::gpu::PerDevice;
 use crate::packed::{self, Form};
 use crate::place::{Fold, Order, Wanted};
-use crate::tensor::{Location, Tensor};
 
 #[pyclass(frozen, module = "gemm_kernel._native")]
 pub struct Kernel {
@@ -97,11 +95,10 @@ impl Kernel {
         let is_scalar = |arg: &&Arg| arg.storage == Storage::ByValue;
         let mut call = Call::new(framework);
         for (arg, tensor) in args.clone().filter(|arg| !is_scalar(arg)).zip(&tensors) {
-            let (name, read) = (arg.name.as_str(), Tensor::of(&arg.name, tensor)?);
-            if arg.storage == Storage::Packed && read.location != Location::Host {
-                framework.call_method1(intern!(framework.py(), "share"), (tensor, read.stream))?;
+            match arg.storage {
+                Storage::Packed => call.bind_packed(&arg.name, tensor)?,
+                _ => call.bind([&arg.name; 2], wanted(arg), tensor)?,
             }
-            call.bind_read([name; 2], wanted(arg), tensor, read)?;
         }
         call.run(
             |device: &Device, views: Views<'_>, workspace: Option<&mut RawMemory>| {
@@ -135,9 +132,6 @@ impl Kernel {
 }
 
 pub fn wanted(arg: &Arg) -> Wanted {
-    if arg.storage == Storage::Packed {
-        return packed::memory(arg.access);
-    }
     let has_rows_of_a =
         matches!(arg.dims[0], Dim::Blocks(Axis::M | Axis::R, 1)) && !arg.batching.repeats();
     let fold = match arg.storage {

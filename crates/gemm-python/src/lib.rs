@@ -10,6 +10,7 @@ mod call;
 mod checkpoint;
 mod dtype;
 mod error;
+mod experts;
 mod gpu;
 mod host;
 mod kernel;
@@ -23,6 +24,8 @@ mod tensor;
 mod _native {
     #[pymodule_export]
     use crate::checkpoint::{Checkpoint, Layer};
+    #[pymodule_export]
+    use crate::experts::{Combine, ExpertLayers, Experts, Router};
     #[pymodule_export]
     use crate::kernel::{Argument, Kernel};
     #[pymodule_export]

@@ -14,7 +14,8 @@ use crate::kernel::{Kernel, wanted};
 use crate::place::{Fold, Order, Wanted};
 
 /// What the bytes of packed weights mean.
-#[pyclass(frozen, module = "gemm_kernel._native")]
+#[pyclass(frozen, from_py_object, module = "gemm_kernel._native")]
+#[derive(Clone)]
 pub struct Form(pub PackedForm);
 
 #[pymethods]

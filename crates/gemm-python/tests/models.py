@@ -66,10 +66,18 @@ def write_gptq(folder: Path, tensors: dict[str, Any]) -> Path:
 def write_gguf(path: Path, name: str, shape: tuple[int, ...]) -> Doubles:
     """A file of one tensor in Q8_0, which is type 8. It returns the weights."""
     blocks, weights = q8_0(1, shape)
-    header = b"GGUF" + struct.pack("<IQQQ", 3, 1, 0, len(name)) + name.encode()
-    header += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], 8, 0)
-    path.write_bytes(b"".join(it + bytes(-len(it) % 32) for it in (header, blocks.tobytes())))
+    write_gguf_tensors(path, {name: (8, shape, blocks)})
     return weights
+
+
+def write_gguf_tensors(path: Path, tensors: dict[str, tuple[int, tuple[int, ...], Any]]) -> None:
+    """Each has a type, a shape, and an array of its bytes."""
+    header, data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), 0), b""
+    for name, (kind, shape, array) in tensors.items():
+        header += struct.pack("<Q", len(name)) + name.encode()
+        header += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], kind, len(data))
+        data += array.tobytes() + bytes(-array.nbytes % 32)
+    path.write_bytes(header + bytes(-len(header) % 32) + data)
 
 
 def write(folder: Path, tensors: dict[str, Any] = TENSORS) -> Path:

@@ -35,6 +35,7 @@ use gemm_dsl::{Builds, Choice, DType, Major, Plan, Size};
 pub use crate::args::Value;
 pub use crate::compile::target::Target;
 pub use crate::cuda::search::open_library;
+use crate::experts::{Activation, GroupScore, Projection, Scoring};
 pub use crate::packed::PackedForm;
 pub use crate::quantise::args::AnyQuantiseArgs;
 pub use crate::quantise::quantiser::AnyQuantiser;
@@ -82,6 +83,21 @@ pub trait KernelExt {
         workspace: &mut impl MemoryMut<u8>,
         choice: Choice,
     ) -> Result<()>;
+}
+
+/// The parts of a [`Routing`](crate::experts::Routing) that it has no methods to read.
+pub trait RoutingExt {
+    /// Its scoring, the arguments of any `groups`, whether it renormalises, and its scale.
+    fn rule(&self) -> (Scoring, Option<(usize, usize, GroupScore)>, bool, f32);
+}
+
+/// The same for an [`ExpertsSpec`](crate::experts::ExpertsSpec).
+pub trait ExpertsSpecExt {
+    /// Its activation.
+    fn stated_activation(&self) -> Activation;
+
+    /// The distance within a projection's pairs, unless that is 1.
+    fn stated_distance(&self, projection: Projection) -> Option<u32>;
 }
 
 /// Views of a `Buffer<u8>` or of [`RawMemory`] as elements whose type is known only at run time.

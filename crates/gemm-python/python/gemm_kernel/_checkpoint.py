@@ -1,27 +1,22 @@
-"""Linear layers from safetensors and GGUF checkpoints, quantised or not."""
+"""Linear layers and mixtures of experts from safetensors and GGUF checkpoints, quantised or not."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from os import PathLike
 from types import NoneType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from . import _native
 from ._declaration import declare, kernel_of
 from ._dispatch import dtype_name, pytorch
-from ._framework import DType, Tensor, check_type, refusal
+from ._experts import Activation, ClampedSwiglu, Experts, TokenScale
+from ._framework import DType, Tensor, check_counts, check_type
 from ._kernel import Kernel
 from ._numpy import NUMPY
-
-
-def _check_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        check_type(name, count, int, np.integer)
-        if count < 0:
-            raise ValueError(refusal(name, count, "counted from 0"))
+from ._routing import Routing, ends_of, settings_of
 
 
 class Checkpoint:
@@ -53,8 +48,29 @@ class Checkpoint:
         check_type("name", name, str)
         check_type("spec", spec, str, NoneType)
         if expert is not None:
-            _check_counts(expert=expert)
+            check_counts(expert=expert)
         return Layer(_native.Layer(self._native, name, spec, expert, bool(bias), bool(interleaved)))
+
+    def experts(
+        self,
+        module: str,
+        *,
+        routing: Routing | None = None,
+        activation: Activation | None = None,
+        local: range | None = None,
+        quantising: Literal["with_block_scales", "never", "where_possible"] = "with_block_scales",
+    ) -> ExpertLayers:
+        """Finds a mixture of experts by the name of its module, or raises `ValueError` with the cause.
+
+        `routing` and `activation` are the model's own, unless you state them. Only the `local` experts are read, and a
+        shared expert only if they start at 0. `quantising` chooses which products take quantised activations.
+        """
+        check_type("module", module, str)
+        check_type("activation", activation, str, ClampedSwiglu, NoneType)
+        check_type("quantising", quantising, str)
+        rule = None if routing is None else settings_of(routing)
+        ends = None if local is None else ends_of(local)
+        return ExpertLayers(_native.ExpertLayers(self._native, module, rule, activation, ends, quantising))
 
     def __repr__(self) -> str:
         return repr(self._native)
@@ -84,32 +100,32 @@ class Layer:
         """As `stack`, for a gated epilogue of that `pair_distance`: so many rows of `gate`, then of `up`, in turn."""
         check_type("gate", gate, Layer)
         check_type("up", up, Layer)
-        _check_counts(distance=distance)
+        check_counts(distance=distance)
         return Layer(_native.Layer.pair(gate._native, up._native, distance))
 
     def pair_halves(self, distance: int = 1) -> Layer:
         """Pairs its first half, as the gate, with its second. Most models store a `gate_up_proj` so."""
-        _check_counts(distance=distance)
+        check_counts(distance=distance)
         return Layer(self._native.pair_halves(distance))
 
     def slice_n(self, start: int, stop: int) -> Layer:
         """Its outputs from `start` up to `stop`, as a layer."""
-        _check_counts(start=start, stop=stop)
+        check_counts(start=start, stop=stop)
         return Layer(self._native.slice_n(start, stop))
 
     def slice_k(self, start: int, stop: int) -> Layer:
         """Its inputs from `start` up to `stop`, as a layer. Unless `start` is 0, any bias becomes zeros."""
-        _check_counts(start=start, stop=stop)
+        check_counts(start=start, stop=stop)
         return Layer(self._native.slice_k(start, stop))
 
     def shard_n(self, rank: int, world: int) -> Layer:
         """The outputs of one of `world` ranks, which all have the same size and the same declaration."""
-        _check_counts(rank=rank, world=world)
+        check_counts(rank=rank, world=world)
         return Layer(self._native.shard_n(rank, world))
 
     def shard_k(self, rank: int, world: int) -> Layer:
         """As `shard_n`, for its inputs. Rank 0 has any bias, and the others have zeros."""
-        _check_counts(rank=rank, world=world)
+        check_counts(rank=rank, world=world)
         return Layer(self._native.shard_k(rank, world))
 
     @property
@@ -148,6 +164,47 @@ class Layer:
         if device is None:
             return self._native.read(NUMPY, kernel)
         return {name: tensor.to(device) for name, tensor in self._native.read(pytorch(), kernel).items()}
+
+    def __repr__(self) -> str:
+        return repr(self._native)
+
+
+class ExpertLayers:
+    """A mixture of experts in its files, from `Checkpoint.experts`. Its input and its output have `width` columns."""
+
+    def __init__(self, native: _native.ExpertLayers) -> None:
+        self._native = native
+        self.num_experts, self.width = native.size()
+
+    def router(self) -> Layer:
+        """The linear layer that gives the logits."""
+        return Layer(self._native.router())
+
+    def experts(
+        self, dtype: DType, *, token_scale: TokenScale = None, combine: str | None = None, batch_invariant: bool = False
+    ) -> Experts:
+        """The layer for activations of this type. The other arguments are those of `Experts`."""
+        settings = self._native.settings(dtype_name("dtype", dtype))
+        return Experts._from_settings(
+            settings, token_scale=token_scale, combine=combine, batch_invariant=batch_invariant
+        )
+
+    def load(self, experts: Experts, device: Any = None) -> dict[str, Any]:
+        """Reads the weights for a call of `experts`: PyTorch's tensors on `device`, or with none NumPy's arrays.
+
+        `experts` must come from the method of that name, of this layer or of one that is stored alike.
+        """
+        check_type("experts", experts, Experts)
+        dtype = declare(experts.kernel("down").spec).outputs[0].dtype
+        self._native.check(dtype, experts._settings)
+        layers = self._native.projections(dtype)
+        weights: dict[str, Any] = {name: Layer(it).load(experts.kernel(name), device) for name, it in layers}
+        if (values := self._native.correction_bias()) is not None:
+            framework = NUMPY if device is None else pytorch()
+            bias = framework.empty_on_host([len(values)], "float32")
+            np.asarray(bias)[:] = values
+            weights["correction_bias"] = bias if device is None else bias.to(device)
+        return weights
 
     def __repr__(self) -> str:
         return repr(self._native)

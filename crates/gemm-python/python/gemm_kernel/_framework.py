@@ -8,9 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from . import _native
 from ._declaration import Declaration, kernel_of
 from ._packed import Form, Packed, native_of, register
+from ._steps import Inputs, Step, load
 
 # PyTorch is optional, so no annotation can name its types.
 Tensor = Any
@@ -34,6 +37,13 @@ def refusal(name: str, got: object, needed: object) -> str:
 def check_type(name: str, value: object, *types: type) -> None:
     if not isinstance(value, types):
         raise TypeError(refusal(name, f"of type {type(value).__name__}", " or ".join([it.__name__ for it in types])))
+
+
+def check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        check_type(name, count, int, np.integer)
+        if count < 0:
+            raise ValueError(refusal(name, count, "counted from 0"))
 
 
 class Framework(ABC):
@@ -164,6 +174,13 @@ class Framework(ABC):
                 if output.kind == "partial":
                     self.clear(tensor)
             outputs.append(tensor)
+        return outputs
+
+    def run(self, step: Step, inputs: Inputs, given: list[Tensor | None]) -> list[Tensor]:
+        """As `launch`, for a part of a mixture of experts."""
+        outputs = step.complete(self, inputs, given)
+        forms = [None if it is None else native_of(it) for it in inputs.forms]
+        load(step.key)[1].launch(self, inputs.names, inputs.tensors + outputs, inputs.scalars, forms)
         return outputs
 
     def new_quantised(self, x: Tensor, recipe: Recipe, is_given: bool) -> tuple[Tensor, Tensor | None, Tensor | None]:

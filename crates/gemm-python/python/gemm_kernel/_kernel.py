@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ._declaration import declare, kernel_of
+from ._declaration import Declaration, declare, kernel_of
 from ._dispatch import framework_of
-from ._framework import Tensor, check_type, refusal
-from ._packed import Packed
+from ._framework import Framework, Tensor, check_type, refusal
+from ._packed import Form, Packed
 
 
 class Kernel:
@@ -31,8 +31,7 @@ class Kernel:
     @property
     def arguments(self) -> tuple[str, ...]:
         """The names that a call takes: the input tensors, the scalars, and then the outputs."""
-        it = self._declaration
-        return ("a", "b", *[input.name for input in it.inputs], *it.scalars, *[output.name for output in it.outputs])
+        return ("a", "b", *_other_names(self._declaration))
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -84,44 +83,72 @@ class Kernel:
         further outputs go by their names. An output that is not given is allocated. Several are returned as a tuple,
         in the order of `outputs`. The results have no gradient.
         """
-        # Plain loops keep an eager call cheap.
         declaration, framework = self._declaration, framework_of(a)
-        form = None
-        if isinstance(b, Packed):
-            if not declaration.sources:
-                raise TypeError(refusal("b", "packed", "a tensor, since the declaration's layout is not `packed`"))
-            form, b = b._form, b._memory
-        elif declaration.sources:
-            needed = "a `Packed`: make that once with `pack`, or with `Layer.load`"
-            raise TypeError(refusal("b", f"of type {type(b).__name__}", needed))
-        a, b = framework.adopt("a", a), framework.adopt("b", b)
+        a = framework.adopt("a", a)
+        b, form = take_b(declaration, framework, "b", b)
         if a.ndim < (2 if declaration.a.is_batched else 1):
             raise ValueError(refusal("a", list(a.shape), "[..., M, K]"))
-        if form is None and b.ndim < 2:
-            raise ValueError(refusal("b", list(b.shape), "[K, N]"))
-        inputs, scalars, given, adopted = [a, b], [], [], []
-        for it in declaration.inputs:
-            inputs.append(framework.adopt(it.name, _take(named, it.name)))
-        for name in declaration.scalars:
-            scalars.append(_number(name, _take(named, name)))
-        if out is not None:
-            named["out"] = out
-        for it in declaration.outputs:
-            output = _take(named, it.name) if it.kind == "updated" else named.pop(it.name, None)
-            given.append(output)
-            adopted.append(None if output is None else framework.adopt(it.name, output))
-        if named:
-            _refuse_others(named, "the declaration", self.arguments)
-        outputs = framework.launch(declaration, form, inputs, scalars, adopted)
-        if len(outputs) == 1:
-            return outputs[0] if given[0] is None else given[0]
-        return tuple([new if it is None else it for new, it in zip(outputs, given)])
+        inputs = [a, b]
+        scalars, given, adopted = take_arguments(declaration, framework, inputs, out, named, ("a", "b"))
+        return results_of(framework.launch(declaration, form, inputs, scalars, adopted), given)
 
     def __reduce__(self) -> tuple[type[Kernel], tuple[str]]:
         return Kernel, (self.spec,)
 
     def __repr__(self) -> str:
         return f"Kernel({self.spec!r})"
+
+
+def take_b(declaration: Declaration, framework: Framework, name: str, b: Any) -> tuple[Tensor, Form | None]:
+    """The tensor, or the memory and the form of packed weights."""
+    if isinstance(b, Packed):
+        if not declaration.sources:
+            raise TypeError(refusal(name, "packed", "a tensor, since the declaration's layout is not `packed`"))
+        return framework.adopt(name, b._memory), b._form
+    if declaration.sources:
+        needed = "a `Packed`: make that once with `pack`, or with `Layer.load`"
+        raise TypeError(refusal(name, f"of type {type(b).__name__}", needed))
+    b = framework.adopt(name, b)
+    if b.ndim < 2:
+        raise ValueError(refusal(name, list(b.shape), "[K, N]"))
+    return b, None
+
+
+def take_arguments(
+    declaration: Declaration,
+    framework: Framework,
+    inputs: list[Tensor],
+    out: Tensor | None,
+    named: dict[str, Any],
+    operands: tuple[str, ...] = (),
+) -> tuple[list[float], list[Tensor | None], list[Tensor | None]]:
+    """Appends the inputs that follow `operands`. Returns the scalars, and the outputs as given and as adopted."""
+    # Plain loops keep an eager call cheap.
+    scalars, given, adopted = [], [], []
+    for it in declaration.inputs:
+        inputs.append(framework.adopt(it.name, _take(named, it.name)))
+    for name in declaration.scalars:
+        scalars.append(_number(name, _take(named, name)))
+    if out is not None:
+        named["out"] = out
+    for it in declaration.outputs:
+        output = _take(named, it.name) if it.kind == "updated" else named.pop(it.name, None)
+        given.append(output)
+        adopted.append(None if output is None else framework.adopt(it.name, output))
+    if named:
+        _refuse_others(named, "the declaration", (*operands, *_other_names(declaration)))
+    return scalars, given, adopted
+
+
+def results_of(outputs: list[Tensor], given: list[Tensor | None]) -> Tensor:
+    """What a call returns. An output that was given is the caller's own object."""
+    if len(outputs) == 1:
+        return outputs[0] if given[0] is None else given[0]
+    return tuple([new if it is None else it for new, it in zip(outputs, given)])
+
+
+def _other_names(it: Declaration) -> tuple[str, ...]:
+    return (*[input.name for input in it.inputs], *it.scalars, *[output.name for output in it.outputs])
 
 
 def _take(named: dict[str, Any], name: str) -> Any:

@@ -1,10 +1,23 @@
 from collections.abc import Sequence
 from os import PathLike
-from typing import Literal, final
+from typing import Any, Literal, final
 
 from ._framework import Framework, Tensor
 
-__all__ = ["Checkpoint", "Layer", "Argument", "Kernel", "multiply", "Form", "Quantiser", "VERSION"]
+__all__ = [
+    "Checkpoint",
+    "Layer",
+    "Combine",
+    "ExpertLayers",
+    "Experts",
+    "Router",
+    "Argument",
+    "Kernel",
+    "multiply",
+    "Form",
+    "Quantiser",
+    "VERSION",
+]
 
 VERSION: str
 
@@ -93,3 +106,59 @@ class Layer:
     def spec(self, dtype: str, is_packed: bool) -> str: ...
     def input_scale(self) -> float | None: ...
     def read(self, framework: Framework, kernel: Kernel | None) -> dict[str, Tensor]: ...
+
+@final
+class Router:
+    def __new__(cls, settings: dict[str, Any]) -> Router: ...
+    def launch(
+        self,
+        framework: Framework,
+        names: Sequence[str],
+        tensors: Sequence[Tensor],
+        scalars: Sequence[float],
+        forms: Sequence[Form | None],
+    ) -> None: ...
+
+@final
+class Combine:
+    def __new__(cls, spec: str, top_k: int) -> Combine: ...
+    def launch(
+        self,
+        framework: Framework,
+        names: Sequence[str],
+        tensors: Sequence[Tensor],
+        scalars: Sequence[float],
+        forms: Sequence[Form | None],
+    ) -> None: ...
+
+@final
+class Experts:
+    def __new__(cls, settings: dict[str, Any]) -> Experts: ...
+    def products(self) -> dict[str, str]: ...
+    def combination(self) -> str: ...
+    def launch(
+        self,
+        framework: Framework,
+        names: Sequence[str],
+        tensors: Sequence[Tensor],
+        scalars: Sequence[float],
+        forms: Sequence[Form | None],
+    ) -> None: ...
+
+@final
+class ExpertLayers:
+    def __new__(
+        cls,
+        checkpoint: Checkpoint,
+        module: str,
+        routing: dict[str, Any] | None,
+        activation: str | Sequence[float] | None,
+        local: Sequence[int] | None,
+        quantising: str,
+    ) -> ExpertLayers: ...
+    def size(self) -> tuple[int, int]: ...
+    def settings(self, dtype: str) -> dict[str, Any]: ...
+    def check(self, dtype: str, settings: dict[str, Any]) -> None: ...
+    def correction_bias(self) -> list[float] | None: ...
+    def router(self) -> Layer: ...
+    def projections(self, dtype: str) -> list[tuple[str, Layer]]: ...

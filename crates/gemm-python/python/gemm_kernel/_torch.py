@@ -16,6 +16,7 @@ from torch.utils._device import DeviceContext
 from ._declaration import Declaration, declare
 from ._framework import DLPACK_CUDA, DType, Framework, Recipe, Scales, Tensor, refusal
 from ._packed import Form, Packed, form_of
+from ._steps import Inputs, Step, load
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
@@ -216,6 +217,23 @@ class Torch(Eager):
         _launch_into(declaration.spec, key, inputs, scalars, outputs)
         return outputs
 
+    def run(self, step: Step, inputs: Inputs, given: list[Tensor | None]) -> list[Tensor]:
+        written = [it for it in given if it is not None]
+        if _route(inputs.tensors + written) is _DIRECT:
+            outputs = EAGER.run(step, inputs, given)
+            if written:
+                _C._increment_version(written)
+            return outputs
+        _check_devices(inputs.names + step.other_names(), inputs.tensors + given)
+        # An operator's lists cannot hold text.
+        names, forms = "\n".join(inputs.names), "\n".join(["" if it is None else it.key for it in inputs.forms])
+        if not written:
+            return list(_run(step.key, names, forms, inputs.tensors, inputs.scalars))
+        _refuse_gradients("out", inputs.tensors + written)
+        outputs = step.complete(self, inputs, given)
+        _run_into(step.key, names, forms, inputs.tensors, inputs.scalars, outputs)
+        return outputs
+
     def quantise(self, x: Tensor, recipe: Recipe, given_scale: Tensor | None) -> list[Tensor]:
         # Rounding has no useful gradient.
         x, given_scale = _detached(x), _detached(given_scale)
@@ -280,6 +298,29 @@ _launch_into = _operator(
     "(str spec, str? form, Tensor[] inputs, float[] scalars, Tensor(a!)[] outputs) -> ()",
     _launch_in_place,
     lambda spec, key, inputs, scalars, outputs: None,
+    mutates=["outputs"],
+)
+
+
+def _inputs(names: str, forms: str, tensors: list[Tensor], scalars: list[float]) -> Inputs:
+    return Inputs(names.split("\n"), [form_of(key or None) for key in forms.split("\n")], list(tensors), scalars)
+
+
+def _run_in_place(step: str, *arguments: Any) -> None:
+    EAGER.run(load(step)[0], _inputs(*arguments[:-1]), arguments[-1])
+
+
+_run = _operator(
+    "experts",
+    "(str step, str names, str forms, Tensor[] inputs, float[] scalars) -> Tensor[]",
+    lambda step, *arguments: EAGER.run(load(step)[0], _inputs(*arguments), []),
+    lambda step, *arguments: load(step)[0].complete(EAGER, _inputs(*arguments), []),
+)
+_run_into = _operator(
+    "experts_into",
+    "(str step, str names, str forms, Tensor[] inputs, float[] scalars, Tensor(a!)[] outputs) -> ()",
+    _run_in_place,
+    lambda *arguments: None,
     mutates=["outputs"],
 )
 _quantise = _operator(

@@ -93,6 +93,10 @@ pub trait ExpertLayersExt<'a> {
     /// As [`ExpertLayers::spec`](super::ExpertLayers::spec), for activations of type `a`.
     fn spec_for(&self, a: DType) -> Result<ExpertsSpec>;
 
+    /// Refuses a spec that differs from that one in more than a token scale, a combination or
+    /// `batch_invariant`.
+    fn check_spec(&self, a: DType, theirs: &ExpertsSpec) -> Result<()>;
+
     /// The layer of each projection that this declares: only the local experts, and paired as it says.
     fn projections(&self, a: DType) -> Result<Vec<(Projection, Layer<'a>)>>;
 }

@@ -6,6 +6,7 @@ use gemm_dsl::route::{self, Plan};
 
 use crate::Result;
 use crate::error::mismatch;
+use crate::tools::RoutingExt;
 
 /// How a model chooses each token's experts, and weighs them.
 ///
@@ -154,6 +155,12 @@ impl Routing {
             first_local: self.local.start as u32,
             local_experts: self.local.len() as u32,
         })
+    }
+}
+
+impl RoutingExt for Routing {
+    fn rule(&self) -> (Scoring, Option<(usize, usize, GroupScore)>, bool, f32) {
+        (self.scoring, self.groups, self.renormalises, self.scale)
     }
 }
 

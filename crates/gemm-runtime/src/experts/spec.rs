@@ -5,6 +5,7 @@ use std::fmt;
 use super::projection::Each;
 use super::{Projection, Routing};
 use crate::Spec;
+use crate::tools::ExpertsSpecExt;
 
 /// A layer of experts, without its sizes or its weights. Layers that have equal ones can share one
 /// [`Experts`](super::Experts).
@@ -132,6 +133,16 @@ impl ExpertsSpec {
     /// The declaration of a projection, if the layer has that one.
     pub fn declaration(&self, projection: Projection) -> Option<&Spec> {
         self.projections[projection as usize].as_ref()
+    }
+}
+
+impl ExpertsSpecExt for ExpertsSpec {
+    fn stated_activation(&self) -> Activation {
+        self.activation
+    }
+
+    fn stated_distance(&self, projection: Projection) -> Option<u32> {
+        self.pair_distances[projection as usize]
     }
 }
 

@@ -301,6 +301,19 @@ impl<'a> ExpertLayersExt<'a> for ExpertLayers<'a> {
         Ok(spec)
     }
 
+    fn check_spec(&self, a: DType, theirs: &ExpertsSpec) -> Result<()> {
+        let own = self.spec_for(a)?;
+        let is_same = (&own.routing, own.activation) == (&theirs.routing, theirs.activation)
+            && (&own.projections, own.pair_distances)
+                == (&theirs.projections, theirs.pair_distances);
+        if !is_same {
+            return Err(self.error(format!(
+                "needs `Experts` that are loaded from its own `spec`:\n{own}\nand these are for:\n{theirs}"
+            )));
+        }
+        Ok(())
+    }
+
     fn projections(&self, a: DType) -> Result<Vec<(Projection, Layer<'a>)>> {
         let mut layers = self.arranged()?;
         // GGUF has this one in f32 or bf16, whatever the other weights take.

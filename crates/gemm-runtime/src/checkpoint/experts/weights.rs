@@ -29,16 +29,8 @@ impl ExpertLayers<'_> {
     /// layer's [`spec`](Self::spec) or an equal one, to which you may have added a token scale, a
     /// combination or `batch_invariant`.
     pub fn upload(&self, device: &Device, experts: &Experts) -> Result<ExpertWeights> {
-        let (theirs, a) = (experts.spec(), experts.spec().result_type());
-        let own = self.spec_for(a)?;
-        let is_same = (&own.routing, own.activation) == (&theirs.routing, theirs.activation)
-            && (&own.projections, own.pair_distances)
-                == (&theirs.projections, theirs.pair_distances);
-        if !is_same {
-            return Err(self.error(format!(
-                "needs `Experts` that are loaded from its own `spec`:\n{own}\nand these are for:\n{theirs}"
-            )));
-        }
+        let a = experts.spec().result_type();
+        self.check_spec(a, experts.spec())?;
         let mut projections = Each::default();
         for (projection, layer) in self.projections(a)? {
             let kernel = experts.kernel(projection).expect("the specs are the same");
