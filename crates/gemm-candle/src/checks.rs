@@ -57,3 +57,19 @@ pub fn expect_device(name: &str, tensor: &Tensor, kernels: &Kernels) -> Result<(
     }
     Ok(())
 }
+
+/// Refuses a tensor whose dimensions, but for the last `columns`, are not the `rows` of `x`.
+/// The launch sees only how many rows there are, so it would take `[T, B]` for `[B, T]`.
+pub fn expect_rows(name: &str, tensor: &Tensor, columns: usize, rows: &[usize]) -> Result<()> {
+    let own = &tensor.dims()[..tensor.rank().saturating_sub(columns)];
+    let [own, rows_of_x] = [own, rows].map(|dims| dims.iter().filter(|&&dim| dim != 1));
+    let are_several = [&own, &rows_of_x].map(|dims| dims.clone().count() > 1);
+    if are_several == [true; 2] && !own.eq(rows_of_x) {
+        bail!(
+            "`{}` is {:?}, and needs to be led by {rows:?}, as `x` is",
+            name,
+            tensor.dims()
+        );
+    }
+    Ok(())
+}

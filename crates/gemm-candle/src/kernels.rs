@@ -7,6 +7,7 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use candle_core::{Error, Result};
+use gemm_runtime::experts::{Experts, ExpertsSpec};
 use gemm_runtime::quantise::{Narrow, Quantiser, Recipe, Wide};
 use gemm_runtime::{Device, Kernel, Matmul, Spec};
 
@@ -17,6 +18,7 @@ pub struct Kernels {
     pub matmul: Matmul,
     /// Those of packed weights and of epilogues, by their declarations.
     products: Mutex<HashMap<String, Kernel>>,
+    layers_of_experts: Mutex<HashMap<String, Experts>>,
     quantisers: Mutex<HashMap<(Recipe, TypeId), AnyQuantiser>>,
 }
 
@@ -37,6 +39,7 @@ impl Kernels {
             matmul: Matmul::new(&device),
             device,
             products: Mutex::default(),
+            layers_of_experts: Mutex::default(),
             quantisers: Mutex::default(),
         });
         all.push(Arc::downgrade(&kernels));
@@ -47,6 +50,13 @@ impl Kernels {
     pub fn product(&self, declaration: String) -> Result<Kernel> {
         cached(&self.products, declaration, |declaration| {
             Kernel::load_lazy(&self.device, &declaration.parse::<Spec>()?)
+        })
+    }
+
+    pub fn experts(&self, spec: &ExpertsSpec) -> Result<Experts> {
+        // A spec has floats, so it is no key itself. Its `Debug` shows every field.
+        cached(&self.layers_of_experts, format!("{spec:?}"), |_| {
+            Experts::load_lazy(&self.device, spec)
         })
     }
 

@@ -1,7 +1,8 @@
 //! Runs [`gemm_kernel!`](gemm_runtime::gemm_kernel) on candle's tensors.
 //!
 //! [`Linear`] takes the place of `candle_nn::Linear`, also for quantised weights, and [`Fused`] gives
-//! one an epilogue. For a kernel of your own, [`device`] gives candle's stream, [`Input`] views a tensor, and [`Output`] becomes one.
+//! one an epilogue. [`Experts`] is a whole mixture of experts. For a kernel of your own, [`device`] gives
+//! candle's stream, [`Input`] views a tensor, and [`Output`] becomes one.
 //!
 //! ```
 //! use candle_core::{DType, Device, Module, Tensor};
@@ -20,7 +21,9 @@
 
 mod checks;
 mod element;
+mod epilogue;
 mod erased;
+mod experts;
 mod fused;
 mod input;
 mod kernels;
@@ -37,6 +40,7 @@ pub use gemm_runtime;
 use gemm_runtime::Device;
 
 pub use element::Element;
+pub use experts::{Choices, Experts, ProjectionTensors};
 pub use fused::Fused;
 pub use input::{Ends, Input};
 pub use linear::{Format, Linear};

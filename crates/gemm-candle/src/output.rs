@@ -10,7 +10,7 @@ use crate::{SIMULATOR, unsupported};
 
 /// The memory of a tensor to be. Nothing else can reach it until it is one.
 pub struct Output<T: Element> {
-    memory: Owned<T::Stored>,
+    pub(crate) memory: Owned<T::Stored>,
     shape: Shape,
     size: [usize; 2],
 }

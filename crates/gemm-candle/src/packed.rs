@@ -29,34 +29,19 @@ impl Linear {
     /// so the `QTensor` can be dropped, and `dtype` is `BF16` or `F16`. Floats are converted to `dtype`.
     pub fn from_qtensor(weight: &QTensor, bias: Option<Tensor>, dtype: DType) -> Result<Self> {
         let (kind, device) = (weight.dtype(), weight.device());
-        let &[n, k] = weight.shape().dims() else {
+        let &[n, _] = weight.shape().dims() else {
             bail!(
                 "`weight` is {:?}, and needs to be [N, K]",
                 weight.shape().dims()
             );
         };
-        let precision = match kind {
-            GgmlDType::F32 | GgmlDType::F16 | GgmlDType::BF16 => {
-                return Self::new(weight.dequantize(&device)?.to_dtype(dtype)?, bias);
-            }
-            GgmlDType::Q4_0 => "q4_0",
-            GgmlDType::Q4_1 => "q4_1",
-            GgmlDType::Q5_0 => "q5_0",
-            GgmlDType::Q5_1 => "q5_1",
-            GgmlDType::Q8_0 => "q8_0",
-            GgmlDType::Q4K => "q4_k",
-            GgmlDType::Q5K => "q5_k",
-            GgmlDType::Q6K => "q6_k",
-            _ => bail!("`weight` is in GGUF's {kind:?}, which is not supported"),
-        };
+        if matches!(kind, GgmlDType::F32 | GgmlDType::F16 | GgmlDType::BF16) {
+            return Self::new(weight.dequantize(&device)?.to_dtype(dtype)?, bias);
+        }
+        let precision = gguf_precision(kind)?;
         let kernels = Kernels::of(&device)?;
         Self::packed(&kernels, [precision, "none"], n, bias, dtype, |kernel| {
-            let (device, row_bytes) = (&kernels.device, k / kind.block_size() * kind.type_size());
-            let blocks =
-                Buffer::from_slice(device, n, row_bytes, &weight.data()?).map_err(Error::wrap)?;
-            kernel
-                .pack(device, PackArgs::new(blocks.view()))
-                .map_err(Error::wrap)
+            pack_gguf(&kernels, kernel, weight)
         })
     }
 
@@ -160,6 +145,35 @@ impl Linear {
         };
         Self::load(weights, bias)
     }
+}
+
+pub fn gguf_precision(kind: GgmlDType) -> Result<&'static str> {
+    Ok(match kind {
+        GgmlDType::Q4_0 => "q4_0",
+        GgmlDType::Q4_1 => "q4_1",
+        GgmlDType::Q5_0 => "q5_0",
+        GgmlDType::Q5_1 => "q5_1",
+        GgmlDType::Q8_0 => "q8_0",
+        GgmlDType::Q4K => "q4_k",
+        GgmlDType::Q5K => "q5_k",
+        GgmlDType::Q6K => "q6_k",
+        _ => bail!("`weight` is in GGUF's {kind:?}, which is not supported"),
+    })
+}
+
+/// `weight` is `[N, K]`, or has a matrix for each expert.
+pub fn pack_gguf(kernels: &Kernels, kernel: &Kernel, weight: &QTensor) -> Result<Packed> {
+    let (kind, device) = (weight.dtype(), &kernels.device);
+    let (experts, n, k) = match *weight.shape().dims() {
+        [experts, n, k] => (experts, n, k),
+        _ => weight.shape().dims2().map(|(n, k)| (1, n, k))?,
+    };
+    let (row_bytes, data) = (k / kind.block_size() * kind.type_size(), weight.data()?);
+    let pack = || {
+        let blocks = Buffer::from_slice(device, experts * n, row_bytes, &data)?;
+        kernel.pack(device, PackArgs::new(blocks.view().batched(experts)?))
+    };
+    pack().map_err(Error::wrap)
 }
 
 fn keys(activations: DType, [b, scaling]: Form<'_>, layout: &str) -> String {
