@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-PACKAGES = ("gemm_kernel", "torch", "vllm", "deep_gemm", "humming-kernels")
+PACKAGES = ("gemm_kernel", "torch", "triton", "vllm", "deep_gemm", "humming-kernels")
 
 
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:

@@ -72,12 +72,16 @@ def deepgemm(w: Operand) -> Layer:
     return multiply
 
 
+def vendored(module: str) -> Any:
+    """From its own package, or else from the copy in vLLM's."""
+    if not importlib.util.find_spec(module.partition(".")[0]):
+        sys.path.append(str(vllm_folder() / "third_party"))
+    return importlib.import_module(module)
+
+
 @functools.cache
 def deepgemm_with_pdl() -> Any:
-    """Its own package, or else the copy in vLLM's."""
-    if not importlib.util.find_spec("deep_gemm"):
-        sys.path.append(str(vllm_folder() / "third_party"))
-    library = importlib.import_module("deep_gemm")
+    library = vendored("deep_gemm")
     library.set_pdl(True)
     return library
 

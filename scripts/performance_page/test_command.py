@@ -97,6 +97,7 @@ class Command(unittest.TestCase):
             {"row": "llama/bf16/1", "floor": 1.15, **best},
             {"row": "llama/4-bit/1", "floor_us": 55, **best},
             {"row": "llama/fp8/1", "floor": 1.26, "contenders": {}, "error": "ours: wrong"},
+            {"row": "qwen3-moe/bf16/16", **best},
         ]
         lines = [f"echo '{json.dumps(row | {'device': 'Fake GPU', 'versions': {}})}'" for row in rows]
         self.script("python3", "\n".join([*lines, "exit 1"]))
@@ -104,6 +105,7 @@ class Command(unittest.TestCase):
         self.assertEqual((status, "llama/fp8/1: ours: wrong" in log), (1, True))
         for phrase in ("[1.10 times the speed of vLLM", "| 1 | 100.0 / 110.0 | **failed** | 100.0 / 110.0 |"):
             self.assertIn(phrase, self.readme())
+        self.assertIn("Qwen3-30B-A3B, bf16 |\n| --- | --- |\n| 16 | 100.0 / 110.0 |", self.readme())
         for phrase in ("| vLLM | 110.0 | 1.100 | 90.0 | 1.200 | 1.15 |", "| 55 µs **missed** |", "| 1.26 **missed** |"):
             self.assertIn(phrase, self.page())
 

@@ -7,8 +7,9 @@ from .measure import Suite
 from .rivals import OURS, Row
 from .text import FAILED, MISSED, UNMEASURED, number, table
 
-# The weights of the layer `llama`, and their titles.
-WEIGHTS = {"bf16": "bf16", "fp8": "FP8", "4-bit": "4-bit weights"}
+# The layers of each of the README's tables, and their titles.
+LLAMA = {"llama/bf16": "bf16", "llama/fp8": "FP8", "llama/4-bit": "4-bit weights"}
+EXPERTS = {"gpt-oss/mxfp4": "gpt-oss-20b, MXFP4", "qwen3-moe/bf16": "Qwen3-30B-A3B, bf16"}
 
 
 def lead(suite: Suite, name: str) -> str:
@@ -19,15 +20,23 @@ def lead(suite: Suite, name: str) -> str:
 
 
 def llama(suite: Suite) -> str:
-    """A line for each number of tokens, and a column for each type of weights."""
+    return by_tokens(suite, LLAMA)
+
+
+def experts(suite: Suite) -> str:
+    return by_tokens(suite, EXPERTS)
+
+
+def by_tokens(suite: Suite, titles: dict[str, str]) -> str:
+    """A line for each number of tokens, and a column for each of these layers."""
     cells: dict[int, dict[str, str]] = {}
     for row in suite["rows"]:
-        layer, weights, tokens = row["row"].split("/")
-        if layer == "llama" and "foreign_over_best" in row:
-            ours, theirs = (number(time(row, name), 1) for name in (OURS, row["foreign_best_rival"]))
-            cells.setdefault(int(tokens), {})[weights] = f"{ours} / {theirs}"
-    lines = [[number(m, 0), *(line.get(weights, FAILED) for weights in WEIGHTS)] for m, line in sorted(cells.items())]
-    return table(["Tokens", *WEIGHTS.values()], lines)
+        layer, tokens = row["row"].rsplit("/", 1)
+        if layer in titles:
+            ours, theirs = (number(time(row, name), 1) for name in (OURS, row.get("foreign_best_rival", "")))
+            cells.setdefault(int(tokens), {})[layer] = f"{ours} / {theirs}" if "foreign_over_best" in row else FAILED
+    lines = [[number(m, 0), *(line.get(layer, "") for layer in titles)] for m, line in sorted(cells.items())]
+    return table(["Tokens", *titles.values()], lines)
 
 
 def details(suite: Suite) -> str:

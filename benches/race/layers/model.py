@@ -63,6 +63,10 @@ class Model(ABC):
     def exact(self, inputs: Tensors) -> Tensors:
         """The outputs in f64, each with a row for a token."""
 
+    def variations(self, inputs: Tensors) -> list[Tensors]:
+        """The inputs that the timed launches take in turn."""
+        return [inputs]
+
     def comparable(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         """What to compare with `exact`, where that is not the outputs themselves."""
         return outputs
@@ -71,8 +75,12 @@ class Model(ABC):
 def unit_gain(make: Format, n: int, k: int) -> Operand:
     """Random weights whose outputs are about as large as their inputs, as a trained layer's are."""
     w = make(n, k)
-    factor = 2.0 ** -round(math.log2(float(w.exact[0].norm())))
-    scaled = {"scales": w.scales * factor} if w.scales.numel() else {"values": w.values * factor}
+    exponent = round(math.log2(float(w.exact[0].norm())))
+    factor = 2.0**-exponent
+    if not w.scales.numel():
+        scaled = {"values": w.values * factor}
+    else:
+        scaled = {"scales": w.scales * factor if w.scales.is_floating_point() else w.scales - exponent}
     return replace(w, exact=w.exact.mul_(factor), **scaled)
 
 

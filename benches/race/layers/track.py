@@ -13,7 +13,7 @@ from ..check import row_error
 from ..graphs import Graph, Launch, launch_count, race
 from ..results import OURS, Lap, rounded, summary
 from ..track import MOST_COPIES, noting
-from . import llama, single
+from . import experts, llama, single, triton_experts
 from .model import Forward, Model, OurForward, Product, Tensors
 from .rows import Row
 
@@ -26,6 +26,12 @@ MODELS: dict[tuple[str, str], Callable[[], Model]] = {
     ("head-logsumexp", "bf16"): single.LogSumExp,
     ("vit-gelu", "bf16"): single.Gelu,
     ("vit-residual", "bf16"): single.Residual,
+    ("gpt-oss", "mxfp4"): experts.GptOss,
+    ("qwen3-moe", "bf16"): experts.Qwen3,
+    ("qwen3-wgrad", "bf16"): experts.WeightGradient,
+    ("skewed-gpt-oss", "mxfp4"): partial(experts.GptOss, is_skewed=True),
+    ("skewed-qwen3-moe", "bf16"): partial(experts.Qwen3, is_skewed=True),
+    ("deepseek-v3", "fp8"): experts.DeepSeek,
 }
 # Enough that even a layer's smallest product, timed alone, never finds its weights in L2.
 ROTATING_BYTES = 2e9
@@ -39,19 +45,25 @@ def run(rows: Sequence[Row], times_products: bool) -> Iterator[dict[str, Any]]:
         track = Track(MODELS[key]())
         for row in alike:
             yield {"row": str(row), **row.floors, **track.race(row.tokens, times_products)}
+            # The memory of graphs is not reused, and none can be freed during a capture.
+            torch.cuda.empty_cache()
         del track
         torch.cuda.empty_cache()
 
 
 def compile_kernels(row: Row, times_products: bool) -> None:
-    """Has the driver put our kernels for a row into its cache on disk."""
+    """Has the driver put our kernels for a row into its cache on disk, and Triton its own."""
     model = MODELS[row.layer, row.weights]()
-    # The race will report it.
+    inputs = model.inputs(row.tokens)
+    # The race will report what fails.
     with contextlib.suppress(Exception):
-        for product in products(model.ours(), model.inputs(row.tokens)):
+        for product in products(model.ours(), inputs):
             if times_products:
                 product.launch_plain()
-    del model
+    if prepare := model.rivals().get(triton_experts.NAME):
+        with contextlib.suppress(Exception):
+            prepare()(inputs)
+    del model, inputs, prepare
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
 
@@ -93,15 +105,17 @@ class Track:
         exact, graphs, errors = self.model.exact(inputs), {}, {}
         # A graph holds no reference to its inputs.
         own = {name: {key: it.clone() for key, it in inputs.items()} for name in self.layers}
+        varied = {name: self.model.variations(it) for name, it in own.items()}
         for name, layers in self.layers.items():
             with noting(failures, name):
                 errors[name] = self.check(layers[-1], own[name], inputs, exact)
-                launches = [partial(layer, own[name]) for layer in layers]
+                launches = [partial(layer, it) for it in varied[name] for layer in layers]
                 count = launch_count(launches)
                 graphs[name] = Graph(launches, count), Graph(launches, count, self.foreign)
         times = [race(each) for each in zip(*graphs.values())]
         line = summary({name: Lap(us, after, errors[name]) for name, us, after in zip(graphs, *times)}, failures)
-        return line | ({"products": self.time_products(inputs)} if times_products and OURS in graphs else {})
+        alone = self.time_products(inputs) if times_products and OURS in graphs else {}
+        return line | ({"products": alone} if alone else {})
 
     def check(self, layer: Forward, own: Tensors, inputs: Tensors, exact: Tensors) -> float:
         """Replays one layer from a graph, over poisoned outputs. Gives the largest norm of an output's error."""
