@@ -389,6 +389,29 @@ fn the_kernels_of_pieces_assemble() {
 }
 
 #[test]
+fn small_kernels_assemble_with_heavy_epilogues() {
+    let is_wanted = |name: &str| name.starts_with("small");
+    for declaration in [
+        "f16, layout: col * row, epilogue: |[g, u], s @ [x, y]: matrix<f32>| g * x + sin(u * y)",
+        "bf16, epilogue: |acc, x: matrix<f32>, y: matrix<f32>, z: matrix<f32>| acc * x + y * z",
+        "i8, scaling: rowwise",
+        "f32 -> f64, layout: col * row",
+        "f64 -> bf16",
+        "f64, epilogue: |acc, x: matrix<f64>, y: matrix<f64>| acc * x + y",
+        "f64, layout: col * col, epilogue: |[g, u]| gelu(g) * u",
+    ] {
+        let text = format!("batch: strided, precision: {declaration}");
+        let mut modules = text.parse::<Spec>().unwrap().modules().unwrap();
+        modules.retain(|it| is_wanted(it.name()));
+        assert!(!modules.is_empty(), "{text}");
+        modules.par_iter().for_each(|module| {
+            let log = complaints(module.arch(), module.ptx());
+            assert!(log.is_empty(), "{text}: {}", log.join("\n"));
+        });
+    }
+}
+
+#[test]
 fn each_table_of_portable_kernels_assembles() {
     assert_precisions_assemble(&[
         "bf16, arch: sm_80",

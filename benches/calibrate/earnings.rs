@@ -18,7 +18,7 @@ pub fn print(races: &[Race]) {
             };
             let percent =
                 100.0 * (races.iter().map(loss).sum::<f64>() / races.len() as f64).exp_m1();
-            if matches!(kernel, ModulePlan::Gemm(_)) {
+            if matches!(kernel, ModulePlan::Gemm(_) | ModulePlan::Small(_)) {
                 println!("{percent:7.2}%  {}", kernel.name());
             }
         }

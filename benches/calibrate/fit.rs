@@ -6,12 +6,14 @@ use std::iter::zip;
 use gemm_dsl::cost::{Resource, ResourceTimes, total_us};
 use rayon::prelude::*;
 
-use crate::timings::Race;
+use crate::timings::{Lap, Race};
 
 const COEFFICIENTS: &str = "crates/gemm-dsl/src/heuristics/coefficients.rs";
 const PACKED_COEFFICIENTS: &str = "crates/gemm-dsl/src/heuristics/packed_coefficients.rs";
+const SMALL_COEFFICIENTS: &str = "crates/gemm-dsl/src/heuristics/small_coefficients.rs";
 
-/// An error that all estimates of a race share changes no choice, so this share of it is forgiven.
+/// An error that all estimates of a race share changes no choice, so this share of it is forgiven. At a
+/// small shape none is, since the estimates of two formulas compete there.
 const FORGIVEN: f64 = 0.8;
 /// Errors under this count as their squares, and larger ones as their size, so outliers pull little.
 const SMALL_ERROR: f64 = 0.03;
@@ -27,17 +29,25 @@ const PRECISION: f64 = 1e-6;
 const MOST_STEPS: usize = 1000;
 
 /// The path and the text of each formula's coefficients.
-pub fn files(races: &[Race]) -> [(&'static str, String); 2] {
-    let is_packed = |race: &&Race| race.plan.packed_format().is_some();
-    let (packed, others): (Vec<_>, Vec<_>) = races.iter().partition(is_packed);
-    [
-        (COEFFICIENTS, source(&others)),
-        (PACKED_COEFFICIENTS, source(&packed)),
-    ]
+pub fn files(races: &[Race]) -> [(&'static str, String); 3] {
+    [COEFFICIENTS, PACKED_COEFFICIENTS, SMALL_COEFFICIENTS].map(|path| {
+        let own = |race: &Race| race.among(|lap| formula(race, lap) == path);
+        let races = Vec::from_iter(races.iter().filter_map(own));
+        (path, source(&Vec::from_iter(&races)))
+    })
+}
+
+/// The file that has the coefficients of a lap's terms.
+fn formula(race: &Race, lap: &Lap) -> &'static str {
+    match race.plan.packed_format() {
+        Some(_) => PACKED_COEFFICIENTS,
+        None if race.plan.is_small(lap.choice) => SMALL_COEFFICIENTS,
+        None => COEFFICIENTS,
+    }
 }
 
 /// Plain products settle all the terms that they have, and the other races then settle the rest. So the
-/// timings of epilogues change no plain product's choice.
+/// timings of epilogues and of small shapes change no plain product's choice.
 fn source(races: &[&Race]) -> String {
     let count = races[0].laps[0].terms.len();
     let (plain, others): (Vec<_>, Vec<_>) = races.iter().partition(|race| race.is_plain());
@@ -92,7 +102,10 @@ fn mean_loss(examples: &[Example], logarithms: &[f64]) -> (f64, Vec<f64>) {
 }
 
 /// A race, as the loss sees it.
-struct Example(Vec<Entrant>);
+struct Example {
+    entrants: Vec<Entrant>,
+    forgiven: f64,
+}
 
 struct Entrant {
     /// The index, resource and count of each term that is not 0.
@@ -114,18 +127,21 @@ impl Example {
             log_us: lap.us.ln(),
             weight: weight(lap.us) / all,
         });
-        Self(entrants.collect())
+        Self {
+            entrants: entrants.collect(),
+            forgiven: if race.is_small() { 0.0 } else { FORGIVEN },
+        }
     }
 
     /// The error of the estimates, plus the time lost by trusting them. It adds its slopes to `slopes`.
     fn loss(&self, coefficients: &[f64], slopes: &mut [f64]) -> f64 {
-        let entrants = &self.0;
+        let entrants = &self.entrants;
         let times = Vec::from_iter(entrants.iter().map(|it| it.times(coefficients)));
         let estimates = Vec::from_iter(times.iter().map(|&times| total_us(times).ln()));
         let each = || zip(entrants, estimates.iter().copied());
 
         let shared: f64 = each().map(|(it, us)| it.weight * (us - it.log_us)).sum();
-        let errors = Vec::from_iter(each().map(|(it, us)| us - it.log_us - FORGIVEN * shared));
+        let errors = Vec::from_iter(each().map(|(it, us)| us - it.log_us - self.forgiven * shared));
         let size = |error: f64| (error * error + SMALL_ERROR * SMALL_ERROR).sqrt();
         let (mut error, mut mean_sign) = (0.0, 0.0);
         for (entrant, &own) in zip(entrants, &errors) {
@@ -141,7 +157,7 @@ impl Example {
             (zip(entrants, &odds).map(|(it, odds)| odds / all_odds * it.log_us)).sum();
 
         for (index, entrant) in entrants.iter().enumerate() {
-            let of_error = errors[index] / size(errors[index]) - FORGIVEN * mean_sign;
+            let of_error = errors[index] / size(errors[index]) - self.forgiven * mean_sign;
             let of_regret = odds[index] / all_odds * (chosen - entrant.log_us) / TOSS_UP;
             let slope = entrant.weight * of_error + REGRET_WEIGHT * of_regret;
             entrant.add_slopes(slope, times[index], coefficients, slopes);

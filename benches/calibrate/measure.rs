@@ -99,10 +99,16 @@ impl Measure {
         let estimate = |choice| (plan.estimate(size, choice, MACHINE), choice);
         let mut ranked = Vec::from_iter(kernel.choices(size).into_iter().map(estimate));
         ranked.sort_by(|x, y| x.0.total_cmp(&y.0));
-        let (limit_us, mut taken) = (HOPELESS * ranked[0].0, vec![0; plan.kernels.len()]);
+        // A small kernel has a formula of its own, so each kind is held to its own best.
+        let best_us = [false, true].map(|is_small| {
+            let best = ranked.iter().find(|it| plan.is_small(it.1) == is_small);
+            best.map_or(0.0, |it| it.0)
+        });
+        let mut taken = vec![0; plan.kernels.len()];
         ranked.retain(|&(us, choice)| {
             taken[choice.kernel()] += 1;
-            taken[choice.kernel()] <= self.best && us < limit_us
+            taken[choice.kernel()] <= self.best
+                && us < HOPELESS * best_us[usize::from(plan.is_small(choice))]
         });
         ranked.into_iter().map(|(_, choice)| choice).collect()
     }

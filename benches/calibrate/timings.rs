@@ -24,6 +24,7 @@ pub struct Race {
 }
 
 /// One way to run the race, and its time.
+#[derive(Clone)]
 pub struct Lap {
     pub choice: Choice,
     pub terms: Terms,
@@ -31,23 +32,46 @@ pub struct Lap {
 }
 
 impl Race {
-    /// Whether it has neither an epilogue nor a way in ping-pong.
+    /// Whether it has no epilogue, no small shape and no way in ping-pong.
     pub fn is_plain(&self) -> bool {
         let name = |lap: &Lap| self.plan.kernels[lap.choice.kernel()].name();
         self.plan.spec.epilogue.is_none()
             && !self.laps.iter().any(|it| name(it).ends_with("_ping_pong"))
+            && !self.is_small()
+    }
+
+    /// Whether a small kernel could take its shape.
+    pub fn is_small(&self) -> bool {
+        let mut choices = self.plan.choices(self.size, MACHINE);
+        choices.any(|it| self.plan.is_small(it))
+    }
+
+    /// The race between some of its ways, if there are any such.
+    pub fn among(&self, is_wanted: impl Fn(&Lap) -> bool) -> Option<Self> {
+        let laps = Vec::from_iter(self.laps.iter().filter(|it| is_wanted(it)).cloned());
+        let (plan, size) = (Arc::clone(&self.plan), self.size);
+        (!laps.is_empty()).then_some(Self { plan, size, laps })
     }
 }
 
-/// What tells a choice from the others of its race: its kernel, launch tile, cluster and splits.
+/// What tells a choice from the others of its race: its kernel, launch tile, cluster and splits. A small
+/// kernel has the matrices of its tile in place of the last two.
 pub fn label(plan: &Plan, size: Size, choice: Choice) -> String {
-    let Outline { tile, cluster, .. } = plan.outline(size, choice, MACHINE);
+    let Outline {
+        tile,
+        cluster,
+        matrices,
+        ..
+    } = plan.outline(size, choice, MACHINE);
     let name = plan.kernels[choice.kernel()].name();
     // The declaration has the types, which come before the kernel's tile.
     let words = name.split('_');
     let from_tile = words.skip_while(|word| !word.starts_with(|it: char| it.is_ascii_digit()));
     let (kernel, splits) = (Vec::from_iter(from_tile).join("_"), choice.splits());
-    format!("{kernel} {}x{} {cluster} {splits}", tile.m, tile.n)
+    match plan.is_small(choice) {
+        true => format!("{kernel} {}x{}*{matrices}", tile.m, tile.n),
+        false => format!("{kernel} {}x{} {cluster} {splits}", tile.m, tile.n),
+    }
 }
 
 /// The races of a file, less the ways that their declarations no longer have.

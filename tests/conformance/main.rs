@@ -25,5 +25,6 @@ mod reductions;
 mod routes;
 mod scaled;
 mod shapes;
+mod small;
 mod views;
 mod workspace;

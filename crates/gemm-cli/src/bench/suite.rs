@@ -151,7 +151,8 @@ mod tests {
     #[test]
     fn only_rows_without_floors_share_a_race() {
         for (suite, rows, races) in [
-            ("types", 5, 5),
+            ("types", 8, 8),
+            ("small", 12, 12),
             ("batched", 6, 6),
             ("tiles", 10, 1),
             ("epilogues", 15, 3),

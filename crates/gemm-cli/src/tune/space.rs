@@ -145,7 +145,7 @@ impl Space<'_> {
         if let Some(tile) = self.plan.spec.tile {
             return vec![tile];
         }
-        let choices = self.plan.choices(self.size, self.machine);
+        let choices = self.statable(self.plan);
         let depths =
             BTreeSet::from_iter(choices.map(|it| self.candidate(self.plan, it).outline.tile.k));
         let mut tiles = Vec::new();
@@ -235,10 +235,15 @@ impl Space<'_> {
         }
     }
 
+    /// The choices that a declaration can state. A small kernel races only as the baseline.
+    fn statable<'p>(&self, plan: &'p Plan) -> impl Iterator<Item = Choice> + use<'p> {
+        (plan.choices(self.size, self.machine)).filter(|&it| !plan.is_small(it))
+    }
+
     /// Each of a plan's choices as a declaration that has no other, and planned as that.
     fn stated_ways(&self, plan: &Plan) -> Vec<Candidate> {
         let mut ways: Vec<Candidate> = Vec::new();
-        for choice in plan.choices(self.size, self.machine) {
+        for choice in self.statable(plan) {
             let outline = plan.outline(self.size, choice, self.machine);
             // One split through the workspace is `none` with a second kernel.
             let is_pointless =

@@ -7,7 +7,7 @@ fn it_needs_a_gpu() {
     let sandbox = Sandbox::new();
     sandbox.fails(&["bench", BF16, "--shape", "64x64x64"], &["needs a GPU"]);
     for suite in [
-        "large", "fp8", "block", "micro", "fused", "batched", "types", "weights",
+        "large", "fp8", "block", "micro", "fused", "batched", "types", "small", "weights",
     ] {
         sandbox.fails(&["bench", "--suite", suite, "--json"], &["needs a GPU"]);
     }

@@ -27,19 +27,28 @@ impl Report {
         }
 
         let choice = plan.select(size, MACHINE);
-        let kernel = plan.chosen(choice);
-        let partition = Partition::new(kernel, size, choice, MACHINE);
         let name = plan.module_name(&plan.kernels[choice.kernel]);
         self.line("kernel", format!("{name} for {}", plan.arch));
         self.line("why", why(plan, size, choice));
+        let problem = plan.dense_problem(size);
+        match plan.chosen_small(choice) {
+            Some((kernel, tile)) => self.small(kernel, tile, size),
+            None => self.pipelined(plan, choice, &problem),
+        }
+        let workspace = plan.job(&problem, choice, MACHINE).workspace_bytes();
+        self.line("workspace", format!("{} bytes", thousands(workspace)));
+        self.line("roofline", roofline(plan, &problem));
+    }
+
+    fn pipelined(&mut self, plan: &Plan, choice: Choice, problem: &Problem) {
+        let (kernel, size) = (plan.chosen(choice), problem.size());
+        let partition = Partition::new(kernel, size, choice, MACHINE);
         self.resources(kernel, &partition);
         self.mainloop(&kernel.mainloop);
         self.epilogue(&kernel.epilogue);
         self.scheduler(&kernel.scheduler, &partition);
         self.line("split-K", split_k_verdict(plan, size, choice));
-
-        let problem = plan.dense_problem(size);
-        self.copies(&kernel.mainloop, &problem);
+        self.copies(&kernel.mainloop, problem);
         if let Some(standby) = plan.standby(size, choice, MACHINE) {
             let name = plan.module_name(&plan.kernels[standby.kernel]);
             let when = match kernel.needs_standby() {
@@ -48,9 +57,6 @@ impl Report {
             };
             self.line("standby", format!("{name}, if {when}"));
         }
-        let workspace = plan.job(&problem, choice, MACHINE).workspace_bytes();
-        self.line("workspace", format!("{} bytes", thousands(workspace)));
-        self.line("roofline", roofline(plan, &problem));
     }
 
     fn copies(&mut self, mainloop: &MainloopPlan, problem: &Problem) {
@@ -114,8 +120,10 @@ fn why(plan: &Plan, size: Size, choice: Choice) -> String {
 }
 
 fn split_k_verdict(plan: &Plan, size: Size, choice: Choice) -> String {
-    let splits_k =
-        |it: &Choice| it.splits > 1 || plan.chosen(*it).scheduler.schedule == Schedule::StreamK;
+    let splits_k = |&it: &Choice| {
+        it.splits > 1
+            || (!plan.is_small(it) && plan.chosen(it).scheduler.schedule == Schedule::StreamK)
+    };
     let Some(split) = best(plan, size, splits_k) else {
         return "none that the declaration allows applies to this shape".to_owned();
     };

@@ -2,6 +2,7 @@
 
 mod kernel;
 mod launch;
+mod small;
 mod summary;
 
 use std::fmt;
@@ -124,6 +125,9 @@ impl Report {
         for (name, kernel) in names.zip(&plan.kernels) {
             let text = match kernel {
                 ModulePlan::Gemm(kernel) => &numbers(kernel),
+                ModulePlan::Small(kernel) => {
+                    &format!("small and thin products, in jobs {}", small::how(kernel))
+                }
                 ModulePlan::Reduce(_) => "adds split-K partials from the workspace",
                 ModulePlan::Elementwise(_) => "runs the epilogue alone, if K is 0",
                 ModulePlan::Finish(_) => "finishes the epilogue's reductions",

@@ -8,6 +8,7 @@
 use arrayvec::ArrayVec;
 
 use super::epilogue_cost::EpilogueWork;
+use super::small::Rival;
 use super::{coefficients, packed_cost};
 use crate::format::{DType, Pieces};
 use crate::plan::{KernelPlan, LaunchTile, MmaKind, Partition, Route, ScaleRole, Schedule, Warps};
@@ -49,7 +50,7 @@ pub struct Term {
 }
 
 /// Every term of the formula.
-pub type Terms = ArrayVec<Term, 56>;
+pub type Terms = ArrayVec<Term, 64>;
 
 macro_rules! terms {
     ($($resource:ident { $($name:ident * $count:expr,)* })*) => {
@@ -148,6 +149,7 @@ pub(super) fn of(
     let an_sm = |bytes: fn(&Reads) -> f64| (bytes(a) + bytes(b)) / f64::from(machine.sms);
     let kernels =
         reads.iter().filter(|it| it.copied_bytes > 0.0).count() + usize::from(partition.slots > 0);
+    let rival = Rival::of(kernel, shape, partition.batches);
     // The splits of `atomic` share a slot, but each writes all of it.
     let partials = match schedule {
         Schedule::AtomicSplitK(_) => partition.items,
@@ -192,6 +194,12 @@ pub(super) fn of(
             FURTHER_KERNEL * kernels as f64,
             COPIED_BYTE * (a.copied_bytes + b.copied_bytes),
             PARTIAL_BYTE * partials as f64 * kernel.slot_bytes(partition) as f64,
+            // What shows only where K is short and a side is narrow, so that a small kernel competes.
+            SHORT_LAUNCH * rival.is_short,
+            SHORT_ITEM * rival.is_short * (items - 1.0),
+            REPACK_KERNEL * rival.repacked,
+            REPACKED_LINE * rival.repacked_lines,
+            UNALIGNED_OUTPUT * rival.unaligned_outputs,
         }
         Math {
             // The wgmmas, and what they take however narrow they are.
@@ -236,6 +244,7 @@ pub(super) fn of(
         }
         Memory {
             OPERAND_BYTE * (a.bytes + b.bytes),
+            SHORT_OUT_BYTE * rival.out_bytes,
             // Few SMs cannot keep memory busy.
             IDLE_SMS * (a.bytes + b.bytes) * (1.0 - busy),
             // It is slower the more rows of `b` are being read at once, and the less of each.

@@ -1,4 +1,4 @@
-//! What both tables of the cost model count of an epilogue.
+//! What the tables of the cost model count of an epilogue.
 
 use crate::expr::Reducer;
 use crate::plan::{KernelPlan, LaunchTile, OpPlan, OutputPath, OutputPlan, Partition};
@@ -62,7 +62,7 @@ impl EpilogueWork {
 }
 
 /// The instructions, and the bytes of matrices.
-fn of_each_accumulator(output: &OutputPlan) -> [f64; 2] {
+pub(super) fn of_each_accumulator(output: &OutputPlan) -> [f64; 2] {
     let mut instructions = output.instructions();
     let mut bytes = 0;
     for op in output.ops() {

@@ -2,6 +2,7 @@
 
 use super::cost::{self, ResourceTimes, Terms};
 use super::pieces;
+use super::small_cost;
 use crate::plan::{Choice, KernelPlan, MmaKind, Partition, Plan, Size};
 use crate::spec::{Batch, Shape};
 use crate::target::Machine;
@@ -23,19 +24,26 @@ const MANY_PRODUCTS: f64 = 1e10;
 const LARGEST_FIXED_TILE: u32 = 128 * 256;
 
 impl Plan {
-    /// The cost model's time for a choice, in microseconds, when TMA can address the operands.
+    /// The cost model's time for a choice, in microseconds. The operands are taken to be aligned, or
+    /// dense where a small kernel could take them.
     pub fn estimate(&self, size: impl Into<Size>, choice: Choice, machine: Machine) -> f64 {
-        let (size, kernel) = (size.into(), self.chosen(choice));
-        let mut times = ResourceTimes::default();
+        let (size, mut times) = (size.into(), ResourceTimes::default());
         for term in &self.cost_terms(size, choice, machine) {
             times[term.resource as usize] += term.us_each * term.count;
         }
+        if self.is_small(choice) {
+            return cost::total_us(times);
+        }
+        let kernel = self.chosen(choice);
         cost::total_us(times) * (1.0 + power_penalty(kernel, size, choice, machine))
             + pieces::further_us(kernel, size)
     }
 
     /// The terms of the cost model for a choice.
     pub fn cost_terms(&self, size: Size, choice: Choice, machine: Machine) -> Terms {
+        if let Some((kernel, tile)) = self.chosen_small(choice) {
+            return small_cost::of(kernel, size, tile, machine);
+        }
         let kernel = self.chosen(choice);
         let of_batches = |size: Size| {
             let partition = Partition::of_batches(kernel, size, choice, machine);

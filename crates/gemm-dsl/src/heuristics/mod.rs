@@ -15,6 +15,9 @@ pub(crate) mod pieces;
 mod refusal;
 mod select;
 mod shortlist;
+mod small;
+mod small_coefficients;
+mod small_cost;
 mod tables;
 
 pub use builds::Builds;

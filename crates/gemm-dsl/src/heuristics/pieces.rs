@@ -33,7 +33,7 @@ pub fn both_ways(spec: &Spec) -> Option<[Spec; 2]> {
 impl Plan {
     /// Whether a choice splits f32 operands into pieces.
     pub fn splits_operands(&self, choice: Choice) -> bool {
-        self.chosen(choice).mainloop.arithmetic.pieces.is_some()
+        !self.is_small(choice) && self.chosen(choice).mainloop.arithmetic.pieces.is_some()
     }
 
     /// Whether it has kernels that multiply f32 with FMAs. They come first.

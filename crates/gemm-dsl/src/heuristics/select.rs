@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::shortlist;
+use super::small::{self, Kinds};
 use crate::plan::{Choice, KernelPlan, Partition, Plan, Schedule, Size};
 use crate::spec::Shape;
 use crate::target::{Machine, PORTABLE_CLUSTER_CTAS};
@@ -28,7 +29,12 @@ impl Plan {
             splits_f32: false,
             ..machine
         };
-        (self.splits_operands(choice) && self.has_fmas()).then(|| self.select(size, machine))
+        // No small kernel can be made to run only on some data.
+        let search = || Search {
+            kinds: Kinds::Pipelined,
+            ..Search::new(self, size, machine)
+        };
+        (self.splits_operands(choice) && self.has_fmas()).then(|| search().cheapest())
     }
 
     /// Every way to run a shape that the declaration allows. There is at least one.
@@ -39,8 +45,10 @@ impl Plan {
     /// Whether a choice is one of those.
     pub fn offers(&self, size: Size, machine: Machine, choice: Choice) -> bool {
         let search = Search::new(self, size, machine);
-        let kernel = self.family().nth(choice.kernel);
-        kernel.is_some_and(|it| search.choices_of(choice.kernel, it).any(|it| it == choice))
+        match self.family().nth(choice.kernel) {
+            Some(kernel) => (search.choices_of(choice.kernel, kernel)).any(|it| it == choice),
+            None => small::choices(self, size, search.kinds).any(|it| it == choice),
+        }
     }
 
     /// The most slots that any M up to this one's can need, in bytes.
@@ -78,6 +86,7 @@ struct Search<'a> {
     machine: Machine,
     /// The splits that every M must have, if the declaration is batch-invariant.
     invariant_splits: Option<u32>,
+    kinds: Kinds,
 }
 
 impl<'a> Search<'a> {
@@ -87,9 +96,17 @@ impl<'a> Search<'a> {
             size,
             machine,
             invariant_splits: None,
+            kinds: Kinds::All,
         };
         if plan.spec.fixes_order() {
             let mut typical = search;
+            (typical.size.shape.m, typical.size.batches) = (small::INVARIANT_M, 1);
+            if small::is_small(typical.size.shape) {
+                search.kinds = Kinds::like(plan, typical.cheapest());
+            } else {
+                search.kinds = Kinds::Pipelined;
+            }
+            typical.kinds = search.kinds;
             (typical.size.shape.m, typical.size.batches) = (INVARIANT_M, 1);
             search.invariant_splits = Some(typical.cheapest().splits);
         }
@@ -108,11 +125,13 @@ impl<'a> Search<'a> {
 
     fn choices(self) -> impl Iterator<Item = Choice> {
         let kernels = self.plan.family().enumerate();
-        kernels.flat_map(move |(index, kernel)| self.choices_of(index, kernel))
+        let pipelined = kernels.flat_map(move |(index, kernel)| self.choices_of(index, kernel));
+        pipelined.chain(small::choices(self.plan, self.size, self.kinds))
     }
 
     fn choices_of(self, index: usize, kernel: &'a KernelPlan) -> impl Iterator<Item = Choice> {
-        let may_run = self.plan.may_run(kernel, self.size.shape, self.machine);
+        let may_run =
+            self.kinds.has_pipelined() && self.plan.may_run(kernel, self.size.shape, self.machine);
         let widest = self.widest_choices(index, kernel).filter(move |_| may_run);
         let split = widest.flat_map(move |choice| {
             let counts = self.split_counts(choice).into_iter();
@@ -136,6 +155,7 @@ impl<'a> Search<'a> {
             kernel: index,
             splits: 1,
             launch_tile,
+            matrices: 1,
         })
     }
 

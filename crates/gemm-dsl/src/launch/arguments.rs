@@ -60,7 +60,10 @@ impl Arguments<'_> {
             | Param::SummandPitch(_)
             | Param::ResultRows
             | Param::WholeRuns
-            | Param::Parts => problem.value(param, parts),
+            | Param::Parts
+            | Param::Operand(_)
+            | Param::Pitch(_)
+            | Param::BatchStride(_) => problem.value(param, parts),
             Param::K => U32(mainloop.arithmetic.loaded_depth(shape.k)),
 
             Param::TilesM => U32(partition.tiles_m),
@@ -98,9 +101,6 @@ impl Arguments<'_> {
             Param::Pause => U32(mainloop.pause(tile)),
             Param::LastBatch(side) => U32(problem.operand(side).batches.count - 1),
             Param::PairedScales => U32(self.has_paired_scales().into()),
-            Param::Operand(side) => U64(problem.operand(side).address),
-            Param::Pitch(side) => U64(problem.operand(side).pitch_bytes),
-            Param::BatchStride(side) => U64(problem.operand(side).batches.stride_bytes),
             Param::Gather => U64(problem.gather()[0]),
             Param::GatherStride => U64(problem.gather()[1]),
             Param::GatherBatchStride => U64(problem.gather()[2]),

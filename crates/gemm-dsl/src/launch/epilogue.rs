@@ -95,6 +95,10 @@ impl Problem<'_> {
         match param {
             Param::M => U32(self.shape.m),
             Param::N => U32(self.shape.n),
+            Param::K => U32(self.shape.k),
+            Param::Operand(side) => U64(self.operand(side).address),
+            Param::Pitch(side) => U64(self.operand(side).pitch_bytes),
+            Param::BatchStride(side) => U64(self.operand(side).batches.stride_bytes),
             Param::Pairs => U32(self.shape.n / 2),
             Param::Batches => U32(self.batches),
             Param::GroupEnds => U64(self.strided(Role::GroupEnds).map_or(0, |it| it.address)),

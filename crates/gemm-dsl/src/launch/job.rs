@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::arguments::{Arguments, reduce_ctas_per_tile};
 use super::pieces::RunsOn;
+use super::small::SmallLaunch;
 use super::{Argument, Grid, Launch, Matrix, Notes, Problem};
 use crate::format::DType;
 use crate::plan::{Choice, CopyPlan, KernelPlan, ModulePlan, Partition, Plan, Schedule, Size};
@@ -32,17 +33,29 @@ pub struct Job<'a> {
     plan: &'a Plan,
     choice: Choice,
     problem: &'a Problem<'a>,
-    partition: Partition,
+    /// A small kernel has none.
+    partition: Option<Partition>,
     /// The workspace holds the target of each of the [`copies`](Plan::copies), the slots, the parts of reductions,
     /// and the [`Notes`].
     parts: [u64; 5],
     /// What runs in its place on data that its pieces cannot carry, in the same workspace.
-    standby: Option<(Choice, Partition)>,
+    standby: Option<(Choice, Option<Partition>)>,
 }
 
 impl Plan {
     /// Prepares a problem. `choice` comes from [`Plan::select`] or [`Plan::choices`] for its shape.
     pub fn job<'a>(&'a self, problem: &'a Problem, choice: Choice, machine: Machine) -> Job<'a> {
+        let bare = Job {
+            plan: self,
+            choice,
+            problem,
+            partition: None,
+            parts: Default::default(),
+            standby: None,
+        };
+        if self.is_small(choice) {
+            return bare;
+        }
         let kernel = self.chosen(choice);
         let partition = Partition::new(kernel, problem.size(), choice, machine);
         let slot_bytes = partition
@@ -62,14 +75,12 @@ impl Plan {
             .flatten()
             .map(|choice| self.job(problem, choice, machine));
         Job {
-            plan: self,
-            choice,
-            problem,
-            partition,
+            partition: Some(partition),
             parts: standby.map_or(parts, |it| {
                 std::array::from_fn(|at| parts[at].max(it.parts[at]))
             }),
             standby: standby.map(|it| (it.choice, it.partition)),
+            ..bare
         }
     }
 
@@ -245,7 +256,16 @@ impl Job<'_> {
         inputs: &'w [u64],
         launches: &mut Launches<'w>,
     ) -> Option<()> {
-        let (plan, partition, kernel) = (self.plan, &self.partition, self.plan.chosen(self.choice));
+        let Some(partition) = &self.partition else {
+            let (plan, tile) = self.plan.chosen_small(self.choice)?;
+            let launch = SmallLaunch {
+                plan,
+                tile,
+                problem: self.problem,
+            };
+            return launch.push(self.choice.kernel, inputs, launches);
+        };
+        let (plan, kernel) = (self.plan, self.plan.chosen(self.choice));
         let given = Problem {
             notes: Notes::new(&plan.spec, kernel, self.problem, notes),
             ..*self.problem

@@ -122,7 +122,7 @@ impl Matrix {
     }
 
     /// Whether every line starts at a multiple of `bytes`.
-    fn is_aligned(&self, bytes: u32) -> bool {
+    pub(super) fn is_aligned(&self, bytes: u32) -> bool {
         let pitch = if self.lines > 1 { self.pitch_bytes } else { 0 };
         (self.address | pitch | self.batches.stride_bytes).is_multiple_of(bytes.into())
     }

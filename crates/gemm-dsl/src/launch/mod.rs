@@ -10,6 +10,7 @@ mod matrix;
 mod packed;
 mod pieces;
 mod problem;
+mod small;
 
 use arrayvec::ArrayVec;
 

@@ -48,6 +48,7 @@ impl Plan {
                 | ModulePlan::Elementwise(_)
                 | ModulePlan::Finish(_)
         );
-        !serves_both_ways && self.family().any(KernelPlan::needs_standby)
+        let never_stands_by = matches!(module, ModulePlan::Small(_));
+        !serves_both_ways && !never_stands_by && self.family().any(KernelPlan::needs_standby)
     }
 }

@@ -15,6 +15,7 @@ mod params;
 pub mod rules;
 mod scheduler;
 mod shared;
+mod small;
 
 mod tile;
 
@@ -39,6 +40,7 @@ use params::ParamSet;
 pub use params::{CopyParam, GuardParam, PackParam, Param, ScaleField};
 pub use scheduler::{Choice, Partition, Schedule, SchedulerPlan, Size};
 pub use shared::{GROUP_BLOCKS, MIN_STAGES, SharedLayout};
+pub use small::{Count, SmallMath, SmallParam, SmallPlan, SmallTile};
 
 pub use tile::{ConstOrParam, CtaCount, CtaTile, Flex, LaunchTile};
 
@@ -62,6 +64,8 @@ pub struct Plan {
 pub enum ModulePlan {
     /// Multiplies: the wide kernel, the skinny one or the portable one.
     Gemm(Box<KernelPlan>),
+    /// Multiplies small, batched or thin matrices.
+    Small(SmallPlan),
     /// Adds split-K partials from the workspace, and rounds them into the output.
     Reduce(EpilogueKernel),
     /// Runs the epilogue on its inputs alone, where K is 0.
@@ -90,6 +94,7 @@ impl ModulePlan {
     pub fn name(&self) -> String {
         match self {
             Self::Gemm(kernel) => kernel.name.clone(),
+            Self::Small(kernel) => kernel.name(),
             Self::Reduce(reduce) => format!("reduce_{}", reduce.output.dtype),
             Self::Elementwise(it) if it.combine.is_some() => format!("combine_{}", it.output.dtype),
             Self::Elementwise(it) => format!("elementwise_{}", it.output.dtype),
@@ -103,6 +108,7 @@ impl ModulePlan {
     pub fn resources(&self) -> Resources {
         match self {
             Self::Gemm(kernel) => kernel.resources(),
+            Self::Small(kernel) => kernel.resources(),
             Self::Reduce(it) | Self::Elementwise(it) | Self::Finish(it) => it.resources,
             Self::Copy(_) | Self::Pack(_) => helpers::RESOURCES,
         }
@@ -117,6 +123,7 @@ impl ModulePlan {
                 let output = epilogue.writes_output().then_some(&epilogue.output);
                 (kernel.params.iter().map(of_gemm).collect(), output)
             }
+            Self::Small(kernel) => (kernel.declarations(), Some(&kernel.output)),
             Self::Reduce(it) | Self::Elementwise(it) | Self::Finish(it) => {
                 (it.params.iter().map(of_gemm).collect(), Some(&it.output))
             }
@@ -162,6 +169,7 @@ impl Plan {
             }
         }
         let mut kernels = Vec::from_iter(family.into_iter().map(Box::new).map(ModulePlan::Gemm));
+        kernels.extend(SmallPlan::of(&spec).into_iter().map(ModulePlan::Small));
         let output = OutputPlan::of(&spec);
         kernels.extend(needs_reduce.then(|| ModulePlan::Reduce(EpilogueKernel::reduce(&output))));
         kernels.extend(EpilogueKernel::without_product(&output).map(ModulePlan::Elementwise));
@@ -209,15 +217,15 @@ impl Plan {
             .output
     }
 
-    /// The kernel that a choice takes.
+    /// The kernel that a choice takes, unless it is small.
     pub(crate) fn chosen(&self, choice: Choice) -> &KernelPlan {
         match &self.kernels[choice.kernel] {
             ModulePlan::Gemm(kernel) => kernel,
-            _ => unreachable!("a choice is of a kernel that multiplies"),
+            _ => unreachable!("the caller has dealt with the small kernels"),
         }
     }
 
-    /// The kernels that multiply. They come first in `kernels`.
+    /// The kernels that multiply, but for the small ones. They come first in `kernels`.
     pub(crate) fn family(&self) -> impl Iterator<Item = &KernelPlan> {
         self.kernels.iter().map_while(|kernel| match kernel {
             ModulePlan::Gemm(kernel) => Some(&**kernel),

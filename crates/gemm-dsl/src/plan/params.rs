@@ -34,6 +34,8 @@ macro_rules! params {
     };
 }
 
+pub(super) use params;
+
 params! {
     /// A parameter of a kernel that multiplies, or of another that runs or finishes an epilogue.
     enum Param;

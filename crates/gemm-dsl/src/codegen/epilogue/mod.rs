@@ -18,7 +18,7 @@ mod units;
 
 pub use ops::{Edges, Parts};
 pub use partials::{Portions, add_partial, add_portions, in_slot};
-pub use units::{Run, RunValues, Unit, UnitEpilogue};
+pub use units::{Run, RunValues, Unit, UnitEpilogue, move_up};
 
 use self::in_registers::InRegisters;
 use self::ops::OpList;

@@ -225,7 +225,7 @@ fn visit_one_by_one<S: Number>(
 }
 
 /// Drops the first of some sets of variables, and has any `last` follow the others.
-fn move_up<S: Number>(ptx: &Ptx, queue: &[Vec<Reg<S>>], last: &[Vec<Reg<S>>]) {
+pub fn move_up<S: Number>(ptx: &Ptx, queue: &[Vec<Reg<S>>], last: &[Vec<Reg<S>>]) {
     for (&to, &from) in queue
         .iter()
         .flatten()

@@ -9,6 +9,7 @@ mod ping_pong;
 mod portable;
 mod reduce;
 mod skinny;
+mod small;
 mod wide;
 mod wide_warps;
 
@@ -34,6 +35,7 @@ pub fn emit(ptx: &Ptx, module: &ModulePlan, batch: Batch) {
             }
             (MainloopKind::CpAsync(_), _) => portable::emit::<MmaSync>(ptx, plan),
         },
+        ModulePlan::Small(plan) => small::emit(ptx, plan),
         ModulePlan::Reduce(plan) | ModulePlan::Elementwise(plan) | ModulePlan::Finish(plan) => {
             match (plan.combine, plan.output.accumulator) {
                 (Some(sums), _) => combine::emit(ptx, &plan.output, sums),

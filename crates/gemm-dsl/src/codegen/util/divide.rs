@@ -14,9 +14,14 @@ pub struct Divisor {
 impl Divisor {
     /// One whose dividends are all under 2^31.
     pub fn with_reciprocal(ptx: &Ptx, value: Reg<u32>, reciprocal: Param) -> Self {
+        Self::with_named_reciprocal(ptx, value, reciprocal.name())
+    }
+
+    /// The same, by the name of a parameter.
+    pub fn with_named_reciprocal(ptx: &Ptx, value: Reg<u32>, name: &str) -> Self {
         Self {
             value,
-            reciprocal: Some(ptx.param(reciprocal.name())),
+            reciprocal: Some(ptx.param(name)),
         }
     }
 

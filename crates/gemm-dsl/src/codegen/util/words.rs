@@ -1,7 +1,7 @@
 //! Elements of any width, as the 32-bit words that loads and stores move.
 
 use crate::format::DType;
-use crate::ptx::{Global, Number, Ptx, Reg};
+use crate::ptx::{Global, Number, Ptx, Reg, Scalar};
 
 /// Values in the output's type, as words in memory order. Narrow ones come in pairs.
 pub fn round<S: Number>(ptx: &Ptx, dtype: DType, values: &[Reg<S>]) -> Vec<Reg<u32>> {
@@ -53,4 +53,19 @@ pub fn store_element(ptx: &Ptx, to: Global, words: &[Reg<u32>], index: u32, byte
         8 => ptx.store(to, &words[2 * index as usize..][..2]),
         _ => ptx.store_bytes(to, element(ptx, words, index, bytes), bytes),
     }
+}
+
+/// Of two lanes whose numbers differ in `bit`, the lower gets both lanes' first values, and the upper both
+/// lanes' second ones. The lower lane's value comes first.
+pub fn trade<T: Scalar>(
+    ptx: &Ptx,
+    is_upper: Reg<bool>,
+    bit: u32,
+    [first, second]: [Reg<T>; 2],
+) -> [Reg<T>; 2] {
+    let received = ptx.shuffle_xor(ptx.select::<T>(is_upper, first, second), ptx.copy(bit));
+    [
+        ptx.select(is_upper, received, first),
+        ptx.select(is_upper, second, received),
+    ]
 }

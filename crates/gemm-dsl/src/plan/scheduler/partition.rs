@@ -57,6 +57,8 @@ pub struct Choice {
     pub(crate) kernel: usize,
     pub(crate) splits: u32,
     pub(crate) launch_tile: LaunchTile,
+    /// The batches that a tile spans. Only a small kernel's can have several.
+    pub(crate) matrices: u32,
 }
 
 impl Choice {

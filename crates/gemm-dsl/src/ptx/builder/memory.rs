@@ -204,11 +204,26 @@ impl Ptx {
         self.emit(Op::CpAsyncVectorOrZeros, operands);
     }
 
+    /// The same by way of L1, where other CTAs may then find it.
+    pub fn cp_async_cached_vector(&self, to: Shared, from: Global, bytes: Reg<u32>) {
+        let operands = vec![
+            to.into(),
+            from.into(),
+            constant(VECTOR_BYTES),
+            operand(bytes),
+        ];
+        self.emit(Op::CpAsyncCached, operands);
+    }
+
     /// Starts to copy four bytes where `wanted`, and to write zeros elsewhere.
     pub fn cp_async_word_if(&self, wanted: Reg<bool>, to: Shared, from: Global) {
-        let bytes = self.select(wanted, 4_u32, 0);
+        self.cp_async_word(to, from, self.select(wanted, 4_u32, 0));
+    }
+
+    /// Starts to copy the first `bytes` of an aligned word, and then zeros.
+    pub fn cp_async_word(&self, to: Shared, from: Global, bytes: Reg<u32>) {
         self.emit(
-            Op::CpAsyncWord,
+            Op::CpAsyncCached,
             vec![to.into(), from.into(), constant(4), operand(bytes)],
         );
     }

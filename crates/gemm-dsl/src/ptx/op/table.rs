@@ -138,7 +138,7 @@ operations! {
         since: Isa(7, 4);
 
     // Asynchronous copies by each thread.
-    CpAsyncWord => ("cp.async.ca.shared.global.L2::128B"),
+    CpAsyncCached => ("cp.async.ca.shared.global.L2::128B"),
         [Address(U32), Address(U64), Constant, Read(U32)],
         since: Isa(7, 4);
     CpAsyncVector { is_partial: bool } => ("cp.async.cg.shared.global.L2::128B"),

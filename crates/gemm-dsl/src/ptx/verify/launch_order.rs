@@ -31,7 +31,7 @@ fn uses_global_memory(op: Op) -> bool {
         | Op::StoreNarrow(space, _) => space == Space::Global,
         Op::AtomicAdd(_)
         | Op::AtomicMax
-        | Op::CpAsyncWord
+        | Op::CpAsyncCached
         | Op::CpAsyncVector { .. }
         | Op::CpAsyncVectorOrZeros
         | Op::TmaLoad { .. }

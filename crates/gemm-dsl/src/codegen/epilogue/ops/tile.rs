@@ -5,6 +5,7 @@
 use super::{Context, TmaStore, Unit};
 use crate::codegen::param;
 use crate::codegen::scheduler::{Coord, Owner, TileCoord};
+use crate::codegen::util::words::trade;
 use crate::plan::{OutputPlan, Param, UNIT};
 use crate::ptx::{Cmp, Number, Ptx, Reg, Scalar};
 
@@ -131,13 +132,8 @@ pub fn transpose_quad<T: Scalar>(ptx: &Ptx, lane: Reg<u32>, values: &[Reg<T>]) -
     for bit in [1, 2] {
         let is_upper = ptx.test(ptx.and(lane, bit as u32), Cmp::Ne, 0);
         for low in (0..QUAD as usize).filter(|index| index & bit == 0) {
-            let (first, second) = (values[low], values[low + bit]);
-            let received = ptx.shuffle_xor(
-                ptx.select::<T>(is_upper, first, second),
-                ptx.copy(bit as u32),
-            );
-            values[low] = ptx.select(is_upper, received, first);
-            values[low + bit] = ptx.select(is_upper, second, received);
+            let own = [values[low], values[low + bit]];
+            [values[low], values[low + bit]] = trade(ptx, is_upper, bit as u32, own);
         }
     }
     values
