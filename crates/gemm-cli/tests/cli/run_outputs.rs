@@ -209,3 +209,46 @@ fn an_output_cannot_take_the_name_of_the_files_metadata() {
     let spec = "precision: bf16, epilogue: |acc, __metadata__: &mut row_sum| *__metadata__ = acc";
     sandbox(&operands(&[M, K], N)).fails(&args(spec, &[]), &["`__metadata__`", "rename"]);
 }
+
+#[test]
+fn outputs_follow_the_rows_that_are_gathered() {
+    let spec = format!("precision: bf16 -> f32, gather: a, {REDUCTIONS}");
+    let list = [4, -1, 0, 4];
+    let sandbox = sandbox(&[operands(&[M, K], N), indices("gather", &[4], &list)].concat());
+    sandbox.succeeds(&args(&spec, &[]));
+    let acc = plain(M, 1).times(&plain(N, 2));
+    let row = |at: i64| acc.chunks(N).nth(at as usize).unwrap_or(&[0.0; N]);
+    let rows = list.map(row);
+    let top = rows.concat().into_iter().map(f64::abs).fold(0.0, f64::max);
+    let columns = table([1, N], |_, n| rows.iter().map(|it| it[n]).sum());
+    let tensors = expected([
+        ("rows", F32, &[4], rows.map(|it| it.iter().sum()).into()),
+        ("columns", F32, &[N], columns),
+        ("top", F32, &[1], vec![top]),
+    ]);
+    assert_eq!(written(&sandbox, "out"), tensors);
+}
+
+#[test]
+fn outputs_lead_with_the_groups_along_k() {
+    let spec = format!("precision: bf16 -> f32, batch: grouped_k, {REDUCTIONS}");
+    let ends = indices("group_ends", &[3], &[7, 7, 61]);
+    let sandbox = sandbox(&[operands(&[M, K], N), ends].concat());
+    sandbox.succeeds(&args(&spec, &[]));
+    let (a, b) = (plain(M, 1), plain(N, 2));
+    let acc = |group: usize, m, n| -> f64 {
+        let run = [0..7, 7..7, 7..61][group].clone();
+        run.map(|k| a.element(m, k) * b.element(n, k)).sum()
+    };
+    let rows = table([3, M], |at, m| (0..N).map(|n| acc(at, m, n)).sum());
+    let columns = table([3, N], |at, n| (0..M).map(|m| acc(at, m, n)).sum());
+    let top = table([3, 1], |at, _| {
+        (table([M, N], |m, n| acc(at, m, n).abs()).into_iter()).fold(0.0, f64::max)
+    });
+    let tensors = expected([
+        ("rows", F32, &[3, M], rows),
+        ("columns", F32, &[3, N], columns),
+        ("top", F32, &[3, 1], top),
+    ]);
+    assert_eq!(written(&sandbox, "out"), tensors);
+}
