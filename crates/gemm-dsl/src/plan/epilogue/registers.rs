@@ -116,7 +116,9 @@ fn fit_along_rows(output: &OutputPlan, tile: CtaTile, warps: &Warps) -> Option<u
         (true, false) => warps.idle - warps.idle / 4,
         (false, _) => warps.idle,
     };
-    let room = idle.checked_sub(held + folded + least_room(output))?;
+    // ptxas overlaps the evaluations of a long closure, beside the loads that are in flight.
+    let overlapped = 2 * FREE_SCRATCH * u32::from(per_subtile > 0 && output.instructions() > 8);
+    let room = idle.checked_sub(held + folded + overlapped + least_room(output))?;
     match room
         .checked_div(per_subtile)
         .map(|most| most / TOGETHER * TOGETHER)
