@@ -56,9 +56,9 @@ def pytorch_blocks(w: Operand) -> Layer:
     return lambda x: scaled_mm(x.padded, w, False)[: len(x.values)]
 
 
-def scaled_mm(x: Operand, w: Operand, fast: bool) -> Tensor:
+def scaled_mm(x: Operand, w: Operand, fast: bool, bias: Tensor | None = None) -> Tensor:
     b, scale_b = w.values.t(), w.scales.t()
-    return torch._scaled_mm(x.values, b, x.scales, scale_b, out_dtype=torch.bfloat16, use_fast_accum=fast)
+    return torch._scaled_mm(x.values, b, x.scales, scale_b, bias, out_dtype=torch.bfloat16, use_fast_accum=fast)
 
 
 def deepgemm(w: Operand) -> Layer:

@@ -42,9 +42,17 @@ def activations(make: Format, rows: int, k: int) -> Activations:
     return Activations(padded.values[:rows], padded.scales[:rows], padded.zeros[:rows], padded.exact[:rows], padded)
 
 
-def bf16(rows: int, k: int) -> Operand:
-    values = torch.randn(rows, k, dtype=torch.bfloat16)
+def plain(dtype: torch.dtype, rows: int, k: int) -> Operand:
+    values = torch.randn(rows, k, dtype=dtype)
     return Operand(values, torch.empty(0), torch.empty(0), values.double())
+
+
+def bf16(rows: int, k: int) -> Operand:
+    return plain(torch.bfloat16, rows, k)
+
+
+def fp8_tensor(rows: int, k: int) -> Operand:
+    return fp8(rows, k, random_scales(1, 1), (rows, k))
 
 
 def fp8_rows(rows: int, k: int) -> Operand:

@@ -75,6 +75,9 @@ pub trait KernelExt {
     /// Every way that the declaration can run a shape.
     fn choices(&self, size: impl Into<Size>) -> Vec<Choice>;
 
+    /// Compiles the GEMM kernel that a launch of this size would take, if it was loaded lazily.
+    fn compile_for(&self, device: &Device, size: Size) -> Result<()>;
+
     /// Launches one of [`choices`](Self::choices), in place of the cost model's.
     fn launch_choice(
         &self,

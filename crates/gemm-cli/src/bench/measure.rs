@@ -10,7 +10,7 @@ use gemm_runtime::tools::{KernelExt, SpecExt};
 use gemm_runtime::{Device, Kernel, Spec};
 
 use super::captured::{Captured, Indices, Peers};
-use super::method::{Method, Timed};
+use super::method::{Method, Scope, Timed};
 use super::race::{Contender, alone, race};
 use super::timing::{Measurement, Peer};
 use super::work::{SEED, Work};
@@ -80,7 +80,7 @@ impl Bencher {
             );
             Ok(entry)
         }));
-        if checking == Checking::First {
+        if checking == Checking::First && self.method.scope == Scope::Whole {
             self.check(&mut standing)?;
         }
 
@@ -169,9 +169,11 @@ impl Bencher {
     ) -> Result<Indices> {
         let (kernel, problem) = entry;
         let ours = self.enter_ours(captured, entry, &self.device, checking)?;
+        let is_whole = self.method.scope == Scope::Whole;
         // Portable kernels never overlap.
-        let overlaps =
-            kernel.plan().arch.has(Feature::DependentLaunch) && problem.shape.m <= MAX_DECODE_ROWS;
+        let overlaps = is_whole
+            && kernel.plan().arch.has(Feature::DependentLaunch)
+            && problem.shape.m <= MAX_DECODE_ROWS;
         let serial = overlaps.then(|| {
             self.enter_ours(
                 captured,
@@ -181,7 +183,7 @@ impl Bencher {
             )
         });
         // One product over all of K has too few tiles to be a yardstick for groups along it.
-        let dense = (problem.is_grouped() && !problem.shares_k())
+        let dense = (is_whole && problem.is_grouped() && !problem.shares_k())
             .then(|| self.enter_dense(captured, entry, checking));
         let dense = dense.transpose().or_else(|error| {
             if is_wrong_result(&error) {
@@ -277,7 +279,11 @@ impl Bencher {
         recipe: Recipe,
     ) -> Result<Option<Peers>> {
         let workload = self.workload(captured, work)?;
-        let Some(matmuls) = &workload.matmuls(&self.cublas, recipe, PEER_ALGORITHMS)? else {
+        let choices = match self.method.scope {
+            Scope::Whole => PEER_ALGORITHMS,
+            Scope::Duel => 1,
+        };
+        let Some(matmuls) = &workload.matmuls(&self.cublas, recipe, choices)? else {
             return Ok(None);
         };
         let algorithms = matmuls.iter().map(Matmul::algorithm_count).max();
@@ -322,12 +328,7 @@ impl Bencher {
             .position(|(known, _)| known == work);
         let index = known.unwrap_or(captured.workloads.len());
         if known.is_none() {
-            let workload = Workload::new(
-                &self.device,
-                self.cublas.stream(),
-                work,
-                self.method.graph_us,
-            )?;
+            let workload = Workload::new(&self.device, self.cublas.stream(), work, self.method)?;
             captured.workloads.push((work.clone(), workload));
         }
         Ok(&mut captured.workloads[index].1)

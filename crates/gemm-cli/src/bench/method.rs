@@ -1,6 +1,6 @@
 //! How much is checked, and for how long contenders are timed.
 
-use super::race::Rounds;
+use super::race::{CALIBRATION, Rounds};
 use crate::size::{Batches, Problem};
 
 /// Batches with more weights than this are checked on a sample, since the full reference widens
@@ -13,9 +13,21 @@ pub struct Method {
     max_fully_checked: u64,
     /// The least length of our graph.
     pub graph_us: f64,
+    /// The most copies of the inputs, over all the launches of one turn.
+    pub max_input_sets: usize,
+    pub scope: Scope,
     pub peer_trials: Rounds,
     pub final_race: Rounds,
     pub timing: Timed,
+}
+
+/// What races, and what is checked beforehand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// Ours, also serial and dense, and cuBLASLt's best choices. Ours is checked on each kind of data.
+    Whole,
+    /// Ours and cuBLASLt's first choice. Only samples of their graphs' results are checked.
+    Duel,
 }
 
 /// How the contenders are timed in the end.
@@ -33,6 +45,8 @@ impl Method {
     pub const FULL: Self = Self {
         max_fully_checked: u64::MAX,
         graph_us: 4000.0,
+        max_input_sets: usize::MAX,
+        scope: Scope::Whole,
         peer_trials: Rounds {
             warm_up: 1,
             timed: 5,
@@ -61,7 +75,20 @@ impl Method {
             warm_up: 4,
             timed: 12,
         },
-        timing: Timed::BackToBack,
+        ..Self::FULL
+    };
+
+    /// For a list of hundreds of products, each with inputs of its own.
+    pub const LIST: Self = Self {
+        graph_us: 1000.0,
+        max_input_sets: 256,
+        scope: Scope::Duel,
+        peer_trials: CALIBRATION,
+        final_race: Rounds {
+            warm_up: 2,
+            timed: 6,
+        },
+        ..Self::SURVEY
     };
 
     pub fn samples(self, problem: Problem) -> bool {

@@ -2,6 +2,7 @@
 
 mod captured;
 mod layers;
+mod list;
 pub mod measure;
 mod method;
 mod race;
@@ -13,17 +14,19 @@ pub mod timing;
 pub mod work;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use gemm_dsl::Shape;
-use gemm_runtime::Kernel;
 use gemm_runtime::tools::{KernelExt, SpecExt};
+use gemm_runtime::{Device, Kernel};
 use rayon::prelude::*;
 
 use self::layers::Layer;
+use self::list::Listed;
 use self::measure::{Bencher, Checking, Entry};
 use self::method::{Method, Timed};
 use self::report::{Row, table_heading};
@@ -45,7 +48,7 @@ pub struct Bench {
     /// Declarations, as text or @FILE. All of them run in one race
     #[arg(
         value_name = "SPEC",
-        required_unless_present = "suite",
+        required_unless_present_any = ["suite", "list"],
         requires = "shapes"
     )]
     specs: Vec<String>,
@@ -57,6 +60,10 @@ pub struct Bench {
     /// Run a named set of declarations and shapes, such as `large`
     #[arg(long, value_name = "NAME", conflicts_with_all = ["specs", "shapes", "batches", "groups"])]
     suite: Option<String>,
+    /// Briefly time each product of a file, which has a JSON object a line
+    #[arg(long, value_name = "FILE",
+        conflicts_with_all = ["specs", "shapes", "batches", "groups", "source_rows", "suite"])]
+    list: Option<PathBuf>,
     #[command(flatten)]
     arch: ArchOption,
     /// Print one JSON object a line
@@ -82,13 +89,30 @@ struct Race<'a> {
 /// Each declaration's kernel, or why it has none.
 type Kernels<'a> = BTreeMap<&'a str, Result<Kernel, String>>;
 
+impl Race<'_> {
+    /// Spares the race the wait for its kernels. It reports any that fail.
+    fn compile(&self, device: &Device, kernels: &Kernels<'_>) {
+        for kernel in self.declarations.iter().flat_map(|text| &kernels[text]) {
+            let problem = (self.batches).problem(kernel.spec().declared(), self.shape, SEED);
+            if let Some(problem) = problem.ok().filter(|it| it.multiplications() > 0.0) {
+                let _ = kernel.compile_for(device, problem.size());
+            }
+        }
+    }
+}
+
 impl Bench {
     pub fn execute(self) -> Result<()> {
-        let races = self.races()?;
+        let listed = self.list.as_deref().map(list::read).transpose()?;
+        let races = match &listed {
+            Some(listed) => listed.iter().map(Listed::race).collect(),
+            None => self.races()?,
+        };
         let races_run = env::var(RACES_RUN)
             .map_or(Ok(0), |count| count.parse())
             .context(RACES_RUN)?;
-        let specs: BTreeMap<_, _> = (races.iter().flat_map(|race| &race.declarations))
+        let texts = BTreeSet::from_iter(races.iter().flat_map(|race| &race.declarations));
+        let specs: BTreeMap<_, _> = (texts.into_par_iter())
             .map(|&text| {
                 (
                     text,
@@ -106,9 +130,13 @@ impl Bench {
                 .check_use(specs.values().flatten().map(|spec| spec.declared()))?;
         }
 
-        let mut method = self.suite.as_deref().map_or(Method::FULL, suite::method);
+        let mut method = match listed {
+            Some(_) => Method::LIST,
+            None => self.suite.as_deref().map_or(Method::FULL, suite::method),
+        };
         method.timing = match self.alone {
             true => Timed::Alone,
+            false if listed.is_some() => Timed::BackToBack,
             false => Timed::AlsoWithForeign,
         };
         let bencher = Bencher::with_method(method)?;
@@ -136,6 +164,8 @@ impl Bench {
                 )
             })
             .collect();
+
+        (races.par_iter().skip(races_run)).for_each(|race| race.compile(gpu, &kernels));
 
         let (mut rows, mut failures) = (0, 0);
         for (index, race) in races.iter().enumerate().skip(races_run) {

@@ -14,6 +14,7 @@ use gemm_dsl::signature::Role;
 use gemm_runtime::tools::{KernelExt, SpecExt};
 use gemm_runtime::{Args, Buffer, Device, Kernel, Packed};
 
+use super::method::Method;
 use super::race::{CALIBRATION, Contender, race};
 use super::spots::SpotCheck;
 use super::work::Work;
@@ -74,9 +75,10 @@ impl Workload {
         device: &Device,
         stream: &Arc<CudaStream>,
         work: &Work,
-        graph_us: f64,
+        method: Method,
     ) -> Result<Self> {
-        let sets = work.input_sets();
+        let most = method.max_input_sets / work.problems.len().max(1);
+        let sets = work.input_sets().min(most.max(2));
         let part = |(index, &problem): (usize, &Problem)| {
             let generate = |set| work.inputs(problem, Data::Normal, (index * sets + set) as u64);
             let distinct = (0..work.distinct_sets())
@@ -93,7 +95,7 @@ impl Workload {
         Ok(Self {
             stream: stream.clone(),
             sets,
-            graph_us,
+            graph_us: method.graph_us,
             parts: work
                 .problems
                 .iter()

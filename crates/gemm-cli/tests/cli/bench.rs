@@ -1,5 +1,10 @@
 //! What `gemm bench` does before it reaches a GPU.
 
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::Value;
+
 use crate::{BF16, Sandbox};
 
 #[test]
@@ -12,6 +17,45 @@ fn it_needs_a_gpu() {
         sandbox.fails(&["bench", "--suite", suite, "--json"], &["needs a GPU"]);
     }
     sandbox.fails(&["bench", "--suite=sustained", "--alone"], &["needs a GPU"]);
+}
+
+#[test]
+fn a_list_is_read_to_its_end_first() {
+    let sandbox = Sandbox::new();
+    let good = r#"{"spec": "precision: bf16, batch: grouped", "shape": "9x8x8", "batches": 2, "groups": [4, 5], "kind": "tiny"}"#;
+    for (list, phrases) in [
+        (format!("{good}\n\n{good}\n"), &["needs a GPU"][..]),
+        (
+            format!("{good}\n{}", good.replace("9x8x8", "9x8")),
+            &["line 2 of list", "9x8"],
+        ),
+        (good.replace("spec", "text"), &["line 1", "`spec`"]),
+        (String::new(), &["no products"]),
+    ] {
+        sandbox.write("list", list);
+        sandbox.fails(&["bench", "--list", "list"], phrases);
+    }
+    sandbox.fails(&["bench", "--list", "absent"], &["cannot read absent"]);
+}
+
+#[test]
+fn the_survey_draws_a_list_whose_declarations_all_have_kernels() {
+    let mut draw = Command::new("python3");
+    draw.args(["-B", "-m", "benches.survey", "draw", "0"]);
+    let draw = draw.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let list = String::from_utf8(draw.output().unwrap().stdout).unwrap();
+    let sandbox = Sandbox::new();
+    sandbox.write("list", &list);
+    sandbox.fails(&["bench", "--list", "list"], &["needs a GPU"]);
+
+    let products = Vec::from_iter(list.lines().map(|it| it.parse::<Value>().unwrap()));
+    let shapes = products
+        .iter()
+        .map(|it| (it["spec"].as_str(), it["shape"].as_str()));
+    for (spec, shape) in BTreeMap::from_iter(shapes) {
+        let text = sandbox.succeeds(&["explain", spec.unwrap(), "--shape", shape.unwrap()]);
+        assert!(text.contains("\nkernel "), "{text}");
+    }
 }
 
 #[test]

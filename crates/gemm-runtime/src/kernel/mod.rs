@@ -186,6 +186,15 @@ impl KernelExt for Kernel {
             .collect()
     }
 
+    fn compile_for(&self, device: &Device, size: Size) -> Result<()> {
+        let (plan, machine) = (self.plan(), self.0.selection.machine);
+        let choice = plan.select(size, machine);
+        ([choice]
+            .into_iter()
+            .chain(plan.standby(size, choice, machine)))
+        .try_for_each(|it| self.function(device, it.kernel()).map(drop))
+    }
+
     fn launch_choice(
         &self,
         device: &Device,
