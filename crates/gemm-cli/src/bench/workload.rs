@@ -27,6 +27,8 @@ const ROTATING_OUTPUT_BYTES: usize = 1 << 30;
 const SAMPLED_PER_BATCH: usize = 32;
 const MIN_SAMPLED: usize = 256;
 const MAX_SAMPLED: usize = 2048;
+/// Thousands of batches have more than this, since each gets two. One copy of all outputs is then quicker.
+const MAX_READ_SINGLY: usize = 4 * MAX_SAMPLED;
 
 /// Something that can multiply a workload's matrices.
 #[derive(Clone, Copy)]
@@ -181,7 +183,12 @@ impl Workload {
             contender.replay()?;
         }
         for part in &self.parts {
-            let read = |output, index| part.read_output(&stream, output, index);
+            let is_long = part.sample.elements().len() > MAX_READ_SINGLY;
+            let whole = is_long.then(|| part.outputs[0].download()).transpose()?;
+            let read = |output: usize, index| match &whole {
+                Some(whole) => Ok(whole.0[output].1.get(index)),
+                None => part.read_output(&stream, output, index),
+            };
             match implementation {
                 Implementation::Ours { .. } => {
                     let values = part
