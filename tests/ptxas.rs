@@ -395,7 +395,7 @@ fn small_kernels_assemble_with_heavy_epilogues() {
         "f16, layout: col * row, epilogue: |[g, u], s @ [x, y]: matrix<f32>| g * x + sin(u * y)",
         "bf16, epilogue: |acc, x: matrix<f32>, y: matrix<f32>, z: matrix<f32>| acc * x + y * z",
         "i8, scaling: rowwise",
-        "f32 -> f64, layout: col * row",
+        "tf32 -> f64, layout: col * row",
         "f64 -> bf16",
         "f64, epilogue: |acc, x: matrix<f64>, y: matrix<f64>| acc * x + y",
         "f64, layout: col * col, epilogue: |[g, u]| gelu(g) * u",

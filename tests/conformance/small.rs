@@ -87,6 +87,11 @@ fn bf16_in_every_layout() {
 }
 
 #[test]
+fn tf32_in_every_layout() {
+    verify_every_layout("tf32");
+}
+
+#[test]
 fn f32_in_every_layout() {
     verify_every_layout("f32");
 }

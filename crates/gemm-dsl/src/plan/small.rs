@@ -214,7 +214,7 @@ impl SmallPlan {
         use SmallMath::*;
         let is_k_major = Side::BOTH.iter().all(|&it| !spec.operand(it).is_mn_major);
         match spec.precision.inputs()[0] {
-            DType::F16 | DType::Bf16 | DType::F64 => &[Fma, Mma],
+            DType::F16 | DType::Bf16 | DType::Tf32 | DType::F64 => &[Fma, Mma],
             DType::F32 => &[Fma],
             DType::I8 if is_k_major => &[Mma],
             _ => &[],

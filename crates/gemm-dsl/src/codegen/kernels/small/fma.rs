@@ -74,7 +74,7 @@ fn load<S: Number>(
     (0..depth as usize).map(of_k).collect()
 }
 
-/// Some adjacent elements, in the type of the accumulators.
+/// Some adjacent elements, as the tensor cores would see them.
 fn values<S: Number>(ptx: &Ptx, dtype: DType, from: Shared, count: u32) -> Vec<Reg<S>> {
     let words = ptx.load_words(from, (count * dtype.bytes() / 4) as usize);
     if dtype == DType::F64 {
@@ -87,6 +87,7 @@ fn values<S: Number>(ptx: &Ptx, dtype: DType, from: Shared, count: u32) -> Vec<R
             let halves = [ptx.shl(word, 16), ptx.and(word, 0xffff_0000)];
             halves.map(|bits| ptx.reinterpret(bits)).to_vec()
         }
+        DType::Tf32 => vec![ptx.reinterpret(ptx.round_to_tf32(word))],
         _ => vec![ptx.reinterpret(word)],
     };
     words.into_iter().flat_map(of_word).collect()

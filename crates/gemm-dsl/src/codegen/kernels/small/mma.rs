@@ -85,7 +85,14 @@ fn elements<T: Scalar>(
 
 /// A lane's registers of any type but f64.
 fn words(ptx: &Ptx, plan: &SmallPlan, (side, cursor): (Side, Reg<u32>)) -> [Reg<u32>; 4] {
-    ptx.ldmatrix(Shared(cursor, 0), side.of(plan.is_mn_major))
+    let words = match plan.loads_matrices(side) {
+        true => ptx.ldmatrix(Shared(cursor, 0), side.of(plan.is_mn_major)),
+        false => elements(ptx, plan, (side, cursor)),
+    };
+    match plan.input {
+        DType::Tf32 => words.map(|word| ptx.round_to_tf32(word)),
+        _ => words,
+    }
 }
 
 fn add_step<S: Number, T: Scalar>(
