@@ -389,14 +389,17 @@ fn the_kernels_of_pieces_assemble() {
 }
 
 #[test]
-fn small_kernels_assemble_with_heavy_epilogues() {
-    let is_wanted = |name: &str| name.starts_with("small");
+fn small_kernels_and_f64_tiles_assemble_with_heavy_epilogues() {
+    let is_wanted = |name: &str| {
+        name.starts_with("small") || (name.starts_with("wide_f64") && name.ends_with("_1x1"))
+    };
     for declaration in [
         "f16, layout: col * row, epilogue: |[g, u], s @ [x, y]: matrix<f32>| g * x + sin(u * y)",
         "bf16, epilogue: |acc, x: matrix<f32>, y: matrix<f32>, z: matrix<f32>| acc * x + y * z",
         "i8, scaling: rowwise",
         "tf32 -> f64, layout: col * row",
         "f64 -> bf16",
+        "f64, gather: a, epilogue: |acc, x: matrix<f64>, v: per_col<f64>| acc * v + x",
         "f64, epilogue: |acc, x: matrix<f64>, y: matrix<f64>| acc * x + y",
         "f64, layout: col * col, epilogue: |[g, u]| gelu(g) * u",
     ] {

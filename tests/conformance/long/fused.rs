@@ -4,7 +4,7 @@ use gemm_check::{Argument, Batch, Case, Data, Position, Stacking, Vectors};
 use gemm_runtime::tools::SpecExt;
 
 use super::{ODD, TYPES, ragged, unsplit, with_each_tile};
-use crate::harness::shape;
+use crate::harness::{Subject, shape};
 use crate::routes::closures::{EVERY_INPUT, GATED};
 use crate::routes::{
     EVERY_REDUCTION, LAYOUTS, cross, for_each, with_each_closure, with_each_reduction,
@@ -132,4 +132,18 @@ fn every_choice_of_auto() {
     for_each(&with_each_closure(&recipes, &[GATED_DOUBLES]), |subject| {
         subject.run_every_choice(Case::new(shape(21, 38, 75)).batches(2).data(Data::Integers));
     });
+}
+
+#[test]
+fn hopper_lanes_finish_their_own_f64_accumulators() {
+    let closure = "|acc, alpha: scalar, c: matrix<f64>, v: per_col<bf16>| alpha * acc + c * v";
+    for rest in [
+        "f64, tile: 96x192x16, batch: strided",
+        "f64 -> bf16, tile: 64x160x16, layout: col * row, batch: grouped",
+    ] {
+        let text = format!("precision: {rest}, reduction: none, epilogue: {closure}");
+        let (subject, case) = (Subject::hopper(&text), Case::new(shape(210, 197, 21)));
+        subject.verify(case.batches(3));
+        subject.verify_exactly(case.batches(3).data(Data::Integers).all(ODD));
+    }
 }

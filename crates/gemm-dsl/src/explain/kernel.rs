@@ -4,8 +4,8 @@ use super::Report;
 use crate::expr::Body;
 use crate::format::{PackedFormat, Scale};
 use crate::plan::{
-    EpiloguePlan, KernelPlan, LaunchTile, MainloopPlan, MmaKind, Partition, ScaleRole, Schedule,
-    SchedulerPlan, Warps,
+    EpiloguePlan, KernelPlan, LaunchTile, MainloopPlan, MmaKind, OutputPath, Partition, ScaleRole,
+    Schedule, SchedulerPlan, Warps,
 };
 use crate::spec::{Batch, Side};
 use crate::target::Feature;
@@ -135,6 +135,7 @@ impl Report {
                     "in registers, beside the next tile's wgmmas"
                 }
                 Some(_) => "in registers",
+                None if matches!(plan.path, OutputPath::Lanes) => "in registers",
                 None if plan.writes_output() => "through shared memory",
                 None => "in the reduce kernel",
             };

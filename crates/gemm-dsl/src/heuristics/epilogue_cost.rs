@@ -43,7 +43,7 @@ impl EpilogueWork {
             OutputPath::Tma(_) if kernel.mainloop.warps.is_ping_pong() => {
                 (each, each * (items - 1.0), 0.0)
             }
-            OutputPath::Tma(_) | OutputPath::TmaOrPartials(_) => {
+            OutputPath::Tma(_) | OutputPath::TmaOrPartials(_) | OutputPath::Lanes => {
                 (slowness * each * items, 0.0, 0.0)
             }
             OutputPath::SharedMemory(_) => (0.0, 0.0, outputs / f64::from(partition.splits)),

@@ -285,7 +285,7 @@ fn declared_schedule(spec: &Spec, config: Config) -> Schedule {
 /// A config, changed wherever the declaration states a value.
 fn as_declared(spec: &Spec, arithmetic: &Arithmetic, mut config: Config) -> Config {
     config.schedule = declared_schedule(spec, config);
-    config.stages = spec.stages;
+    config.stages = spec.stages.or(config.stages);
     let ((m, n), splits) = (config.sharing, config.schedule.splits().unwrap_or(2));
     if let Some(cluster) = spec.cluster {
         config.sharing = (cluster.m, cluster.n);

@@ -31,6 +31,14 @@ pub const fn ping_pong(tile: (u32, u32, u32), sharing: (u32, u32)) -> Config {
     }
 }
 
+/// The same with so few stages that two CTAs share an SM.
+const fn with_stages(stages: u32, config: Config) -> Config {
+    Config {
+        stages: Some(stages),
+        ..config
+    }
+}
+
 /// A config whose M or N may be anything from `least` up to the tile's.
 const fn flexible(tile: (u32, u32, u32), side: Side, least: u32, schedule: Schedule) -> Config {
     // Rows of the output start at whole sectors.
@@ -190,6 +198,8 @@ const SINGLE: &[Config] = &[
     fixed((64, 64, 64), (1, 1), Persistent),
     fixed((16, 64, 128), (1, 1), Persistent),
     fixed((64, 128, 64), (1, 1), SplitK(None)),
+    fixed((64, 64, 64), (1, 1), SplitK(None)),
+    with_stages(6, fixed((32, 32, 128), (1, 1), SplitK(None))),
 ];
 
 /// For three pieces of f32 on Hopper. K is that of the operands, and a stage has every piece of it.
@@ -218,13 +228,18 @@ const PORTABLE_PIECES: &[Config] = &[
     fixed((128, 128, 32), (1, 1), SplitK(None)),
 ];
 
-/// For f64 on Hopper. Only long epilogues need the third.
+/// For f64 on Hopper. The tiles whose sides are no powers of two fill a wave where the others would not.
 const DOUBLE: &[Config] = &[
     fixed((128, 128, 128), (1, 1), Persistent),
-    fixed((64, 128, 64), (1, 1), Persistent),
-    fixed((64, 64, 64), (1, 1), Persistent),
-    fixed((16, 64, 128), (1, 1), Persistent),
+    fixed((96, 192, 64), (1, 1), Persistent),
+    fixed((96, 128, 64), (1, 1), Persistent),
+    fixed((64, 160, 64), (1, 1), Persistent),
+    fixed((64, 128, 64), (1, 1), TilePerCluster(None)),
+    fixed((64, 64, 64), (1, 1), TilePerCluster(None)),
+    with_stages(6, fixed((64, 64, 64), (1, 1), Persistent)),
+    fixed((16, 64, 128), (1, 1), TilePerCluster(None)),
     fixed((64, 64, 64), (1, 1), SplitK(None)),
+    fixed((32, 32, 256), (1, 1), SplitK(None)),
 ];
 
 /// For the portable kernel. A tile that has no room for promoted or f64 accumulators drops out.

@@ -69,8 +69,9 @@ impl KernelPlan {
         if warps.is_ping_pong() && store.is_none() {
             return Err(FitError::Epilogue(config.tile));
         }
+        let lanes_store = matches!(kind, MainloopKind::TmaWarps) && output.suits_lanes();
         let schedule = match config.schedule {
-            Schedule::Persistent if store.is_none() => {
+            Schedule::Persistent if store.is_none() && !lanes_store => {
                 tile.group_fit = tile.group_fit.for_one_tile();
                 one_tile_schedule(spec)
             }

@@ -7,6 +7,7 @@
 mod evaluate;
 pub mod fold;
 mod in_registers;
+mod lane_stores;
 mod ops;
 mod pairs;
 mod partials;
@@ -85,7 +86,12 @@ impl<'a, S: Number> Epilogue<'a, S> {
     /// Runs before the tile's first K block.
     pub fn begin_tile(&self, ptx: &Ptx, work: &WorkTile) {
         let has_inputs = self.context.output.inputs().next().is_some();
-        if has_inputs && matches!(self.context.path, OutputPath::SharedMemory(_)) {
+        if has_inputs
+            && matches!(
+                self.context.path,
+                OutputPath::SharedMemory(_) | OutputPath::Lanes
+            )
+        {
             self.context.prefetch_inputs::<S>(ptx, work);
         }
     }
@@ -127,6 +133,7 @@ impl<'a, S: Number> Epilogue<'a, S> {
             (None, &OutputPath::SharedMemory(plan)) => {
                 self.is_split = through_shared::visit(ptx, context, plan, place, accumulators);
             }
+            (None, OutputPath::Lanes) => lane_stores::visit(ptx, context, place, accumulators),
             (None, _) => partials::write(ptx, context, work, place, accumulators),
         }
     }

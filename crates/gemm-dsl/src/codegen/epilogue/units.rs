@@ -185,7 +185,7 @@ impl UnitEpilogue<'_> {
     }
 }
 
-fn element<S>(index: u32, accumulators: Vec<Reg<S>>) -> Element<S> {
+pub(super) fn element<S>(index: u32, accumulators: Vec<Reg<S>>) -> Element<S> {
     Element {
         subtile: 0,
         row: 0,

@@ -50,6 +50,8 @@ pub enum OutputPath {
     Tma(StorePlan),
     /// Stream-K: whole tiles leave as in `Tma`, and portions of tiles as in `Partials`.
     TmaOrPartials(StorePlan),
+    /// The epilogue runs in registers, and each lane stores its own results.
+    Lanes,
     /// The accumulators replace the stages in shared memory, and are read back in units.
     SharedMemory(SharedMemoryPlan),
     /// As split-K partials in the workspace, which the reduce kernel adds.
@@ -134,6 +136,7 @@ impl EpiloguePlan {
             (Schedule::TilePerCluster(_), None) => {
                 OutputPath::SharedMemory(SharedMemoryPlan::new(arch, &output, tile, warps))
             }
+            (Schedule::Persistent, None) => OutputPath::Lanes,
             (Schedule::AtomicSplitK(_), None) => OutputPath::AtomicPartials,
             (_, None) => OutputPath::Partials,
         };
@@ -181,7 +184,7 @@ impl EpiloguePlan {
             params.add_if(!store.deferred.is_empty(), [StoreSpacing]);
         }
         match self.path {
-            OutputPath::Tma(_) | OutputPath::SharedMemory(_) => {}
+            OutputPath::Tma(_) | OutputPath::Lanes | OutputPath::SharedMemory(_) => {}
             OutputPath::TmaOrPartials(_) | OutputPath::Partials | OutputPath::AtomicPartials => {
                 params.add([Partials, SlotRows]);
                 params.add_varying([self.tile.slot_columns()]);
