@@ -18,7 +18,7 @@ Suite = dict[str, Any]
 ALONE = "sustained"
 # The one that heats the card most comes last.
 SUITES = (
-    *("large", "mid", "decode", "deep", "ragged", "fp8", "block", "micro", "fused", "batched", "types"),
+    *("large", "mid", "decode", "deep", "ragged", "fp8", "block", "micro", "fused", "batched", "types", "small"),
     *("tiles", "layers", "weights", "wide", "portable", "epilogues", "invariance", ALONE),
 )
 RIVALS, WHOLE = "rivals", "whole"

@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn only_rows_without_floors_share_a_race() {
         for (suite, rows, races) in [
-            ("types", 8, 8),
+            ("types", 10, 10),
             ("small", 12, 12),
             ("batched", 6, 6),
             ("tiles", 10, 1),

@@ -76,10 +76,6 @@ pub fn further_us(kernel: &KernelPlan, size: Size) -> f64 {
         return 0.0;
     };
     let [a, b] = Side::BOTH.map(|side| split_us(pieces, size, kernel.scheduler.batch, side));
-    // `auto` takes three pieces only once all of their tests have passed on a GPU.
-    if kernel.needs_standby() {
-        return f64::from(f32::MAX);
-    }
     // One kernel clears the notes, and one may stand by.
     let idle = 1 + u32::from(kernel.needs_standby());
     a + b + f64::from(idle) * copy_us(0.0)

@@ -138,7 +138,7 @@ fn auto_splits_only_where_it_may_and_that_pays() {
         each[0]
     };
     let (large, h100) = ("2048x2048x2048", Machine::H100);
-    for recipe in ["f16x3", "f16x3, reduction: two_phase"] {
+    for recipe in ["f32", "f16x3", "f32, reduction: two_phase"] {
         assert!(splits(recipe, large, h100), "{recipe}");
         for small in [
             "16x4096x4096",
@@ -162,7 +162,7 @@ fn auto_splits_only_where_it_may_and_that_pays() {
     ] {
         let machine = Machine::new(108, capability, name);
         assert_eq!(
-            splits("f16x3, arch: sm_80", large, machine),
+            splits("f32, arch: sm_80", large, machine),
             expected,
             "{name}"
         );
