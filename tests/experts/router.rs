@@ -83,10 +83,19 @@ fn load(device: &Device, rule: &Rule) -> Router {
 
 /// Logits that every type holds, with many ties.
 fn check_random(device: &Device, rule: &Rule, sizes: &[usize], random: &mut Random) {
+    const DISTINCT_TOKENS: usize = 500;
     let router = load(device, rule);
     for &tokens in sizes {
         let (mut logits, mut ids, mut weights) = (vec![], vec![], vec![]);
         while ids.len() < tokens * rule.top_k {
+            // The reference is slow, so later tokens repeat earlier ones at random.
+            if ids.len() >= DISTINCT_TOKENS * rule.top_k {
+                let token = random.random_range(0..DISTINCT_TOKENS);
+                logits.extend_from_within(token * rule.experts..(token + 1) * rule.experts);
+                ids.extend_from_within(token * rule.top_k..(token + 1) * rule.top_k);
+                weights.extend_from_within(token * rule.top_k..(token + 1) * rule.top_k);
+                continue;
+            }
             let draw = |_| f64::from(random.random_range(-200..200)) / 32.0;
             let row = Vec::from_iter((0..rule.experts).map(draw));
             let choices = rule.choose(&row);

@@ -4,6 +4,7 @@ use std::f64::consts::FRAC_PI_2;
 
 use gemm_dsl::expr::{Estimate, Growth, Operation, Width};
 use gemm_test_support::devices;
+use rayon::prelude::*;
 
 use crate::harness::{Float, expression, functions, is_same, run, specials, spread};
 
@@ -47,7 +48,7 @@ fn sweep() -> Vec<f32> {
 #[test]
 fn each_function_is_within_its_stated_bound() {
     let points: Vec<_> = sweep().into_iter().map(|x| [x; 3]).collect();
-    for function in functions() {
+    functions().par_bridge().for_each(|function| {
         let (accuracy, body) = (
             function.accuracy(Width::F32).unwrap(),
             format!("{function}(x)"),
@@ -90,7 +91,7 @@ fn each_function_is_within_its_stated_bound() {
             "{function}: {:.0}% of its bound, {units:.1} x 2^-24 at {at:e}",
             100.0 * share
         );
-    }
+    });
 }
 
 #[test]

@@ -49,17 +49,20 @@ fn every_recipe_with_its_scales() {
         "i8, scaling: rowwise",
         "i8 -> i32",
         "bf16 * e2m1, scaling: none * mx, layout: row * packed",
+    ]);
+    let mut recipes = with_each_tile(&recipes);
+    // Packed weights whose accumulators are promoted have no registers for the usual portable tile.
+    let promoted = [
         "e4m3, scaling: block_1x128_128x128, layout: row * packed",
         "e4m3 * i4, scaling: row * group_128",
-    ]);
+    ];
+    let tiles = [by_build("128x128x128", "64x128x128"), "16x64x128"];
+    recipes.extend(cross(&promoted, ", tile: ", &tiles));
     let recipes = cross(&recipes, ", ", &["reduction: none"]);
-    for_each(
-        &with_each_tile(&gathering(&["grouped"], &recipes)),
-        |subject| {
-            subject.verify_exactly(uneven(subject, 72, 138).data(Data::Integers));
-            subject.run(uneven(subject, 24, 266));
-        },
-    );
+    for_each(&gathering(&["grouped"], &recipes), |subject| {
+        subject.verify_exactly(uneven(subject, 72, 138).data(Data::Integers));
+        subject.run(uneven(subject, 24, 266));
+    });
 }
 
 #[test]

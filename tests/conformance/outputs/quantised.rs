@@ -1,7 +1,8 @@
 //! A quantised `out` has the bytes and the scales that a `Quantiser` gives for the same f32 values.
 
-use gemm_check::{Scalar, Trial};
+use gemm_check::{Batch, Scalar, Trial};
 use gemm_runtime::quantise::{Fp8Rule, QuantiseArgs, Quantiser, Recipe};
+use gemm_runtime::tools::SpecExt;
 use gemm_runtime::{Buffer, F8E4M3, F8E5M2};
 use gemm_test_support::builds::available;
 use gemm_test_support::sample::{buffer, poisoned};
@@ -86,7 +87,8 @@ fn with_no_epilogue() {
         "e4m3 -> e4m3, scaling: block_1x128 * block_128x128 -> block_1x128, batch: grouped",
     ];
     for_each(&recipes, |subject| {
-        let case = case(subject, 21, 300, 136).batches(3);
+        let is_single = subject.kernel.spec().declared().batch == Batch::Single;
+        let case = case(subject, 21, 300, 136).batches(if is_single { 1 } else { 3 });
         subject.run_choices(case, &crate::packed::kernels(subject, case, usize::MAX));
         verify(subject, case);
     });

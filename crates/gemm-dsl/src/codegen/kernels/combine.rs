@@ -6,7 +6,7 @@ use crate::codegen::param;
 use crate::codegen::util::address::line_address;
 use crate::format::DType;
 use crate::plan::{CombinePlan, OutputPlan, Param, Summand, UNIT};
-use crate::ptx::{Address, Cmp, Global, Ptx, Reg};
+use crate::ptx::{Address, Branch, Cmp, Global, Ptx, Reg};
 
 /// The choices of a run whose loads are in flight together.
 const AT_ONCE: usize = 8;
@@ -40,7 +40,8 @@ struct Term {
 }
 
 impl Adder<'_> {
-    /// All places are loaded before any result, so a thread waits for memory only twice.
+    /// All places are loaded before any result, so a thread waits for memory only twice. Where most experts
+    /// are another GPU's, the kernel would be bound by adding zeros, so it branches past their choices.
     fn by_vectors(&self, runs: &[Run], sums: &[RunValues<f32>]) {
         let ptx = self.ptx;
         let choices = Vec::from_iter(0..self.plan.top_k);
@@ -54,10 +55,12 @@ impl Adder<'_> {
             }
             let loaded = Vec::from_iter(terms.iter().map(|it| self.load_vector(it.0)));
             for ((term, sums), words) in terms.into_iter().zip(loaded) {
-                let values = words.into_iter().flat_map(|word| self.widen(word));
-                for (&sum, value) in sums.iter().zip(values) {
-                    ptx.add_product(sum, term.weight, value);
-                }
+                ptx.if_then("elsewhere", Branch::Divergent, term.is_wanted, || {
+                    let values = words.into_iter().flat_map(|word| self.widen(word));
+                    for (&sum, value) in sums.iter().zip(values) {
+                        ptx.add_product(sum, term.weight, value);
+                    }
+                });
             }
         }
     }
