@@ -220,10 +220,12 @@ impl OutputPlan {
         if self.rolls_units() || self.unit_rows() > 1 {
             return 1;
         }
-        let most = if self.computes() {
-            self.units_loaded(room)
-        } else {
-            self.units_loaded(1)
+        // A unit of such an input takes four registers or more, which leaves none to spare.
+        let is_wide = |it: &Input| it.kind.has_columns() && it.dtype.bytes() >= 4;
+        let most = match (self.computes(), self.inputs().any(is_wide)) {
+            (true, false) => self.units_loaded(room),
+            (true, true) => self.units_loaded(room).min(MOST_LOADED_AHEAD),
+            (false, _) => self.units_loaded(1),
         };
         let each = UNIT * (self.instructions() + OP_INSTRUCTIONS * self.ops().count() as u32);
         most.div_ceil(self.pairing())
