@@ -54,3 +54,8 @@ pub use reference::tally::Outcome;
 pub use reference::tolerance::Tolerance;
 pub use reference::{Cpu, Factor, Multiplier, Reference, ReferenceError};
 pub use trial::{Trial, check};
+
+/// The fewest lines of `len` elements that are worth handing to another thread.
+fn lines_per_task(len: usize) -> usize {
+    4096_usize.div_ceil(len.max(1))
+}

@@ -40,6 +40,7 @@ impl Distribution {
             return;
         }
         let lines = elements[frame.start..frame.end()].par_chunks_mut(frame.pitch);
+        let lines = lines.with_min_len(crate::lines_per_task(frame.pitch));
         lines.enumerate().for_each(|(line, elements)| {
             let runs = elements[..frame.line_len()].par_chunks_mut(RUN_LEN);
             runs.enumerate().for_each(|(run, elements)| {

@@ -163,7 +163,11 @@ impl<'a> Matrix<'a> {
             let magnitudes = (0..self.frame.cols).map(|col| self.magnitude(row, col));
             magnitudes.fold(0.0, f64::max)
         };
-        (0..self.frame.rows).into_par_iter().map(of_row).collect()
+        (0..self.frame.rows)
+            .into_par_iter()
+            .with_min_len(crate::lines_per_task(self.frame.cols))
+            .map(of_row)
+            .collect()
     }
 
     pub(crate) fn scaled(self, scaling: Scaling<'a>) -> Self {
@@ -269,7 +273,11 @@ impl<'a> Matrix<'a> {
             let bytes = with_scalar!(self.dtype, T => bytemuck::cast_slice(self.line::<T>(line)));
             XxHash64::oneshot(0, bytes)
         };
-        let hashes: Vec<u64> = (0..lines).into_par_iter().map(hash_line).collect();
+        let hashes: Vec<u64> = (0..lines)
+            .into_par_iter()
+            .with_min_len(crate::lines_per_task(self.frame.pitch))
+            .map(hash_line)
+            .collect();
         XxHash64::oneshot(0, bytemuck::cast_slice(&hashes))
     }
 

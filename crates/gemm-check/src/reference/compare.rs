@@ -220,6 +220,7 @@ fn judge_rows(
         let exact = exact.compute(a, rows.clone(), n)?;
         let magnitude = magnitude.compute(a, rows.clone(), n)?;
         let band = (rows.into_par_iter().enumerate())
+            .with_min_len(crate::lines_per_task(n))
             .map(|(line, row)| judge_row(row, &exact[line * n..], &magnitude[line * n..]))
             .reduce(nothing, Findings::then);
         findings = findings.then(band);

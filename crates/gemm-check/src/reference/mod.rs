@@ -76,6 +76,7 @@ impl<'a> Factor<'a> {
         values.truncate(frame.end());
         values
             .par_chunks_mut(frame.pitch.max(1))
+            .with_min_len(crate::lines_per_task(frame.pitch))
             .enumerate()
             .for_each(|(line, values)| match self.magnitudes {
                 true => self.matrix.line_magnitudes(line, values),

@@ -63,7 +63,11 @@ impl Product<'_> {
             (0..k).fold(Sum::default(), add)
         };
         let scratch = || [vec![0.0; k], vec![0.0; k]];
-        columns.par_iter().map_init(scratch, sum).collect()
+        columns
+            .par_iter()
+            .with_min_len(crate::lines_per_task(k))
+            .map_init(scratch, sum)
+            .collect()
     }
 
     /// The first of its elements in an output that is still poison, if there is one.
@@ -74,7 +78,10 @@ impl Product<'_> {
         } else {
             0..0
         };
-        rows.into_par_iter().find_map_first(|row| {
+        let rows = rows
+            .into_par_iter()
+            .with_min_len(crate::lines_per_task(grid.cols));
+        rows.find_map_first(|row| {
             let mut runs = grid.runs(row..row + 1).enumerate();
             let col = runs.find_map(|(first, run)| Some(first + memory.first_poison(run)?))?;
             Some(Position { batch, row, col })
