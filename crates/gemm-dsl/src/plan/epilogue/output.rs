@@ -222,7 +222,8 @@ impl OutputPlan {
         }
         // A unit of such an input takes four registers or more, which leaves none to spare.
         let is_wide = |it: &Input| it.kind.has_columns() && it.dtype.bytes() >= 4;
-        let most = match (self.computes(), self.inputs().any(is_wide)) {
+        let mut declared = (self.inputs()).take(self.inputs.len() - self.scales().count());
+        let most = match (self.computes(), declared.any(is_wide)) {
             (true, false) => self.units_loaded(room),
             (true, true) => self.units_loaded(room).min(MOST_LOADED_AHEAD),
             (false, _) => self.units_loaded(1),
