@@ -177,13 +177,14 @@ fn random_kernels_in_ping_pong_assemble() {
     };
     let mut specs = accepted_fused(recipes(), 40);
     specs.extend(accepted_with_outputs(recipes(), 40));
+    let drawn = specs.len();
     specs.retain(|spec| {
         spec.plan()
             .kernels
             .iter()
             .any(|it| is_ping_pong(&it.name()))
     });
-    assert!(specs.len() >= 8, "too few have such a kernel");
+    assert!(5 * specs.len() >= drawn, "too few have such a kernel");
     assert_modules_assemble(specs, is_ping_pong);
 }
 
