@@ -264,6 +264,9 @@ fn only_gigabytes_are_too_large_to_launch() {
                     / u64::from(matrix.lines.max(1))
                     / u64::from(matrix.batches.count.max(1))
         });
+        // The offsets of groups take four bytes each.
+        let has_gigabytes =
+            has_gigabytes || (plan.spec.batch == Batch::Grouped && size.batches > 1 << 28);
         for choice in plan.choices(size, machine) {
             let job = plan.job(&problem, choice, machine);
             if job.workspace_bytes() < ADDRESSABLE_BYTES {
