@@ -24,7 +24,7 @@ pub use format::{
 pub use heuristics::{Builds, Outline, cost};
 pub use launch::{
     ArgValue, Argument, Batches, Grid, InputWords, Job, Launch, Launches, Matrix, PackedMatrix,
-    Packing, Problem, StridedMatrix, Summands, TensorMap, TooLarge,
+    Packing, Problem, StridedMatrix, Summands, TensorMap, TooLarge, Way,
 };
 pub use plan::{Choice, ModulePlan, Plan, Resources, Size, Summand};
 pub use ptx::{Violation, inject, restrict_cluster_fences};

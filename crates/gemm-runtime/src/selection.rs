@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use gemm_dsl::target::Machine;
-use gemm_dsl::{Choice, Plan, Size};
+use gemm_dsl::{Choice, Plan, Size, Way};
 
 const SLOT_BITS: u32 = 9;
 
@@ -12,7 +12,7 @@ pub struct Selection {
     pub machine: Machine,
     /// The part of M that is expected to be in a group.
     pub used_share: f64,
-    recent: Mutex<[Option<(Size, Choice)>; 1 << SLOT_BITS]>,
+    recent: Mutex<[Option<(Size, Way)>; 1 << SLOT_BITS]>,
 }
 
 impl Selection {
@@ -24,7 +24,7 @@ impl Selection {
         }
     }
 
-    pub fn choose(&self, plan: &Plan, size: Size) -> Choice {
+    pub fn choose(&self, plan: &Plan, size: Size) -> Way {
         let Size { shape, batches } = size;
         let mix =
             |hash: u64, side: u32| (hash ^ u64::from(side)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -33,12 +33,12 @@ impl Selection {
             .fold(0, mix);
         let slot = (hash >> (u64::BITS - SLOT_BITS)) as usize;
         let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, choice)) = recent()[slot].filter(|entry| entry.0 == size) {
-            return choice;
+        if let Some((_, way)) = recent()[slot].filter(|entry| entry.0 == size) {
+            return way;
         }
-        let choice = self.select(plan, size);
-        recent()[slot] = Some((size, choice));
-        choice
+        let way = plan.way(size, self.select(plan, size), self.machine);
+        recent()[slot] = Some((size, way));
+        way
     }
 
     /// The best choice for the rows that are expected, if that also serves all of them.
@@ -82,7 +82,10 @@ mod tests {
             };
             for tokens in [1, 16, 128, 512, 4096] {
                 let (all, used) = (size(8 * tokens), size(tokens));
-                let (own, blind) = (selection.choose(plan, all), plan.select(all, machine));
+                let (own, blind) = (
+                    selection.choose(plan, all).choice,
+                    plan.select(all, machine),
+                );
                 assert!(plan.offers(all, machine, own));
                 let [own, blind] = [own, blind].map(|it| plan.estimate(used, it, machine));
                 assert!(own <= blind, "{text}: {tokens} tokens");

@@ -131,27 +131,29 @@ impl Report {
                 ModulePlan::Reduce(_) => "adds split-K partials from the workspace",
                 ModulePlan::Elementwise(_) => "runs the epilogue alone, if K is 0",
                 ModulePlan::Finish(_) => "finishes the epilogue's reductions",
-                ModulePlan::Copy(CopyPlan::Repack(_)) => match plan.arch.has(Feature::Tma) {
-                    true => "copies an operand that TMA cannot address",
-                    false => "copies an operand whose lines are not aligned",
-                },
-                ModulePlan::Copy(CopyPlan::Transpose(_)) => match plan.spec.batch {
-                    Batch::GroupedK => "makes an operand MN-major",
-                    _ => "makes an operand K-major",
-                },
-                ModulePlan::Copy(CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_)) => {
-                    "sorts the K of `a`, if `b` was packed from act-order"
-                }
-                ModulePlan::Copy(CopyPlan::Split(..)) => "splits an operand into pieces",
-                ModulePlan::Copy(CopyPlan::Measure(_)) => "finds the scales of an operand's rows",
+                ModulePlan::Copy(kernel) => &kernel.describe(|it| purpose(plan, it)).join(", and "),
                 ModulePlan::Pack(_) => "packs `b`, once",
-                ModulePlan::Copy(CopyPlan::Expand(..)) => {
-                    "decodes a narrow operand into the workspace"
-                }
             };
             self.0.push(row(&name, text));
         }
         self.0.push(String::new());
+    }
+}
+
+fn purpose(plan: &Plan, copy: CopyPlan) -> &'static str {
+    match copy {
+        CopyPlan::Repack(_) if plan.arch.has(Feature::Tma) => {
+            "copies an operand that TMA cannot address"
+        }
+        CopyPlan::Repack(_) => "copies an operand whose lines are not aligned",
+        CopyPlan::Transpose(_) if plan.spec.batch == Batch::GroupedK => "makes an operand MN-major",
+        CopyPlan::Transpose(_) => "makes an operand K-major",
+        CopyPlan::Sort(..) | CopyPlan::GatherAndSort(_) => {
+            "sorts the K of `a`, if `b` was packed from act-order"
+        }
+        CopyPlan::Split(..) => "splits an operand into pieces",
+        CopyPlan::Measure(_) => "finds the scales of an operand's rows",
+        CopyPlan::Expand(..) => "decodes a narrow operand into the workspace",
     }
 }
 

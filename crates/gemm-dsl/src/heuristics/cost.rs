@@ -156,8 +156,7 @@ pub(super) fn of(
     let reads = Side::BOTH.map(|side| Reads::of(kernel, shape, partition, side));
     let [a, b] = &reads;
     let an_sm = |bytes: fn(&Reads) -> f64| (bytes(a) + bytes(b)) / f64::from(machine.sms);
-    let kernels =
-        reads.iter().filter(|it| it.copied_bytes > 0.0).count() + usize::from(partition.slots > 0);
+    let kernels = f64::from(a.copied_bytes + b.copied_bytes > 0.0) + f64::from(partition.slots > 0);
     let all_outputs = f64::from(partition.batches) * f64::from(shape.m) * f64::from(shape.n);
     let rival = Rival::of(kernel, shape, partition.batches);
     // The splits of `atomic` share a slot, but each writes all of it.
@@ -203,8 +202,8 @@ pub(super) fn of(
             LAST_INSTRUCTION * ping_pong * epilogue.exposed * epilogue.instructions,
             HIDDEN_BYTE * epilogue.hidden * (out_bytes + epilogue.matrix_bytes),
             HIDDEN_INSTRUCTION * epilogue.hidden * epilogue.instructions.powi(2),
-            // The kernels that expand or transpose an operand, and the one that adds up partials.
-            FURTHER_KERNEL * kernels as f64,
+            // The kernel that expands or transposes operands, and the one that adds up partials.
+            FURTHER_KERNEL * kernels,
             COPIED_BYTE * (a.copied_bytes + b.copied_bytes),
             PARTIAL_BYTE * partials as f64 * kernel.slot_bytes(partition) as f64,
             // What shows only where K is short and a side is narrow, so that a small kernel competes.

@@ -61,6 +61,7 @@ impl Plan {
 /// What the split of one operand does. Every expert's is split, whether it has rows or not.
 #[derive(Default)]
 struct Split {
+    /// Each serves both operands, and so counts half.
     kernels: f64,
     /// What the kernel that finds the scales reads, and what the one that splits reads and writes.
     measured_bytes: f64,
@@ -75,7 +76,7 @@ impl Split {
         let stored = values * f64::from(DType::F32.bytes());
         let measures = f64::from(pieces == Pieces::TwoF16);
         Self {
-            kernels: 1.0 + measures,
+            kernels: (1.0 + measures) / 2.0,
             measured_bytes: measures * stored,
             bytes: stored + values * f64::from(pieces.count() * pieces.dtype().bytes()),
         }

@@ -48,7 +48,7 @@ impl Kinds {
 pub struct Rival {
     /// 1 at a small shape.
     pub is_short: f64,
-    /// The operands that it repacks, and their lines.
+    /// 1 if it repacks any operand, and the lines that it repacks.
     pub repacked: f64,
     pub repacked_lines: f64,
     /// The elements of the output if its rows are unaligned, and its bytes.
@@ -66,7 +66,7 @@ impl Rival {
         let outputs = batches * f64::from(shape.m) * f64::from(shape.n);
         Self {
             is_short: 1.0,
-            repacked: lines.iter().map(|it| it.min(1.0)).sum(),
+            repacked: (lines[0] + lines[1]).min(1.0),
             repacked_lines: batches * (lines[0] + lines[1]),
             unaligned_outputs: outputs * f64::from(is_unaligned(shape.n, out)),
             out_bytes: outputs * f64::from(out.bytes()),

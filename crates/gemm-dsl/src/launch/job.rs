@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::arguments::{Arguments, reduce_ctas_per_tile};
+use super::copy::OperandCopy;
 use super::pieces::RunsOn;
 use super::small::SmallLaunch;
 use super::{Argument, Grid, Launch, Matrix, Notes, Problem};
@@ -27,6 +28,15 @@ pub struct TooLarge(pub Size);
 /// caller provides it.
 pub type Launches<'a> = ArrayVec<Launch<'a>, 12>;
 
+/// A choice for one size, and what runs in its place on data that its pieces cannot carry. The search for that takes
+/// longer than a launch, so this is worth keeping.
+#[derive(Clone, Copy, Debug)]
+pub struct Way {
+    /// What it was made from.
+    pub choice: Choice,
+    standby: Option<Choice>,
+}
+
 /// A problem, and the way chosen to run it.
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
@@ -43,8 +53,24 @@ pub struct Job<'a> {
 }
 
 impl Plan {
-    /// Prepares a problem. `choice` comes from [`Plan::select`] or [`Plan::choices`] for its shape.
+    /// Completes a choice, which comes from [`Plan::select`] or [`Plan::choices`] for this size.
+    pub fn way(&self, size: Size, choice: Choice, machine: Machine) -> Way {
+        let needs_standby = !self.is_small(choice) && self.chosen(choice).needs_standby();
+        let standby = needs_standby.then(|| self.standby(size, choice, machine));
+        Way {
+            choice,
+            standby: standby.flatten(),
+        }
+    }
+
+    /// Prepares a problem, with a choice for its size.
     pub fn job<'a>(&'a self, problem: &'a Problem, choice: Choice, machine: Machine) -> Job<'a> {
+        self.job_by(problem, self.way(problem.size(), choice, machine), machine)
+    }
+
+    /// The same with a way for its size, which takes no search.
+    pub fn job_by<'a>(&'a self, problem: &'a Problem, way: Way, machine: Machine) -> Job<'a> {
+        let Way { choice, standby } = way;
         let bare = Job {
             plan: self,
             choice,
@@ -70,10 +96,7 @@ impl Plan {
                 [first, second, slot_bytes, reduced, notes.bytes()]
             }
         };
-        let standby = (kernel.needs_standby())
-            .then(|| self.standby(problem.size(), choice, machine))
-            .flatten()
-            .map(|choice| self.job(problem, choice, machine));
+        let standby = standby.map(|choice| self.job(problem, choice, machine));
         Job {
             partition: Some(partition),
             parts: standby.map_or(parts, |it| {
@@ -142,7 +165,7 @@ impl Plan {
             let target = source.copy(kernel, address)?;
             Some(OperandCopy {
                 side,
-                kernel,
+                plan: kernel,
                 source,
                 target,
             })
@@ -163,21 +186,6 @@ impl Plan {
             sort,
             sort.and_then(|it| of_operand(Side::A, it.target, addresses[1])),
         ]
-    }
-}
-
-/// A copy of an operand into the workspace.
-#[derive(Clone, Copy)]
-struct OperandCopy {
-    side: Side,
-    kernel: CopyPlan,
-    source: Matrix,
-    target: Matrix,
-}
-
-impl OperandCopy {
-    fn bytes(copy: Option<Self>) -> u64 {
-        copy.map_or(0, |copy| copy.target.bytes())
     }
 }
 
@@ -284,34 +292,21 @@ impl Job<'_> {
             plan.guard(&mut launches[start..], RunsOn::Any);
         }
         let start = launches.len();
-        for copy in plan
-            .copies(kernel, self.problem, [first, second])
-            .iter()
-            .flatten()
-        {
-            let OperandCopy {
-                side,
-                source,
-                target,
-                ..
-            } = copy;
-            if !target.is_empty() {
-                plan.push_copy(copy.kernel, [source, target], (&given, *side), launches)?;
+        let copies = plan.copies(kernel, self.problem, [first, second]);
+        match copies {
+            // The second copies what the first has sorted.
+            [sort, Some(copy)] if copy.side == Side::A => {
+                plan.push_copies([sort, None], &given, launches)?;
+                plan.push_copies([Some(copy), None], &given, launches)?;
             }
-            *[&mut problem.a, &mut problem.b][*side as usize] = *target;
+            _ => plan.push_copies(copies, &given, launches)?,
+        }
+        for copy in copies.iter().flatten() {
+            *[&mut problem.a, &mut problem.b][copy.side as usize] = copy.target;
         }
         if matches!(kernel.scheduler.schedule, Schedule::AtomicSplitK(_)) {
-            let slots = slots_as_halves(kernel, partition, partials)?;
-            let nothing = Matrix {
-                line_length: 0,
-                ..slots
-            };
-            plan.push_copy(
-                CopyPlan::CLEAR,
-                [&nothing, &slots],
-                (self.problem, Side::A),
-                launches,
-            )?;
+            let clear = OperandCopy::clear(slots_as_halves(kernel, partition, partials)?);
+            plan.push_copies([Some(clear), None], &given, launches)?;
         }
 
         let arguments = Arguments {

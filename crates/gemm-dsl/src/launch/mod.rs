@@ -17,7 +17,7 @@ use arrayvec::ArrayVec;
 pub use combine::Summands;
 pub use epilogue::InputWords;
 pub(crate) use fixed_params::params;
-pub use job::{Job, Launches, TooLarge};
+pub use job::{Job, Launches, TooLarge, Way};
 pub use matrix::{Batches, Matrix, TensorMap};
 pub use packed::{PackedMatrix, Packing};
 pub use pieces::Notes;

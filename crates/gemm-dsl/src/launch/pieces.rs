@@ -1,9 +1,10 @@
 //! The launches that split f32 operands into pieces, and what they note of the values.
 
 use super::Argument::{U32, U64};
+use super::copy::OperandCopy;
 use super::{Batches, Launch, Launches, Matrix, Problem, StridedMatrix};
 use crate::format::{DType, Pieces};
-use crate::plan::{CopyPlan, GuardParam, KernelPlan, Plan, Range};
+use crate::plan::{GuardParam, KernelPlan, Plan, Range};
 use crate::spec::{Side, Spec};
 
 /// A part of the workspace that is cleared before the operands are split. It has the range of `a` and
@@ -74,16 +75,7 @@ impl Plan {
     ) -> Option<()> {
         let halves = (problem.notes.bytes() / 2).try_into().ok()?;
         let notes = Matrix::dense(DType::F16, problem.notes.address, 1, halves);
-        let nothing = Matrix {
-            line_length: 0,
-            ..notes
-        };
-        self.push_copy(
-            CopyPlan::CLEAR,
-            [&nothing, &notes],
-            (problem, Side::A),
-            launches,
-        )
+        self.push_copies([Some(OperandCopy::clear(notes)), None], problem, launches)
     }
 
     /// Completes the arguments of those launches whose kernels have a guard.

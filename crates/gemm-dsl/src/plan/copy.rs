@@ -1,4 +1,4 @@
-//! The kernels that copy an operand before a multiplication.
+//! The ways to copy an operand before a multiplication.
 
 use arrayvec::ArrayVec;
 
@@ -7,7 +7,7 @@ use crate::format::{DType, OperandFormat, Pieces, Scale, ScaleLayout};
 use crate::spec::{Batch, Major, Side, Spec};
 use crate::target::{TMA_ALIGNMENT, WARP_THREADS};
 
-/// A kernel that copies an operand into the workspace, in a form that can be loaded. Each warp
+/// A way to copy an operand into the workspace, in a form that can be loaded. Each warp
 /// copies one *segment* of a few lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyPlan {
@@ -43,7 +43,7 @@ impl CopyPlan {
     /// The adjacent values that each lane splits, and the lines in which it does.
     pub(crate) const SPLIT: [u32; 2] = [4, 8];
 
-    /// The kernel for an operand. One that could be read in place needs it only if it is unaligned.
+    /// The copy of an operand. One that could be read in place needs it only if it is unaligned.
     pub(crate) fn of(arithmetic: &Arithmetic, side: Side, route: Route) -> Option<Self> {
         let mut operand = side.of(arithmetic.operands);
         Some(match route {
@@ -64,7 +64,7 @@ impl CopyPlan {
         })
     }
 
-    /// The kernel that `a` needs if `b` was packed from act-order.
+    /// The copy that `a` needs if `b` was packed from act-order.
     pub(crate) fn sort(spec: &Spec) -> Self {
         match spec.gathers {
             true => Self::GatherAndSort(spec.precision.a.bytes()),
@@ -72,7 +72,7 @@ impl CopyPlan {
         }
     }
 
-    /// The kernel that must run before this one.
+    /// What must run before it.
     pub(crate) fn measure(self) -> Option<Self> {
         match self {
             Self::Split(Pieces::TwoF16, lines) => Some(Self::Measure(lines)),
@@ -126,10 +126,10 @@ impl CopyPlan {
     }
 
     /// Each launch asks for these, so they are not on the heap.
-    pub(crate) fn params(self, batch: Batch) -> ArrayVec<CopyParam, 18> {
+    pub(crate) fn params(self, batch: Batch) -> ArrayVec<CopyParam, 19> {
         use CopyParam::*;
         let mut params = ArrayVec::from_iter([Source, SourcePitch, Target, TargetPitch]);
-        params.extend([Lines, SourceLength, Segments]);
+        params.extend([Lines, SourceLength, Segments, FirstCta]);
         match self {
             Self::Repack(_) => params.extend([TargetLength, Spans, SpanBits]),
             Self::Transpose(_) => {}

@@ -3,7 +3,7 @@
 //! The kernels that split the operands note the range of each one's values. Both ways are then launched,
 //! and each of their kernels begins with a *guard*, which ends it unless the ranges call for its way.
 
-use super::{CopyPlan, GuardParam, KernelPlan, ModulePlan, Plan};
+use super::{CopyKernel, CopyPlan, GuardParam, KernelPlan, ModulePlan, Plan};
 use crate::format::Pieces;
 
 /// The range of an operand is two words, which start as zeros and only grow: the largest exponent field
@@ -44,7 +44,7 @@ impl Plan {
     pub(crate) fn guards(&self, module: &ModulePlan) -> bool {
         let serves_both_ways = matches!(
             module,
-            ModulePlan::Copy(CopyPlan::Split(..))
+            ModulePlan::Copy(CopyKernel([Some(CopyPlan::Split(..)), _]))
                 | ModulePlan::Elementwise(_)
                 | ModulePlan::Finish(_)
         );

@@ -3,6 +3,7 @@
 mod combine;
 mod config;
 mod copy;
+mod copy_kernel;
 mod epilogue;
 mod fit_error;
 mod group_fit;
@@ -22,6 +23,7 @@ mod tile;
 pub use combine::{CombinePlan, Summand};
 pub use config::{Config, Teamwork};
 pub use copy::{CopyPlan, Lines};
+pub use copy_kernel::CopyKernel;
 pub use epilogue::{
     ArgParam, ArgPlan, Chunk, EpiloguePlan, InputPlan, MatrixLoads, OpPlan, OutputPath, OutputPlan,
     Readers, ReductionPlan, SUBTILE_COLUMNS, SharedMemoryPlan, Staging, StorePlan, UNIT,
@@ -45,7 +47,7 @@ pub use small::{Count, SmallMath, SmallParam, SmallPlan, SmallTile};
 pub use tile::{ConstOrParam, CtaCount, CtaTile, Flex, LaunchTile};
 
 use crate::ptx::ParamKind;
-use crate::spec::{Batch, F32As, Side, Spec};
+use crate::spec::{Batch, F32As, Spec};
 use crate::target::Arch;
 
 /// One *build*: the kernels of a declaration for one arch.
@@ -72,8 +74,8 @@ pub enum ModulePlan {
     Elementwise(EpilogueKernel),
     /// Reduces the parts of the epilogue's reductions to their results.
     Finish(EpilogueKernel),
-    /// Copies an operand that cannot be loaded as it is into the workspace.
-    Copy(CopyPlan),
+    /// Copies operands that cannot be loaded as they are into the workspace.
+    Copy(CopyKernel),
     /// Packs `b`.
     Pack(PackPlan),
 }
@@ -127,10 +129,7 @@ impl ModulePlan {
             Self::Reduce(it) | Self::Elementwise(it) | Self::Finish(it) => {
                 (it.params.iter().map(of_gemm).collect(), Some(&it.output))
             }
-            Self::Copy(copy) => {
-                let params = copy.params(batch).into_iter();
-                (params.map(CopyParam::declaration).collect(), None)
-            }
+            Self::Copy(_) => (Vec::new(), None),
             Self::Pack(_) => (
                 PackPlan::params().map(PackParam::declaration).collect(),
                 None,
@@ -138,7 +137,11 @@ impl ModulePlan {
         };
         let guard = GuardParam::ALL.into_iter().filter(|_| is_guarded);
         let fixed = fixed.into_iter().chain(guard.map(GuardParam::declaration));
-        let fixed = fixed.map(|(name, kind)| (name.into(), kind));
+        let of_copies = match self {
+            Self::Copy(kernel) => kernel.declarations(batch),
+            _ => Vec::new(),
+        };
+        let fixed = (of_copies.into_iter()).chain(fixed.map(|(name, kind)| (name.into(), kind)));
         let inputs = inputs.into_iter().flat_map(OutputPlan::arg_params);
         fixed
             .chain(inputs.map(|(role, param)| (param.name(role), ParamKind::U64)))
@@ -148,31 +151,13 @@ impl ModulePlan {
 
 impl Plan {
     pub(crate) fn new(spec: Spec, family: Vec<KernelPlan>) -> Self {
-        let (mut needs_reduce, mut copies) = (false, Vec::new());
+        let copies = CopyKernel::of_family(&spec, &family);
+        let needs_reduce = (family.iter()).any(|it| it.scheduler.schedule.uses_workspace());
         let output = OutputPlan::of(&spec);
-        for kernel in &family {
-            assert!(
-                kernel.epilogue.output == output,
-                "the reduce and finish kernels serve the whole family"
-            );
-            let schedule = kernel.scheduler.schedule;
-            needs_reduce |= schedule.uses_workspace();
-            let of_operands = Side::BOTH.map(|side| kernel.mainloop.copy(side));
-            let measures = of_operands.map(|copy| copy?.measure());
-            let clears = matches!(schedule, Schedule::AtomicSplitK(_))
-                || kernel.mainloop.arithmetic.pieces.is_some();
-            let clear = clears.then_some(CopyPlan::CLEAR);
-            for copy in measures
-                .into_iter()
-                .chain(of_operands)
-                .chain([clear])
-                .flatten()
-            {
-                if !copies.contains(&copy) {
-                    copies.push(copy);
-                }
-            }
-        }
+        assert!(
+            family.iter().all(|it| it.epilogue.output == output),
+            "the reduce and finish kernels serve the whole family"
+        );
         // No small kernel splits f32, so they take FMAs wherever the first kernel does.
         let mut unsplit = spec.clone();
         if family.first().is_some_and(KernelPlan::takes_f32) {
@@ -183,7 +168,6 @@ impl Plan {
         kernels.extend(needs_reduce.then(|| ModulePlan::Reduce(EpilogueKernel::reduce(&output))));
         kernels.extend(EpilogueKernel::without_product(&output).map(ModulePlan::Elementwise));
         kernels.extend(EpilogueKernel::finish(&output).map(ModulePlan::Finish));
-        copies.extend(spec.allows_act_order().then(|| CopyPlan::sort(&spec)));
         kernels.extend(copies.into_iter().map(ModulePlan::Copy));
         kernels.extend(PackPlan::of(&spec).map(ModulePlan::Pack));
         Self {

@@ -150,7 +150,7 @@ params! {
 }
 
 params! {
-    /// A parameter of a kernel that copies an operand.
+    /// A parameter of the copy of one operand.
     enum CopyParam;
 
     Source: U64 = "source",
@@ -160,6 +160,8 @@ params! {
     TargetPitch: U64 = "target_pitch",
     TargetStride: U64 = "target_stride",
     Scale(field: ScaleField): U64 = field.name(None),
+    /// The first of the CTAs that make this copy.
+    FirstCta: U32 = "first_cta",
     CtasPerBatch: U32 = "ctas_per_batch",
     Lines: U32 = "lines",
     /// The elements to read from each line. The rest of the target's line becomes zero.

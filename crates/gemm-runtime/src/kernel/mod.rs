@@ -118,9 +118,11 @@ impl Kernel {
         check_format(plan, &checked)?;
         check_home("kernel", self.0.home, device)?;
         binding.check_memory(device)?;
-        let choice = match choice {
+        let way = match choice {
             None => selection.choose(plan, size),
-            Some(choice) if plan.offers(size, selection.machine, choice) => choice,
+            Some(choice) if plan.offers(size, selection.machine, choice) => {
+                plan.way(size, choice, selection.machine)
+            }
             Some(choice) => {
                 return Err(mismatch(
                     "choice",
@@ -140,7 +142,7 @@ impl Kernel {
         };
         let mut words = InputWords::new();
         plan.input_words(&problem, &mut words);
-        let (job, scratch) = self.provide(device, &problem, choice, workspace.as_ref())?;
+        let (job, scratch) = self.provide(device, &problem, way, workspace.as_ref())?;
         let needed = job.workspace_bytes();
         let lease = (workspace.filter(|_| needed > 0)).map(|it| it.sink.lease(stream));
         let address = match (&lease, &scratch) {

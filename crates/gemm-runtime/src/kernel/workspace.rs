@@ -1,6 +1,6 @@
 //! The size of a launch's workspace, and the memory for one that the caller does not bring.
 
-use gemm_dsl::{Batch, Batches, Choice, Job, Major, Problem, Shape};
+use gemm_dsl::{Batch, Batches, Job, Major, Problem, Shape, Way};
 
 use super::Kernel;
 use crate::args::{Binding, Checked, Value};
@@ -39,24 +39,23 @@ impl Kernel {
         &'a self,
         device: &'a Device,
         problem: &'a Problem<'_>,
-        choice: Choice,
+        way: Way,
         lent: Option<&Lent<'_>>,
     ) -> Result<(Job<'a>, Option<Scratch<'a>>)> {
         lent.map_or(Ok(()), |it| it.sink.source().check("workspace", device))?;
         let (plan, machine) = (self.plan(), self.0.selection.machine);
-        let provide = |choice| {
-            let job = plan.job(problem, choice, machine);
-            match (lent.map(|it| it.bytes), job.workspace_bytes() as usize) {
-                (Some(given), needed) if given < needed => Err(Error::Workspace { given, needed }),
-                (Some(_), _) | (None, 0) => Ok((job, None)),
-                (None, needed) => Ok((job, Some(self.scratch(device, needed)?))),
-            }
+        let provide = |job: Job<'a>| match (lent.map(|it| it.bytes), job.workspace_bytes() as usize)
+        {
+            (Some(given), needed) if given < needed => Err(Error::Workspace { given, needed }),
+            (Some(_), _) | (None, 0) => Ok((job, None)),
+            (None, needed) => Ok((job, Some(self.scratch(device, needed)?))),
         };
-        provide(choice).or_else(|error| {
+        provide(plan.job_by(problem, way, machine)).or_else(|error| {
             let makes_do = !lent.is_some_and(|it| it.is_probe);
-            let ways = makes_do.then(|| plan.substitutes(problem.size(), choice, machine));
-            let mut ways = ways.into_iter().flatten();
-            ways.find_map(|it| provide(it).ok()).ok_or(error)
+            let others = makes_do.then(|| plan.substitutes(problem.size(), way.choice, machine));
+            let mut others = others.into_iter().flatten();
+            let found = others.find_map(|it| provide(plan.job(problem, it, machine)).ok());
+            found.ok_or(error)
         })
     }
 
@@ -102,9 +101,9 @@ pub fn workspace_bytes(kernel: &Kernel, values: &mut [Option<Value<'_>>]) -> Res
     let (plan, selection) = (kernel.plan(), &kernel.0.selection);
     let mut checked = Checked::new();
     let problem = kernel.problem(values, &mut checked)?;
-    let choice = selection.choose(plan, problem.size());
+    let way = selection.choose(plan, problem.size());
     Ok(plan
-        .job(&problem, choice, selection.machine)
+        .job_by(&problem, way, selection.machine)
         .workspace_bytes() as usize)
 }
 

@@ -40,6 +40,7 @@ pub enum Branch {
 pub struct Ptx {
     entry: RefCell<Entry>,
     guard: Cell<Option<Guard>>,
+    param_suffix: Cell<&'static str>,
 }
 
 impl<T: Scalar> From<Value<T>> for Operand {
@@ -101,6 +102,7 @@ impl Ptx {
         Self {
             entry: RefCell::new(entry),
             guard: Cell::new(None),
+            param_suffix: Cell::new(""),
         }
     }
 
@@ -119,6 +121,13 @@ impl Ptx {
     /// Has ptxas use so few registers that this many CTAs fit on an SM.
     pub fn share_sm(&self, ctas: u32) {
         self.entry.borrow_mut().ctas_per_sm = ctas;
+    }
+
+    /// Adds a suffix to the name of each parameter that `body` reads. So one emitter serves several sets of them.
+    pub fn with_param_suffix(&self, suffix: &'static str, body: impl FnOnce()) {
+        let outer = self.param_suffix.replace(suffix);
+        body();
+        self.param_suffix.set(outer);
     }
 
     pub fn comment(&self, text: &'static str) {
@@ -286,7 +295,8 @@ impl Ptx {
     /// The index of a parameter. An unknown name gives an index that the verifier refuses.
     fn param_index(&self, name: &str) -> usize {
         let params = &self.entry.borrow().params;
-        let found = params.iter().position(|param| param.0 == name);
+        let suffix = Some(self.param_suffix.get());
+        let found = (params.iter()).position(|param| param.0.strip_prefix(name) == suffix);
         found.unwrap_or(params.len())
     }
 

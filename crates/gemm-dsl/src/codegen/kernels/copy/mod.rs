@@ -1,4 +1,4 @@
-//! The kernels that copy an operand into the workspace, and the segment that each of their warps takes.
+//! The kernels that copy operands into the workspace, and the segment that each of their warps takes.
 
 mod expand;
 mod repack;
@@ -8,9 +8,9 @@ mod transpose;
 
 use crate::codegen::util::address::{advanced, in_batch};
 use crate::codegen::util::divide::divide;
-use crate::plan::{CopyParam, CopyPlan, HELPER_THREADS};
+use crate::plan::{CopyKernel, CopyParam, CopyPlan, HELPER_THREADS};
 use crate::ptx::{Cmp, Global, Ptx, Reg, Special};
-use crate::spec::{Batch, Major};
+use crate::spec::{Batch, Major, Side};
 use crate::target::WARP_THREADS;
 
 /// A matrix's address, pitch and stride.
@@ -25,7 +25,25 @@ const TARGET: [CopyParam; 3] = [
     CopyParam::TargetStride,
 ];
 
-pub fn emit(ptx: &Ptx, plan: CopyPlan, batch: Batch) {
+pub fn emit(ptx: &Ptx, kernel: CopyKernel, batch: Batch) {
+    let copy = |side: Side| {
+        if let Some(plan) = side.of(kernel.0) {
+            ptx.with_param_suffix(CopyKernel::suffix(side), || emit_copy(ptx, plan, batch));
+        }
+    };
+    if kernel.0.contains(&None) {
+        return Side::BOTH.into_iter().for_each(copy);
+    }
+    let first_of_b = CopyParam::FirstCta.name().to_owned() + CopyKernel::suffix(Side::B);
+    let is_of_a = ptx.test(
+        ptx.special(Special::Cta),
+        Cmp::Lt,
+        ptx.param::<u32>(&first_of_b),
+    );
+    ptx.if_else("copy_b", is_of_a, || copy(Side::A), || copy(Side::B));
+}
+
+fn emit_copy(ptx: &Ptx, plan: CopyPlan, batch: Batch) {
     let is_batched = batch != Batch::Single;
     match plan {
         CopyPlan::Sort(bytes, major) => sort::emit(ptx, plan, bytes, major, batch),
@@ -61,7 +79,8 @@ struct Segment {
 impl Segment {
     /// Adjacent lanes start `lane_elements` apart.
     fn new(ptx: &Ptx, plan: CopyPlan, lane_elements: u32, is_batched: bool) -> Self {
-        let (mut batch, mut cta) = (None, ptx.special(Special::Cta));
+        let mut cta = ptx.sub(ptx.special(Special::Cta), param(ptx, CopyParam::FirstCta));
+        let mut batch = None;
         if is_batched {
             let (index, in_batch) = divide(ptx, cta, param(ptx, CopyParam::CtasPerBatch));
             (batch, cta) = (Some(index), in_batch);

@@ -96,9 +96,16 @@ pub(super) fn emit_measure(ptx: &Ptx, lines: Lines, is_batched: bool) {
         Lines::AlongK => is_first_lane(ptx),
         Lines::AcrossK => segment.has_line(ptx, 0),
     };
-    for (field, (exists, address)) in fields.into_iter().zip(scales(ptx, &segment, lines)) {
+    // Atomics on one address take turns, and few warps of a long row have anything to add.
+    let load = |(exists, address)| {
+        let writes = ptx.and(writes, exists);
+        (writes, address, ptx.load_bytes_if(writes, address, BYTES))
+    };
+    let noted = Vec::from_iter(scales(ptx, &segment, lines).into_iter().map(load));
+    for (field, (writes, address, noted)) in fields.into_iter().zip(noted) {
         let scale = ptx.shl(ptx.add(ptx.shr(field, 1), SCALE_OFFSET), FRACTION_BITS);
-        ptx.when(ptx.and(writes, exists), || ptx.atomic_max(address, scale));
+        let is_news = ptx.and(writes, ptx.test(noted, Cmp::Lt, scale));
+        ptx.when(is_news, || ptx.atomic_max(address, scale));
     }
 }
 
