@@ -60,14 +60,15 @@ impl Report {
     }
 
     fn copies(&mut self, mainloop: &MainloopPlan, problem: &Problem) {
-        for side in Side::BOTH {
-            let (kernel, matrix) = (mainloop.copy(side), problem.operand(side));
-            let Some((kernel, copy)) = kernel.and_then(|it| Some((it, matrix.copy(it, 0)?))) else {
-                continue;
-            };
+        let copy = |side| {
+            let (kernel, matrix) = (mainloop.copy(side)?, problem.operand(side));
+            Some((side, kernel, matrix, matrix.copy(kernel, 0)?))
+        };
+        let copies = Vec::from_iter(Side::BOTH.into_iter().filter_map(copy));
+        for &(side, kernel, matrix, copy) in &copies {
             let (name, pitch) = (side.name(), thousands(matrix.pitch_bytes));
             let input = side.of(mainloop.arithmetic.inputs);
-            let mut time = cost::copy_us(matrix.bytes() as f64 + copy.bytes() as f64);
+            let mut time = cost::copy_us(matrix.bytes() as f64 + copy.bytes() as f64, copies.len());
             let (label, why, counted) = match kernel {
                 CopyPlan::Repack(_) => (
                     "repack",

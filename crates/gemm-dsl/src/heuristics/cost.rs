@@ -72,9 +72,9 @@ pub fn total_us([serial, overlapped @ ..]: ResourceTimes) -> f64 {
     serial + fourth_powers.sqrt().sqrt()
 }
 
-/// The time of a kernel that copies an operand, and reads and writes this many bytes in all.
-pub(crate) fn copy_us(bytes: f64) -> f64 {
-    coefficients::FURTHER_KERNEL + coefficients::COPIED_BYTE * bytes
+/// The time of one of the copies that share a kernel, which reads and writes this many bytes in all.
+pub(crate) fn copy_us(bytes: f64, copies: usize) -> f64 {
+    coefficients::FURTHER_KERNEL / copies as f64 + coefficients::COPIED_BYTE * bytes
 }
 
 /// The terms for batches of one shape.

@@ -23,14 +23,14 @@ const WORKSPACE_ALIGNMENT: u64 = 256;
 )]
 pub struct TooLarge(pub Size);
 
-/// A product is at most two copies, a clearing, the multiplication and the reduce kernel. One of pieces also has
+/// A product is at most two copy kernels, a clearing, the multiplication and the reduce kernel. One of pieces also has
 /// its notes cleared, and may have another standing by. The finish kernel follows. This is many kilobytes, so the
 /// caller provides it.
 pub type Launches<'a> = ArrayVec<Launch<'a>, 12>;
 
 /// A choice for one size, and what runs in its place on data that its pieces cannot carry. The search for that takes
 /// longer than a launch, so this is worth keeping.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Way {
     /// What it was made from.
     pub choice: Choice,

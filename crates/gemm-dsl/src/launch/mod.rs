@@ -83,6 +83,8 @@ impl Launch<'_> {
 mod tests {
     use super::Launch;
     use crate::heuristics::Builds;
+    use crate::plan::ModulePlan;
+    use crate::spec::Batch;
 
     #[test]
     fn a_launch_has_room_for_the_longest_list() {
@@ -109,8 +111,13 @@ mod tests {
                         )
                         .parse()
                         .unwrap();
-                        let kernels = builds.plans.iter().flat_map(|plan| plan.family());
-                        longest = kernels.fold(longest, |most, it| most.max(it.params.len()));
+                        let kernels = builds.plans.iter().flat_map(|plan| &plan.kernels);
+                        let counts = kernels.map(|kernel| match kernel {
+                            ModulePlan::Gemm(kernel) => kernel.params.len(),
+                            ModulePlan::Copy(_) => kernel.declarations(Batch::Grouped, true).len(),
+                            _ => 0,
+                        });
+                        longest = counts.fold(longest, usize::max);
                     }
                 }
             }

@@ -24,6 +24,8 @@ impl CopyKernel {
         let mut kernels: Vec<Self> = Vec::new();
         for needed in of_operands.chain([clear, sort].map(|it| Self([it, None]))) {
             if !needed.is_empty() && !kernels.iter().any(|it| it.serves(needed)) {
+                // One that lacks a copy would have the same name.
+                kernels.retain(|&it| !needed.serves(it));
                 kernels.push(needed);
             }
         }

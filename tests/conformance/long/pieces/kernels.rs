@@ -160,6 +160,30 @@ fn with_no_room_for_the_pieces_a_launch_takes_the_fmas() {
     });
 }
 
+/// A kernel remembers what it chose for a shape, and must remember the FMAs that stand by too.
+#[test]
+fn each_launch_of_a_shape_leaves_a_subnormal_to_the_fmas() {
+    for_each(&["f32"], |Subject { device, kernel, .. }| {
+        let splits = |&side: &u32| {
+            let (plan, cube) = (kernel.plan(), shape(side, side, side));
+            plan.splits_operands(plan.select(cube, machine(device)))
+        };
+        let side = (128..=2048).step_by(32).find(splits).unwrap() as usize;
+        let matrix = |element: fn(usize, usize) -> f32| {
+            let values = Vec::from_iter((0..side * side).map(|at| element(at / side, at % side)));
+            Buffer::from_slice(device, side, side, &values).unwrap()
+        };
+        let x = matrix(|row, k| f32::from_bits((row * 1000 + k + 1) as u32));
+        let identity = matrix(|column, k| f32::from(column == k));
+        for _ in 0..2 {
+            let mut y = matrix(|_, _| f32::NAN);
+            let args = Args::new(x.view(), identity.view().t(), y.view_mut());
+            kernel.launch(device, args).unwrap();
+            assert!(y.to_vec().unwrap() == x.to_vec().unwrap());
+        }
+    });
+}
+
 #[test]
 fn auto_splits_only_where_it_may_and_that_pays() {
     let splits = |recipe: &str, shape: &str, machine| {

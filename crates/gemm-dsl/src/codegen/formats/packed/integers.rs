@@ -21,6 +21,13 @@ pub struct ToFp8 {
     pub format: PackedFormat,
 }
 
+/// From −8..8 to e4m3, in fewer instructions. Bit 7 of each byte is the sign of a value in the upper row, and the
+/// low three bits are its magnitude, less 1 if it is negative. The lower row's lie four bits further up, round the word.
+pub struct SignedToFp8;
+
+/// The e4m3 codes from 0 to 15 stand for as many times the least subnormal, which is 1 over this.
+const FP8_DEFICIT: f32 = 512.0;
+
 /// The code of 0, where groups have none of their own.
 fn fixed_zero(format: PackedFormat) -> u32 {
     match format.dtype {
@@ -109,11 +116,8 @@ impl Codec for ToHalves {
 
 impl Codec for ToFp8 {
     fn words(&self, ptx: &Ptx, codes: &[Reg<u32>]) -> Vec<Reg<u32>> {
-        let word = |codes: &[Reg<u32>]| {
-            let [upper, lower] = [&codes[..4], &codes[4..]].map(|four| pack(ptx, four, 1));
-            ptx.mad(lower, 1 << 4, upper)
-        };
-        codes.chunks(8).map(word).collect()
+        let word = |[upper, lower]: OfRows| ptx.mad(lower, 1 << 4, upper);
+        bytes_of_rows(ptx, codes).map(word).collect()
     }
 
     fn zeros(&self, ptx: &Ptx, field: Option<Reg<u32>>) -> Option<OfRows> {
@@ -121,8 +125,7 @@ impl Codec for ToFp8 {
         Some([0x0000, 0x2222].map(|selector| ptx.permute(zeros, 0, selector)))
     }
 
-    /// The e4m3 codes from 0 to 15 stand for as many times the least subnormal. So a difference needs
-    /// only its magnitude and its sign.
+    /// A difference needs only its magnitude and its sign.
     fn fragment(
         &self,
         ptx: &Ptx,
@@ -142,6 +145,46 @@ impl Codec for ToFp8 {
     }
 
     fn deficit(&self) -> Option<f32> {
-        Some(512.0)
+        Some(FP8_DEFICIT)
     }
+}
+
+impl Codec for SignedToFp8 {
+    fn words(&self, ptx: &Ptx, codes: &[Reg<u32>]) -> Vec<Reg<u32>> {
+        let signed = |codes| {
+            let negatives = ptx.and(ptx.xor(ptx.shr(codes, 3), BYTES), BYTES);
+            ptx.xor(ptx.and(codes, 7 * BYTES), ptx.mul(negatives, 0x87))
+        };
+        let word =
+            |[upper, lower]: OfRows| ptx.or(signed(upper), rotated_up(ptx, signed(lower), 4));
+        bytes_of_rows(ptx, codes).map(word).collect()
+    }
+
+    fn fragment(&self, ptx: &Ptx, words: &[Reg<u32>], step: u32, _: Option<OfRows>) -> Fragment {
+        [0, 1, 2, 3].map(|at| {
+            let word = words[(2 * step + at / 2) as usize];
+            let word = if at % 2 == 0 {
+                word
+            } else {
+                rotated_up(ptx, word, 28)
+            };
+            let negatives = ptx.shr(ptx.and(word, 0x80 * BYTES), 7);
+            ptx.add(negatives, ptx.and(word, 0x87 * BYTES))
+        })
+    }
+
+    fn deficit(&self) -> Option<f32> {
+        Some(FP8_DEFICIT)
+    }
+}
+
+/// Four codes of each row at a time, a byte each.
+fn bytes_of_rows(ptx: &Ptx, codes: &[Reg<u32>]) -> impl Iterator<Item = OfRows> {
+    let rows = |eight: &[Reg<u32>]| [&eight[..4], &eight[4..]].map(|four| pack(ptx, four, 1));
+    codes.chunks(8).map(rows)
+}
+
+/// ptxas makes one instruction of this.
+fn rotated_up(ptx: &Ptx, word: Reg<u32>, bits: u32) -> Reg<u32> {
+    ptx.or(ptx.shl(word, bits), ptx.shr(word, u32::BITS - bits))
 }

@@ -71,6 +71,7 @@ pub fn codec(format: PackedFormat) -> Box<dyn Codec> {
     match from {
         DType::E2m1 => Box::new(floats::Fp4 { to }),
         DType::E4m3 | DType::E5m2 => Box::new(floats::Fp8 { from, to }),
+        DType::I4 if to.is_fp8() => Box::new(integers::SignedToFp8),
         _ if to.is_fp8() => Box::new(integers::ToFp8 { format }),
         _ => Box::new(integers::ToHalves { format }),
     }

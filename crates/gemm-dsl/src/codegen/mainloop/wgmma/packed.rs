@@ -1,4 +1,4 @@
-//! The K loop over packed weights: each group of wgmmas runs while the fragments of the next are decoded.
+//! The K loop over packed weights: each group of wgmmas runs while the next is loaded and, against 16 bits, decoded.
 
 use std::iter::zip;
 use std::ops::Range;
@@ -30,13 +30,20 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    /// The fragment of each of a group's wgmmas, and what is to multiply their result.
-    fn decode(&mut self, ptx: &Ptx, group: &Group) -> (Vec<Fragment>, Option<OfRows<f32>>) {
+    /// The fragment of each of a group's wgmmas, and what is to multiply their result. `meanwhile` runs
+    /// once its codes have been requested.
+    fn decode(
+        &mut self,
+        ptx: &Ptx,
+        group: &Group,
+        meanwhile: impl FnOnce(),
+    ) -> (Vec<Fragment>, Option<OfRows<f32>>) {
         let Range { start, end } = group.depths;
         let first = start % PackedFormat::DEPTH;
         self.tile.take_if(|_| first == 0);
         let load = || self.reader.load(ptx, self.stage, group.slab, start);
         let tile = self.tile.get_or_insert_with(load);
+        meanwhile();
         let depths =
             (first..first + end - start).step_by(self.plan.arithmetic.mma_depth() as usize);
         let fragments = depths.map(|k| tile.fragment(ptx, k)).collect();
@@ -102,7 +109,7 @@ impl<'a> WgmmaMainloop<'a> {
     ) {
         let has_begun = work.has_begun(ptx);
         for (index, group) in self.groups().into_iter().enumerate() {
-            let (fragments, _) = decoder.decode(ptx, &group);
+            let (fragments, _) = decoder.decode(ptx, &group, || {});
             let keep = if group.depths.start == 0 {
                 has_begun
             } else {
@@ -118,15 +125,25 @@ impl<'a> WgmmaMainloop<'a> {
         }
     }
 
-    /// Each slab of each step is accumulated apart, and promoted once the next group has been decoded.
+    /// Each slab of each step is accumulated apart, and promoted as the next group is decoded.
     fn add_packed_by_steps(&self, ptx: &'a Ptx, mut decoder: Decoder, k_loop: &KLoop, step: u32) {
         let (pieces, groups, stage) = (self.accumulators.pieces(), self.groups(), decoder.stage);
         if groups.len() == 1 {
             // The running group reads the registers into which this one is decoded.
             ptx.wgmma_wait(0);
         }
-        let mut decoded = decoder.decode(ptx, &groups[0]);
-        self.promote_previous(ptx, k_loop, step);
+        let mut decode_and_promote = |group, promote: &dyn Fn()| {
+            // FP8's wgmmas have all but ended once they are issued. So there is nothing to decode behind, and it is
+            // better that the promotion hides the loads, and shares its cycles with the decoding.
+            if self.plan.arithmetic.is_fp8() {
+                return decoder.decode(ptx, group, promote);
+            }
+            let decoded = decoder.decode(ptx, group, || {});
+            promote();
+            decoded
+        };
+        let mut decoded =
+            decode_and_promote(&groups[0], &|| self.promote_previous(ptx, k_loop, step));
         for (index, group) in groups.iter().enumerate() {
             let (Range { start, end }, (fragments, of_rows)) = (group.depths.clone(), decoded);
             let partial = Piece {
@@ -154,13 +171,12 @@ impl<'a> WgmmaMainloop<'a> {
                 return zip(kept, of_rows.into_iter().flatten())
                     .for_each(|(variable, scale)| ptx.set(variable, scale));
             };
-            decoded = decoder.decode(ptx, next);
-            if ends {
-                let factors = self
-                    .factors
-                    .factors(ptx, ScaleRole::Step, stage, end - step);
-                self.promote_slab(ptx, group.slab, factors.with_rows(of_rows));
-            }
+            decoded = decode_and_promote(next, &|| {
+                if ends {
+                    let factors = (self.factors).factors(ptx, ScaleRole::Step, stage, end - step);
+                    self.promote_slab(ptx, group.slab, factors.with_rows(of_rows));
+                }
+            });
         }
     }
 
