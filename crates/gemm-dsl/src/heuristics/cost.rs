@@ -196,6 +196,8 @@ pub(super) fn of(
             UNIT_INSTRUCTION * epilogue.in_units * epilogue.instructions,
             UNIT_MATRIX_BYTE * epilogue.in_units * epilogue.matrix_bytes,
             ROLLED_ACCUMULATOR * epilogue.in_units * f64::from(output.is_rolled()),
+            // A flexible kernel that takes a matrix in its registers loses about this much once, however small its tile.
+            FIRST_MATRIX * flexible * tma_store * f64::from(output.has_matrices()),
             // In ping-pong, one warpgroup finishes the last tile alone. Before that, its epilogues take
             // issue slots from the other's wgmmas, and long ones take more for each instruction.
             LAST_BYTE * ping_pong * epilogue.exposed * (out_bytes + epilogue.matrix_bytes),
